@@ -1,0 +1,1 @@
+"""reconfleet: Kubernetes controllers, sharded over a fleet of Celery workers."""

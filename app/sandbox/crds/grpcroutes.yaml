@@ -1,0 +1,92 @@
+# A small stand-in for the Gateway API's GRPCRoute: the same names, versions and main defaults,
+# with almost no validation. Install the official CRDs on a real cluster.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: grpcroutes.gateway.networking.k8s.io
+  annotations:
+    api-approved.kubernetes.io: unapproved, for the reconfleet sandbox only
+spec:
+  group: gateway.networking.k8s.io
+  scope: Namespaced
+  names:
+    kind: GRPCRoute
+    plural: grpcroutes
+    categories: [gateway-api]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - name: Hostnames
+          type: string
+          jsonPath: .spec.hostnames
+        - name: Accepted
+          type: string
+          jsonPath: .status.parents[0].conditions[?(@.type=="Accepted")].status
+        - name: Reason
+          type: string
+          jsonPath: .status.parents[0].conditions[?(@.type=="Accepted")].reason
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                hostnames: {type: array, items: {type: string}}
+                parentRefs:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    required: [name]
+                    properties:
+                      group: {type: string, default: gateway.networking.k8s.io}
+                      kind: {type: string, default: Gateway}
+                      name: {type: string}
+                rules:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      backendRefs:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          required: [name]
+                          properties:
+                            group: {type: string, default: ""}
+                            kind: {type: string, default: Service}
+                            name: {type: string}
+                            port: {type: integer, minimum: 1, maximum: 65535}
+                            weight: {type: integer, minimum: 0, maximum: 1000000, default: 1}
+                      matches:
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            method:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                type: {type: string, default: Exact}
+                            headers:
+                              type: array
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  type: {type: string, default: Exact}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true

@@ -1,0 +1,45 @@
+"""Gather the CustomResourceDefinitions that a sandbox installs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from app.sandbox.errors import SandboxError
+
+_ROOT = Path(__file__).parents[2]
+OURS = (_ROOT / "app/sandbox/crds", _ROOT / "tasks/lattice/crds", _ROOT / "tasks/terraform/crds")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def gather(supplied: Sequence[Path]) -> list[dict[str, Any]]:
+    """Return our CRDs and those found under `supplied`, which replace ours of the same name."""
+    found = [crd for folder in OURS for crd in _under(folder)]
+    for path in supplied:
+        theirs = list(_under(path))
+        if not theirs:
+            raise SandboxError(
+                f"Found no CustomResourceDefinition under {path}. "
+                "Give --crds a folder that holds them as .yaml, .yml or .json files."
+            )
+        found += theirs
+    return list({crd["metadata"]["name"]: crd for crd in found}.values())
+
+
+def _under(path: Path) -> Iterator[dict[str, Any]]:
+    for file in [path] if path.is_file() else sorted(path.rglob("*")):
+        if file.is_file() and file.suffix in (".yaml", ".yml", ".json"):
+            yield from _read(file)
+
+
+def _read(file: Path) -> Iterator[dict[str, Any]]:
+    try:
+        documents = list(yaml.load_all(file.read_bytes(), _LOADER))
+    except (OSError, yaml.YAMLError) as error:
+        raise SandboxError(f"Cannot read {file}: {error}\nCorrect it, or move it away.") from error
+    for document in documents:
+        if isinstance(document, dict) and document.get("kind") == "CustomResourceDefinition":
+            if not (document.get("metadata") or {}).get("name"):
+                raise SandboxError(f"A CustomResourceDefinition in {file} needs a metadata.name.")
+            yield document

@@ -1,0 +1,47 @@
+"""The ways in which AWS refuses a call."""
+
+THROTTLING_CODES = frozenset({"ThrottlingException", "ThrottledException"})
+
+_STATUSES = {
+    "ServiceQuotaExceededException": 402,
+    "AccessDeniedException": 403,
+    "ResourceNotFoundException": 404,
+    "ConflictException": 409,
+    "ThrottlingException": 429,
+    "InternalServerException": 500,
+    "InternalServiceException": 500,
+    "ServiceUnavailableException": 503,
+}
+
+
+class AwsError(Exception):
+    def __init__(self, code: str, message: str, **details: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = details
+        self.status = _STATUSES.get(code, 400)
+
+
+def invalid(message: str, reason: str = "fieldValidationFailed") -> AwsError:
+    return AwsError("ValidationException", message, reason=reason)
+
+
+def not_found(kind: str, identifier: str) -> AwsError:
+    message = f"{kind} {identifier} does not exist"
+    return AwsError("ResourceNotFoundException", message, resourceId=identifier, resourceType=kind)
+
+
+def conflict(kind: str, identifier: str, problem: str) -> AwsError:
+    message = f"{kind} {identifier} {problem}"
+    return AwsError("ConflictException", message, resourceId=identifier, resourceType=kind)
+
+
+def over_quota(kind: str, quota: str, limit: int) -> AwsError:
+    return AwsError(
+        "ServiceQuotaExceededException",
+        f"The quota {quota} of {limit} would be exceeded",
+        resourceType=kind,
+        serviceCode="vpc-lattice",
+        quotaCode=quota,
+    )

@@ -1,0 +1,98 @@
+"""ACM certificates. A requested one is issued at once, and holds no key."""
+
+import time
+from collections.abc import Iterator
+from uuid import uuid4
+
+from app.sandbox.simulator.account import Account
+from app.sandbox.simulator.control import ACCOUNT_ID, REGION
+from app.sandbox.simulator.errors import AwsError, invalid, not_found
+from app.sandbox.simulator.resources import Certificate, Json, Service
+from app.sandbox.simulator.table import read_page
+
+_VALID_SECONDS = 365 * 24 * 3600
+
+
+def covers(name: str, domain: str) -> bool:
+    """Whether `name` is the domain, or a wildcard for its first label."""
+    return name.lower() in (domain.lower(), f"*.{domain.lower().partition('.')[2]}")
+
+
+def check_coverage(account: Account, arn: str | None, domain: str | None) -> None:
+    """Refuse a certificate for other domains. An ARN that was not issued here is trusted."""
+    certificate = _lookup(account, arn) if arn else None
+    if certificate is None or domain is None:
+        return
+    if not any(covers(name, domain) for name in certificate.fields["SubjectAlternativeNames"]):
+        raise invalid(f"The certificate {arn} does not cover {domain}")
+
+
+def request_certificate(account: Account, params: Json) -> Json:
+    now = time.time()
+    names = [params["DomainName"], *params.get("SubjectAlternativeNames", [])]
+    fields = {
+        "CertificateArn": f"arn:aws:acm:{REGION}:{ACCOUNT_ID}:certificate/{uuid4()}",
+        "DomainName": params["DomainName"],
+        "SubjectAlternativeNames": list(dict.fromkeys(names)),
+        "Status": "ISSUED",
+        "Type": "AMAZON_ISSUED",
+        "KeyAlgorithm": params.get("KeyAlgorithm", "RSA_2048"),
+        "CreatedAt": now,
+        "IssuedAt": now,
+        "NotBefore": now,
+        "NotAfter": now + _VALID_SECONDS,
+    }
+    account.certificates.add(Certificate(fields))
+    return fields
+
+
+def describe_certificate(account: Account, params: Json) -> Json:
+    certificate = _certificate(account, params)
+    return {"Certificate": certificate.fields | {"InUseBy": _users(account, certificate)}}
+
+
+def list_certificates(account: Account, params: Json) -> Json:
+    statuses = params.get("CertificateStatuses") or ["ISSUED"]
+    # ACM hides other key types from callers who do not ask for them.
+    key_types = params.get("Includes", {}).get("keyTypes") or ["RSA_1024", "RSA_2048"]
+
+    def after(serial: int) -> Iterator[Certificate]:
+        for each in account.certificates.after(serial):
+            if each.fields["Status"] in statuses and each.fields["KeyAlgorithm"] in key_types:
+                yield each
+
+    size = min(params.get("MaxItems", account.config.page_size), account.config.max_page_size)
+    found, token = read_page(after, params.get("NextToken"), size)
+    summaries = [
+        each.fields
+        | {
+            "SubjectAlternativeNameSummaries": each.fields["SubjectAlternativeNames"],
+            "HasAdditionalSubjectAlternativeNames": False,
+        }
+        for each in found
+    ]
+    return {"CertificateSummaryList": summaries, "NextToken": token}
+
+
+def delete_certificate(account: Account, params: Json) -> Json:
+    certificate = _certificate(account, params)
+    if users := _users(account, certificate):
+        raise AwsError("ResourceInUseException", f"The certificate is in use by {users[0]}")
+    account.certificates.discard(certificate)
+    return {}
+
+
+def _lookup(account: Account, arn: str) -> Certificate | None:
+    return next((c for c in account.certificates if c.fields["CertificateArn"] == arn), None)
+
+
+def _certificate(account: Account, params: Json) -> Certificate:
+    certificate = _lookup(account, params["CertificateArn"])
+    if certificate is None:
+        raise not_found("CERTIFICATE", params["CertificateArn"])
+    return certificate
+
+
+def _users(account: Account, certificate: Certificate) -> list[str]:
+    arn = certificate.fields["CertificateArn"]
+    return [s.arn for s in account.all(Service) if s.fields.get("certificateArn") == arn]

@@ -1,0 +1,115 @@
+"""Serve the AWS APIs and the control routes over HTTP, on one thread."""
+
+import asyncio
+import json
+import signal
+from urllib.parse import parse_qs
+
+from aiohttp import web
+
+from app.sandbox.simulator.cloud import Cloud
+from app.sandbox.simulator.control import RUN_HEADER
+from app.sandbox.simulator.inspection import Probe, resolve, state
+from app.sandbox.simulator.wire import Request, Router
+
+_PROBE_KEYS = ("service", "port", "method", "path", "header")
+
+
+class Endpoint:
+    def __init__(self) -> None:
+        self._cloud = Cloud(Router())
+
+    async def handle(self, http: web.BaseRequest) -> web.Response:
+        body = (await http.read()).decode(errors="replace") if http.body_exists else ""
+        target, run = http.headers.get("X-Amz-Target"), http.headers.get(RUN_HEADER)
+        request = Request(http.method, http.raw_path, body, target, run)
+        if request.url.startswith("/_sim/"):
+            try:
+                return web.json_response(text=self._control(request))
+            except ValueError as error:
+                return web.json_response({"message": str(error)}, status=400)
+        loop = asyncio.get_running_loop()
+        arrived = loop.time()
+        reply = self._cloud.answer(request)
+        if reply.delay_seconds:
+            await asyncio.sleep(arrived + reply.delay_seconds - loop.time())
+        if reply.dropped and http.transport:
+            http.transport.abort()
+        return web.Response(status=reply.status, body=reply.body.encode(), headers=reply.headers)
+
+    def _control(self, request: Request) -> str:
+        path, _, query_text = request.url.partition("?")
+        query = parse_qs(query_text, keep_blank_values=True)
+        cloud = self._cloud
+        cloud.account.catch_up()
+        match request.method, path.removeprefix("/_sim/"):
+            case "GET", "calls":
+                return json.dumps(cloud.calls.counts)
+            case "GET", "log":
+                return cloud.calls.as_json(_number(query, "since") or 0)
+            case "GET", "state":
+                return json.dumps(state(cloud.account))
+            case "GET", "resolve":
+                return json.dumps(resolve(cloud.account, _probe(query)))
+            case "POST", "config":
+                cloud.configure(_changes(request.body))
+                return json.dumps(cloud.account.config.model_dump())
+            case "POST", "reset":
+                self._cloud = Cloud(cloud.router)
+                return "{}"
+        raise ValueError(
+            f"{request.method} {path} is not a control route. "
+            "GET calls, log, state or resolve, or POST config or reset."
+        )
+
+
+def _changes(body: str) -> dict[str, object]:
+    try:
+        changes = json.loads(body)
+    except ValueError:
+        changes = None
+    if not isinstance(changes, dict):
+        raise ValueError('The body must be a JSON object, such as {"latency_ms": 50}.')
+    return changes
+
+
+def _number(query: dict[str, list[str]], key: str) -> int | None:
+    if key not in query:
+        return None
+    if not query[key][0].isdecimal():
+        raise ValueError(f"{key} must be a whole number, not {query[key][0]!r}.")
+    return int(query[key][0])
+
+
+def _probe(query: dict[str, list[str]]) -> Probe:
+    if unknown := query.keys() - _PROBE_KEYS:
+        raise ValueError(f"{min(unknown)} is not a known key. Use: {', '.join(_PROBE_KEYS)}.")
+    if "service" not in query:
+        raise ValueError("service is required. Give a service's name, id or domain.")
+    headers = [header.partition(":") for header in query.get("header", [])]
+    return Probe(
+        service=query["service"][0],
+        port=_number(query, "port"),
+        method=query.get("method", ["GET"])[0].upper(),
+        path=query.get("path", ["/"])[0],
+        headers={name.strip().lower(): value.strip() for name, _, value in headers},
+    )
+
+
+async def serve(host: str, port: int) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    # Cancellation frees a hung reply as soon as its caller gives up.
+    server = web.Server(
+        Endpoint().handle, handler_cancellation=True, access_log=None, max_line_size=65536
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, backlog=4096).start()
+        address = f"[{host}]" if ":" in host else host
+        print(f"http://{address}:{runner.addresses[0][1]}", flush=True)
+        await stopping.wait()
+    finally:
+        await runner.cleanup()

@@ -27,12 +27,13 @@ class Credentials:
     token_file: Path
 
     @classmethod
-    def load_or_create(cls, directory: Path) -> "Credentials":
+    def load_or_create(cls, directory: Path, host: str) -> "Credentials":
         directory.mkdir(mode=0o700, exist_ok=True)
         names = ("server.crt", "server.key", "service-accounts.key", "tokens.csv")
         credentials = cls(*(directory / name for name in names))
-        if not all((directory / name).exists() for name in names):
-            credentials._create()
+        hosts = [_subject(name) for name in dict.fromkeys(("localhost", LOOPBACK, host))]
+        if not credentials.token_file.exists() or credentials._hosts() != hosts:
+            credentials._create(hosts)
         return credentials
 
     @property
@@ -44,9 +45,6 @@ class Credentials:
             "server": server,
             "certificate-authority-data": base64.b64encode(self.certificate.read_bytes()).decode(),
         }
-        if not server.startswith(f"https://{LOOPBACK}:"):
-            # One certificate then serves under whatever name the sandbox is reached by.
-            cluster["tls-server-name"] = "localhost"
         context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
         config = {
             "apiVersion": "v1",
@@ -58,10 +56,15 @@ class Credentials:
         }
         return json.dumps(config, indent=2)
 
-    def _create(self) -> None:
+    def _hosts(self) -> list[x509.GeneralName]:
+        certificate = x509.load_pem_x509_certificate(self.certificate.read_bytes())
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        return list(names.value)
+
+    def _create(self, hosts: list[x509.GeneralName]) -> None:
         key = ec.generate_private_key(ec.SECP256R1())
         write_private(self.key, _pem(key))
-        write_private(self.certificate, _self_signed(key))
+        write_private(self.certificate, _self_signed(key, hosts))
         write_private(self.signing_key, _pem(ec.generate_private_key(ec.SECP256R1())))
         write_private(self.token_file, f"{secrets.token_hex(24)},admin,admin,system:masters\n")
 
@@ -82,9 +85,15 @@ def _pem(key: ec.EllipticCurvePrivateKey) -> str:
     ).decode()
 
 
-def _self_signed(key: ec.EllipticCurvePrivateKey) -> str:
+def _subject(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey, hosts: list[x509.GeneralName]) -> str:
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "reconfleet sandbox")])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(LOOPBACK))]
     now = datetime.now(UTC)
     certificate = (
         x509.CertificateBuilder()

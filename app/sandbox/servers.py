@@ -11,7 +11,7 @@ from pathlib import Path
 
 from app.sandbox.binaries import tool
 from app.sandbox.credentials import Credentials
-from app.sandbox.ports import LOOPBACK
+from app.sandbox.ports import LOOPBACK, resolve
 from app.sandbox.process import Process
 
 CONTROLLERS = "deployment,replicaset,endpointslice,garbagecollector,namespace,serviceaccount"
@@ -35,17 +35,17 @@ def etcd(directory: Path, port: int, peer_port: int) -> Process:
     ]
     # etcd refuses to start if a variable repeats a flag, and 3.4 must be told that Arm is fine.
     env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aarch64", "arm64") else {}
-    probe = HttpProbe(port, "/health")
+    probe = HttpProbe(LOOPBACK, port, "/health")
     return Process("etcd", argv, env, _log(directory, "etcd"), ready=probe)
 
 
 def apiserver(
-    directory: Path, bind: str, port: int, etcd_port: int, credentials: Credentials
+    directory: Path, host: str, port: int, etcd_port: int, credentials: Credentials
 ) -> Process:
     argv = [
         str(tool("kube-apiserver")),
         f"--etcd-servers=http://{LOOPBACK}:{etcd_port}",
-        f"--bind-address={bind}",
+        f"--bind-address={resolve(host)}",
         f"--secure-port={port}",
         f"--advertise-address={LOOPBACK}",
         "--endpoint-reconciler-type=none",
@@ -64,7 +64,7 @@ def apiserver(
         # An open watch would otherwise hold up SIGTERM for a minute.
         "--shutdown-watch-termination-grace-period=1s",
     ]
-    probe = HttpProbe(port, "/readyz", credentials)
+    probe = HttpProbe(host, port, "/readyz", credentials)
     return Process("apiserver", argv, {}, _log(directory, "apiserver"), ready=probe)
 
 
@@ -91,9 +91,10 @@ def redis(directory: Path, port: int) -> Process:
     return Process("redis", argv, {}, log, cwd=data, ready=lambda: _answers_ping(port))
 
 
-def simulator(directory: Path, bind: str, port: int) -> Process:
-    argv = [sys.executable, "-m", "app.sandbox.simulator", "--host", bind, "--port", str(port)]
-    probe = HttpProbe(port, "/_sim/calls")
+def simulator(directory: Path, host: str, port: int) -> Process:
+    argv = [sys.executable, "-m", "app.sandbox.simulator"]
+    argv += ["--host", resolve(host), "--port", str(port)]
+    probe = HttpProbe(host, port, "/_sim/calls")
     # From the project's root, `-m` cannot pick up some other package named "app".
     root = Path(__file__).parents[2]
     log = _log(directory, "simulator")
@@ -102,18 +103,19 @@ def simulator(directory: Path, bind: str, port: int) -> Process:
 
 @dataclass(frozen=True)
 class HttpProbe:
-    """True when a GET on loopback answers 200. With credentials, it speaks TLS as the admin."""
+    """True when a GET answers 200. With credentials, it speaks TLS as the admin."""
 
+    host: str
     port: int
     path: str
     credentials: Credentials | None = None
 
     def __call__(self) -> bool:
         headers = {}
-        connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=5)
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=5)
         if self.credentials:
             trust = ssl.create_default_context(cafile=self.credentials.certificate)
-            connection = http.client.HTTPSConnection(LOOPBACK, self.port, timeout=5, context=trust)
+            connection = http.client.HTTPSConnection(self.host, self.port, timeout=5, context=trust)
             headers["Authorization"] = f"Bearer {self.credentials.admin_token}"
         try:
             connection.request("GET", self.path, headers=headers)

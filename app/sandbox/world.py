@@ -21,7 +21,7 @@ from app.sandbox import binaries, definitions, servers
 from app.sandbox.credentials import Credentials, write_private
 from app.sandbox.errors import SandboxError
 from app.sandbox.node import Node
-from app.sandbox.ports import LOOPBACK, Ports
+from app.sandbox.ports import LOOPBACK, Address, Ports
 from app.sandbox.process import Process
 
 _OWNED = ("bin", "etcd", "kubectl-cache", "logs", "providers", "redis", "workspaces")
@@ -52,12 +52,19 @@ class Sandbox:
     node: Node
     credentials: Credentials
 
-    def __init__(self, directory: Path, *, crds: Path | Sequence[Path] | None = None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        crds: Path | Sequence[Path] | None = None,
+        address: Address | None = None,
+    ) -> None:
         self.directory = directory.absolute()
         self.env: dict[str, str] = {}
         self.processes: dict[str, Process] = {}
         self.ports: dict[str, int] = {}
         self._crds = [crds] if isinstance(crds, Path) else list(crds or ())
+        self._address = address or Address()
         self._kubeconfig = self.directory / "kubeconfig"
         self._cleanup = contextlib.ExitStack()
         self._reserved = Ports()
@@ -131,25 +138,26 @@ class Sandbox:
 
     def _define_servers(self) -> None:
         self._cleanup.callback(self._reserved.close)
-        names = ("etcd", "etcd-peer", "apiserver", "redis", "simulator")
-        self.ports = ports = {name: self.free_port() for name in names}
-        home = self.directory
-        self.credentials = credentials = Credentials.load_or_create(home / "credentials")
-        server = f"https://{LOOPBACK}:{ports['apiserver']}"
+        home, host = self.directory, self._address.host
+        self.ports = ports = {name: self.free_port() for name in ("etcd", "etcd-peer", "redis")}
+        ports["apiserver"] = self._reserved.reserve(host, self._address.api_port)
+        ports["simulator"] = self._reserved.reserve(host, self._address.lattice_port)
+        self.credentials = credentials = Credentials.load_or_create(home / "credentials", host)
+        server = f"https://{host}:{ports['apiserver']}"
         write_private(self._kubeconfig, credentials.kubeconfig(server))
         for process in (
             servers.etcd(home, ports["etcd"], ports["etcd-peer"]),
-            servers.apiserver(home, LOOPBACK, ports["apiserver"], ports["etcd"], credentials),
+            servers.apiserver(home, host, ports["apiserver"], ports["etcd"], credentials),
             servers.controller_manager(home, self._kubeconfig),
             servers.redis(home, ports["redis"]),
-            servers.simulator(home, LOOPBACK, ports["simulator"]),
+            servers.simulator(home, host, ports["simulator"]),
         ):
             self.processes[process.name] = process
             # Nothing that they hold is kept, so there is no shutdown worth waiting for.
             self._cleanup.callback(process.kill)
 
     def _environment(self) -> dict[str, str]:
-        simulator = f"http://{LOOPBACK}:{self.ports['simulator']}"
+        simulator = f"http://{self._address.host}:{self.ports['simulator']}"
         path = [self._link_tools(), Path(sys.executable).parent, os.environ.get("PATH", os.defpath)]
         return {
             "KUBECONFIG": str(self._kubeconfig),
@@ -207,14 +215,24 @@ def _as_list(items: Sequence[object]) -> str:
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, default=str)
 
 
-def serve(directory: Path, crds: Path | None = None) -> None:
+def serve(
+    directory: Path,
+    crds: Path | None = None,
+    *,
+    address: Address | None = None,
+    prepare: Callable[[dict[str, str]], object] | None = None,
+) -> None:
     """Run a sandbox until SIGTERM or SIGINT. `directory/env` exists exactly while it is ready.
 
-    Raises SandboxError if it cannot start, or if one of its servers dies.
+    `prepare` is given the settings before that file is written. Raises SandboxError if the
+    sandbox cannot start, or if one of its servers dies.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), Sandbox(directory, crds=crds) as world:
+    world = Sandbox(directory, crds=crds, address=address)
+    with contextlib.suppress(KeyboardInterrupt), world:
+        if prepare:
+            prepare(world.env)
         env_file = world.directory / "env"
         try:
             write_private(env_file, "".join(f"{k}={v}\n" for k, v in world.env.items()))

@@ -62,7 +62,8 @@ def test_stop_lets_a_frozen_child_end_gracefully(tmp_path):
     code = (
         "import signal, time; signal.signal(15, lambda *_: exit(3)); print('up'); time.sleep(600)"
     )
-    child = python(tmp_path, code, ready=lambda: "up" in child.log_text()).start()
+    child = python(tmp_path, code, ready=lambda: "up" in child.log_text())
+    child.start()
     child.signal(signal.SIGSTOP)
     assert child.stop() == 3
 

@@ -7,7 +7,7 @@ patterns, maximums and enums are checked here.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -40,9 +40,11 @@ class Operation:
     def writes(self) -> bool:
         return not self.name.startswith(("Get", "List", "Describe"))
 
-    @property
-    def members(self) -> Json:
-        return dict(self.api.shapes[self.spec["input"]["shape"]]["members"])
+    @cached_property
+    def url_members(self) -> Json:
+        """The parameters that travel in the path or the query."""
+        members = self.api.shapes[self.spec["input"]["shape"]]["members"]
+        return {name: member for name, member in members.items() if "location" in member}
 
     def checked(self, params: Json) -> Json:
         """Return the parameters that the model knows, or raise a ValidationException."""

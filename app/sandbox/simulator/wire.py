@@ -101,7 +101,7 @@ def decode(operation: Operation, request: Request) -> Json:
         raise invalid(f"The body is not JSON: {error}", "cannotParse") from None
     if not isinstance(params, dict):
         raise invalid("The body must be a JSON object", "cannotParse")
-    if operation.api.name == "lattice":
+    if operation.url_members:
         params |= _from_url(operation, request.url)
     return operation.checked(params)
 
@@ -109,10 +109,10 @@ def decode(operation: Operation, request: Request) -> Json:
 def _from_url(operation: Operation, url: str) -> Json:
     template = _segments(operation.spec["http"]["requestUri"])
     labels = dict(zip(template, _segments(url), strict=True))
-    query = parse_qs(url.partition("?")[2], keep_blank_values=True)
+    query = parse_qs(url.partition("?")[2], keep_blank_values=True) if "?" in url else {}
     params: Json = {}
-    for name, member in operation.members.items():
-        location, key = member.get("location"), member.get("locationName")
+    for name, member in operation.url_members.items():
+        location, key = member["location"], member["locationName"]
         if location == "uri":
             params[name] = unquote(labels[f"{{{key}}}"])
         elif location == "querystring" and key in query:

@@ -5,12 +5,10 @@ import json
 import signal
 from urllib.parse import parse_qs
 
-from aiohttp import web
-
 from app.sandbox.simulator.cloud import Cloud
-from app.sandbox.simulator.control import RUN_HEADER
+from app.sandbox.simulator.connection import Connection
 from app.sandbox.simulator.inspection import Probe, resolve, state
-from app.sandbox.simulator.wire import Request, Router
+from app.sandbox.simulator.wire import Reply, Request, Router
 
 _PROBE_KEYS = ("service", "port", "method", "path", "header")
 
@@ -19,23 +17,13 @@ class Endpoint:
     def __init__(self) -> None:
         self._cloud = Cloud(Router())
 
-    async def handle(self, http: web.BaseRequest) -> web.Response:
-        body = (await http.read()).decode(errors="replace") if http.body_exists else ""
-        target, run = http.headers.get("X-Amz-Target"), http.headers.get(RUN_HEADER)
-        request = Request(http.method, http.raw_path, body, target, run)
-        if request.url.startswith("/_sim/"):
-            try:
-                return web.json_response(text=self._control(request))
-            except ValueError as error:
-                return web.json_response({"message": str(error)}, status=400)
-        loop = asyncio.get_running_loop()
-        arrived = loop.time()
-        reply = self._cloud.answer(request)
-        if reply.delay_seconds:
-            await asyncio.sleep(arrived + reply.delay_seconds - loop.time())
-        if reply.dropped and http.transport:
-            http.transport.abort()
-        return web.Response(status=reply.status, body=reply.body.encode(), headers=reply.headers)
+    def answer(self, request: Request) -> Reply:
+        if not request.url.startswith("/_sim/"):
+            return self._cloud.answer(request)
+        try:
+            return Reply(200, self._control(request), {"Content-Type": "application/json"})
+        except ValueError as error:
+            return Reply.refusal(str(error))
 
     def _control(self, request: Request) -> str:
         path, _, query_text = request.url.partition("?")
@@ -97,19 +85,14 @@ def _probe(query: dict[str, list[str]]) -> Probe:
 
 
 async def serve(host: str, port: int) -> None:
+    loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    # Cancellation frees a hung reply as soon as its caller gives up.
-    server = web.Server(
-        Endpoint().handle, handler_cancellation=True, access_log=None, max_line_size=65536
-    )
-    runner = web.ServerRunner(server, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port, backlog=4096).start()
-        address = f"[{host}]" if ":" in host else host
-        print(f"http://{address}:{runner.addresses[0][1]}", flush=True)
-        await stopping.wait()
-    finally:
-        await runner.cleanup()
+        loop.add_signal_handler(number, stopping.set)
+    endpoint = Endpoint()
+    # asyncio sets TCP_NODELAY on each connection.
+    server = await loop.create_server(lambda: Connection(endpoint.answer), host, port, backlog=4096)
+    address = f"[{host}]" if ":" in host else host
+    print(f"http://{address}:{server.sockets[0].getsockname()[1]}", flush=True)
+    await stopping.wait()
+    server.close()

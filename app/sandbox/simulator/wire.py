@@ -46,6 +46,11 @@ class Reply:
     delay_seconds: float = 0
     dropped: bool = False
 
+    @classmethod
+    def refusal(cls, message: str) -> "Reply":
+        """The simulator's own 400, for a request that is no AWS call."""
+        return cls(400, json.dumps({"message": message}), {"Content-Type": "application/json"})
+
 
 class Router:
     def __init__(self) -> None:

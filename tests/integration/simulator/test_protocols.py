@@ -1,4 +1,6 @@
 import json
+import re
+import socket
 import subprocess
 import sys
 from http.client import HTTPConnection
@@ -86,6 +88,30 @@ def test_a_malformed_request_gets_a_400_with_a_message(simulator_url, method, pa
     status, answer = _send(simulator_url, method, path, body)
     assert status == 400
     assert answer["message"]
+
+
+def _exchange(url, data):
+    """Send bytes one at a time, and return the statuses that arrive before the server hangs up."""
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in data:
+            connection.sendall(bytes([byte]))
+        with connection.makefile() as replies:
+            return re.findall(r"HTTP/1.1 (\d+)", replies.read())
+
+
+def test_requests_in_pieces_on_one_connection_are_answered_in_order(simulator, simulator_url):
+    simulator.configure(latency_ms=20)
+    create = b'POST /services HTTP/1.1\r\nContent-Length: 16\r\n\r\n{"name": "cart"}'
+    last = b"GET /services HTTP/1.1\r\nConnection: close\r\n\r\n"
+    assert _exchange(simulator_url, create + create + last) == ["201", "409", "200"]
+
+
+@pytest.mark.parametrize(
+    "head", [b"hello", b"POST /services HTTP/1.1\r\nTransfer-Encoding: chunked"]
+)
+def test_an_unreadable_request_is_refused_and_its_connection_closed(simulator_url, head):
+    assert _exchange(simulator_url, head + b"\r\n\r\n") == ["400"]
 
 
 def test_summaries_on_the_wire_hold_no_more_than_aws_gives(make, simulator_url):

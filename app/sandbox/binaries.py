@@ -56,7 +56,7 @@ PROGRAMS = {
     "helm": Package("kubernetes-helm", "4.2.0"),
     "docker-compose": Package("docker-compose", "5.5.1"),
     "actionlint": Package("actionlint", "1.7.12"),
-    "promtool": Package("prometheus", "2.34.0"),
+    "prometheus": Package("prometheus", "2.34.0"),
 }
 ESSENTIAL = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "redis-server", "tofu")
 

@@ -27,6 +27,11 @@ def gather(supplied: Sequence[Path]) -> list[dict[str, Any]]:
     return list({crd["metadata"]["name"]: crd for crd in found}.values())
 
 
+def established(crd: dict[str, Any]) -> bool:
+    conditions = crd["status"].get("conditions") or []
+    return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
+
+
 def _under(path: Path) -> Iterator[dict[str, Any]]:
     for file in [path] if path.is_file() else sorted(path.rglob("*")):
         if file.is_file() and file.suffix in (".yaml", ".yml", ".json"):

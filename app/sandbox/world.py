@@ -189,9 +189,8 @@ class Sandbox:
         return config
 
     def _crds_established(self) -> bool:
-        template = '{range .items[*]}{.status.conditions[?(@.type=="Established")].status},{end}'
-        states = self.kubectl("get", "crds", f"--output=jsonpath={template}")
-        return set(states.split(",")[:-1]) == {"True"}
+        crds = json.loads(self.kubectl("get", "crds", "--output=json"))["items"]
+        return all(map(definitions.established, crds))
 
     def _accepts_pods(self) -> bool:
         return bool(self.kubectl("get", "serviceaccounts", "--output=name"))

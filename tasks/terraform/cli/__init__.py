@@ -1,0 +1,1 @@
+"""Run `terraform` or `tofu`. Nothing here knows of Kubernetes."""

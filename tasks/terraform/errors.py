@@ -1,0 +1,9 @@
+"""The failures that a Workspace reports in its status."""
+
+
+class WorkspaceError(Exception):
+    """A failure whose message gives the cause and, where there is one, the remedy."""
+
+
+class Postponed(Exception):
+    """Nothing is wrong, but the pass cannot go on now. It is tried again shortly."""

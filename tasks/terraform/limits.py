@@ -1,0 +1,17 @@
+"""How much one Workspace may download, unpack, print and publish."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+DOWNLOAD_BYTES = 256 * MIB
+MODULE_BYTES = 1024 * MIB
+MODULE_FILES = 100_000
+OUTPUT_BYTES = 128 * MIB
+STATUS_OUTPUT_BYTES = 512 * KIB
+CONNECTION_SECRET_BYTES = 1000 * KIB
+MESSAGE_CHARACTERS = 4000
+
+
+def in_words(size: int) -> str:
+    """Return a limit as the docs state it, such as `256 MiB`."""
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"

@@ -1,0 +1,165 @@
+"""provider-terraform's kinds, as we read them. Our CRDs are generated from these models.
+
+`tf.upbound.io` is cluster-scoped, and its references name a namespace. `tf.m.upbound.io` is
+namespaced, and a Workspace there can refer only to its own namespace.
+"""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+
+class LocalRef(Model):
+    name: str
+
+
+class Ref(LocalRef):
+    namespace: str
+
+
+class LocalKeyRef(LocalRef):
+    key: str
+
+
+class KeyRef(LocalKeyRef):
+    namespace: str
+
+
+KeyRefT = TypeVar("KeyRefT", bound=LocalKeyRef, covariant=True)
+Format = Literal["HCL", "JSON"]
+Action = Literal["Observe", "Create", "Update", "Delete", "LateInitialize", "*"]
+
+
+class Var(Model):
+    key: str
+    value: str
+
+
+class EnvVar(Model, Generic[KeyRefT]):
+    name: str
+    value: str | None = None
+    config_map_key_ref: KeyRefT | None = None
+    secret_key_ref: KeyRefT | None = None
+
+
+class VarFile(Model, Generic[KeyRefT]):
+    source: Literal["ConfigMapKey", "SecretKey"]
+    format: Format = "HCL"
+    config_map_key_ref: KeyRefT | None = None
+    secret_key_ref: KeyRefT | None = None
+
+
+class Parameters(Model, Generic[KeyRefT]):
+    source: Literal["Remote", "Inline", "Flux"] = Field(description="How to read `module`.")
+    module: str = Field(description="The module's text, its address, or Kind::namespace/name.")
+    inline_format: Format | None = Field(None, description="The syntax of an Inline module.")
+    entrypoint: str = Field("", description="The directory of the module in which to run.")
+    env: list[EnvVar[KeyRefT]] = Field(default_factory=list)
+    vars: list[Var] = Field(default_factory=list)
+    var_files: list[VarFile[KeyRefT]] = Field(default_factory=list, description="Override vars.")
+    varmap: dict[str, Any] | None = Field(None, description="Overrides vars and varFiles.")
+    init_args: list[str] = Field(default_factory=list)
+    plan_args: list[str] = Field(default_factory=list)
+    apply_args: list[str] = Field(default_factory=list)
+    destroy_args: list[str] = Field(default_factory=list)
+    cli_logging: bool | None = Field(
+        None,
+        alias="enableTerraformCLILogging",
+        description="Copy the output of plan, apply and destroy to the worker's log.",
+    )
+
+
+class ResolutionPolicy(Model):
+    resolution: Literal["Required", "Optional"] = "Required"
+    resolve: Literal["Always", "IfNotPresent"] | None = None
+
+
+class ConfigRef(LocalRef):
+    policy: ResolutionPolicy | None = Field(None, description="Accepted, and without effect.")
+
+
+class TypedConfigRef(LocalRef):
+    kind: str = Field(description="ProviderConfig or ClusterProviderConfig.")
+
+
+class ClusterWorkspaceSpec(Model):
+    for_provider: Parameters[KeyRef]
+    provider_config_ref: ConfigRef = ConfigRef(name="default")
+    write_connection_secret_to_ref: Ref | None = None
+    management_policies: list[Action] = ["*"]
+    deletion_policy: Literal["Orphan", "Delete"] = "Delete"
+
+
+class NamespacedWorkspaceSpec(Model):
+    for_provider: Parameters[LocalKeyRef]
+    provider_config_ref: TypedConfigRef = TypedConfigRef(
+        kind="ClusterProviderConfig", name="default"
+    )
+    write_connection_secret_to_ref: LocalRef | None = None
+    management_policies: list[Action] = ["*"]
+
+
+class Condition(Model):
+    type: str
+    status: str
+    reason: str
+    last_transition_time: str
+    message: str | None = None
+    observed_generation: int | None = None
+
+
+class Observation(Model):
+    checksum: str | None = Field(None, description="Identifies the module's content or commit.")
+    outputs: dict[str, Any] | None = Field(None, description="The outputs that are not sensitive.")
+
+
+class WorkspaceStatus(Model):
+    at_provider: Observation | None = None
+    conditions: list[Condition] = Field(default_factory=list)
+    observed_generation: int | None = None
+
+
+class FileRef(Model):
+    path: str
+
+
+class Credentials(Model):
+    filename: str = Field(description="The file to write beside the module; a base name.")
+    source: Literal["None", "Secret", "Environment", "Filesystem"]
+    secret_ref: KeyRef | None = None
+    env: LocalRef | None = None
+    fs: FileRef | None = None
+
+
+class ProviderConfigSpec(Model):
+    configuration: str | None = Field(None, description="HCL added to every Workspace's module.")
+    backend_file: str | None = Field(None, description="Given to init as -backend-config.")
+    plugin_cache: bool = Field(True, description="Share downloaded providers between Workspaces.")
+    credentials: list[Credentials] = Field(default_factory=list)
+
+
+class ProviderConfigStatus(Model):
+    conditions: list[Condition] = Field(default_factory=list)
+    users: int | None = None
+
+
+class ResourceRef(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str | None = None
+
+
+class ClusterUsage(Model):
+    provider_config_ref: ConfigRef
+    resource_ref: ResourceRef
+
+
+class NamespacedUsage(Model):
+    provider_config_ref: TypedConfigRef
+    resource_ref: ResourceRef

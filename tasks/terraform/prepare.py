@@ -1,0 +1,244 @@
+"""Bring a work directory up to date with a Workspace's inputs, running init only if they changed.
+
+The decision comes from the inputs, never from the directory, whose content every command alters.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tasks.terraform.cli import commands
+from tasks.terraform.cli.binary import Binary
+from tasks.terraform.cli.commands import Terraform
+from tasks.terraform.cli.diagnostics import CommandFailed
+from tasks.terraform.cli.environment import inherited_environment, launch_environment
+from tasks.terraform.cli.process import Launcher
+from tasks.terraform.clock import Clock
+from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.inputs import Inputs
+from tasks.terraform.redaction import Redactor
+from tasks.terraform.sources import tree
+from tasks.terraform.sources.fetcher import Fetcher, Revision
+from tasks.terraform.state import backend
+from tasks.terraform.state.backend import Backend, StateSecret
+from tasks.terraform.state.declaration import declared_backend
+from tasks.terraform.workdir import WorkDir, clean_entrypoint, write_private
+
+MODULE_NOTE = "module.json"
+INIT_NOTE = "init.json"
+
+_CONFIGURATION = "crossplane-provider-config.tf"
+_BACKEND_FILE = "crossplane.remote.tfbackend"
+_VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
+_SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
+_INIT_RACE = re.compile(r"already exists|already locked|Error acquiring|has been modified")
+_INIT_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and with what one pass runs."""
+
+    label: str
+    workdir: WorkDir
+    binary: Binary
+    clock: Clock
+    redactor: Redactor
+    supplied: StateSecret
+    """Where the state goes if the module declares no backend."""
+    allow_local_state: bool
+
+
+@dataclass(frozen=True)
+class Prepared:
+    terraform: Terraform
+    backend: Backend
+    revision: str
+    variables: list[str] = field(repr=False)
+
+
+def prepare(site: Site, inputs: Inputs) -> Prepared:
+    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
+    launcher = _launcher(site, inputs, entrypoint)
+    revision = _install_module(site, inputs, launcher)
+    directory = site.workdir.entrypoint(entrypoint)
+    variables = _write_files(directory, inputs)
+    init_workspace = _settle_backend(site, inputs, directory)
+    terraform = Terraform(
+        site.binary.path,
+        launcher,
+        directory,
+        inputs.workspace,
+        site.label,
+        site.redactor,
+        bool(inputs.parameters.cli_logging),
+    )
+    _initialise(site, inputs, terraform, init_workspace)
+    found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
+    _check_backend(site, found.type, inputs.workspace)
+    return Prepared(terraform, found, revision.id, variables)
+
+
+def _launcher(site: Site, inputs: Inputs, entrypoint: str) -> Launcher:
+    workdir = site.workdir
+    git_credentials = None
+    if ".git-credentials" in inputs.credentials:
+        git_credentials = workdir.private / "git-credentials"
+        write_private(git_credentials, inputs.credentials[".git-credentials"])
+    has_cli_config = ".terraformrc" in inputs.credentials
+    env = launch_environment(
+        inherited_environment(os.environ),
+        inputs.env,
+        plugin_cache=workdir.module.parent / "plugin-cache" if inputs.config.plugin_cache else None,
+        cli_config=workdir.module / entrypoint / ".terraformrc" if has_cli_config else None,
+        git_credentials=git_credentials,
+    )
+    if cache := env.get("TF_PLUGIN_CACHE_DIR"):
+        if not Path(cache).is_absolute():
+            raise WorkspaceError(f"TF_PLUGIN_CACHE_DIR is {cache!r}. Give an absolute path.")
+        Path(cache).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Launcher(env, workdir.private, (workdir.descriptor,))
+
+
+def _install_module(site: Site, inputs: Inputs, launcher: Launcher) -> Revision:
+    """Fetch the module, and lay it out afresh if it or anything written beside it has changed."""
+    workdir, note = site.workdir, site.workdir.recall(MODULE_NOTE)
+    layout = _digest(
+        inputs.source.identity,
+        inputs.parameters.entrypoint,
+        inputs.config.configuration,
+        sorted(inputs.credentials),
+        bool(inputs.config.backend_file),
+    )
+    intact = note.get("layout") == layout and any(workdir.module.iterdir())
+    known = Revision(note["revision"], note["etag"]) if intact else Revision()
+    with workdir.scratch() as scratch:
+        fetcher = Fetcher(scratch, launcher, site.clock.while_reading, site.binary.path, known)
+        fetched = inputs.source.fetch(fetcher)
+        if fetched.root and fetched.revision.id != known.id:
+            workdir.forget(MODULE_NOTE)
+            workdir.forget(INIT_NOTE)
+            workdir.clear()
+            tree.copy(fetched.root, fetched.subdirectory, workdir.module)
+    if fetched.revision != known:
+        revision = {"revision": fetched.revision.id, "etag": fetched.revision.etag}
+        workdir.remember(MODULE_NOTE, {"layout": layout, **revision})
+    return fetched.revision
+
+
+def _write_files(directory: Path, inputs: Inputs) -> list[str]:
+    """Write what comes from Kubernetes, and return the arguments that pass the variables."""
+    files = dict(inputs.credentials)
+    if inputs.config.configuration:
+        files[_CONFIGURATION] = inputs.config.configuration.encode()
+    if inputs.config.backend_file:
+        files[_BACKEND_FILE] = inputs.config.backend_file.encode()
+    # The last definition wins, so this order is part of the contract.
+    variables = [f"-var={var.key}={var.value}" for var in inputs.parameters.vars]
+    var_files = list(inputs.var_files)
+    if inputs.parameters.varmap is not None:
+        var_files.append(("JSON", json.dumps(inputs.parameters.varmap).encode()))
+    for index, (syntax, content) in enumerate(var_files):
+        name = _VAR_FILE.format(index) + (".json" if syntax == "JSON" else "")
+        files[name] = content or (b"{}" if syntax == "JSON" else b"")
+        variables.append(f"-var-file={name}")
+    for stale in directory.glob(_VAR_FILE.format("*") + "*"):
+        stale.unlink()
+    for name, content in files.items():
+        write_private(directory / name, content)
+    return variables
+
+
+def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str:
+    """Supply a backend if none is declared. Return the CLI workspace under which to init."""
+    (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
+    declared = declared_backend(directory, tofu=site.binary.is_tofu)
+    _check_backend(site, declared or "kubernetes", inputs.workspace)
+    if declared:
+        # Init refuses a workspace that does not exist yet, once any other does. HCP Terraform
+        # and its like have no `default` to use instead.
+        return inputs.workspace if declared in ("cloud", "remote") else "default"
+    if inputs.config.backend_file:
+        raise WorkspaceError(
+            "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
+            "block to the module or to the ProviderConfig's configuration."
+        )
+    paths = os.environ.get("KUBECONFIG", "").split(os.pathsep)
+    kubeconfigs = [str(Path(path).absolute()) for path in paths if path and Path(path).exists()]
+    if not kubeconfigs and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        kubeconfigs = [str(Path.home() / ".kube/config")]
+    declaration = backend.supplied_declaration(site.supplied, kubeconfigs)
+    write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
+    return inputs.workspace
+
+
+def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
+    if backend_type in ("local", "inmem") and not site.allow_local_state:
+        raise WorkspaceError(
+            "it uses local state, which is lost when its shard moves. Declare a remote backend, "
+            "or none to have one supplied. With one replica and XP_TF_DIR on a persistent "
+            "volume, you may set WORKSPACE_ALLOW_LOCAL_STATE=true."
+        )
+    backend.check_workspace_name(workspace, backend_type)
+
+
+def _initialise(site: Site, inputs: Inputs, terraform: Terraform, workspace: str) -> None:
+    env = terraform.launcher.env
+    note = {
+        "inputs": _digest(
+            str(site.binary),
+            [workspace, inputs.workspace, site.supplied.namespace],
+            [inputs.config.backend_file, inputs.parameters.init_args],
+            {name: hashlib.sha256(data).hexdigest() for name, data in inputs.credentials.items()},
+            {k: v for k, v in env.items() if k in inputs.env or k.startswith(("TF_", "KUBEC"))},
+        )
+    }
+    record = terraform.directory / ".terraform/terraform.tfstate"
+    if site.workdir.recall(INIT_NOTE) == note and record.exists():
+        return
+    site.workdir.forget(INIT_NOTE)
+    backend_file = _BACKEND_FILE if inputs.config.backend_file else None
+    command = commands.init(backend_file, inputs.parameters.init_args, workspace)
+    for attempts_left in reversed(range(_INIT_ATTEMPTS)):
+        # Start as a cold replica would, so that a changed backend never prompts a migration.
+        record.unlink(missing_ok=True)
+        try:
+            with _plugin_cache(site, env):
+                terraform.run(command, site.clock.while_reading)
+            break
+        except CommandFailed as failure:
+            # The first inits on a new backend race to create its `default` state.
+            if not attempts_left or not _INIT_RACE.search(failure.text):
+                raise
+            time.sleep(0.25)
+    site.workdir.remember(INIT_NOTE, note)
+
+
+@contextlib.contextmanager
+def _plugin_cache(site: Site, env: Mapping[str, str]) -> Iterator[None]:
+    """Admit one init at a time to a cache. Plans and applies never wait here."""
+    site.clock.checkpoint()
+    cache = env.get("TF_PLUGIN_CACHE_DIR")
+    if not cache or site.binary.locks_plugin_cache:
+        yield
+        return
+    with Path(cache, ".init.lock").open("a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                site.clock.checkpoint()
+                time.sleep(0.02)
+        yield
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

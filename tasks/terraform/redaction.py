@@ -1,0 +1,84 @@
+"""Remove secret values from text bound for a status, an Event or a log.
+
+It finds the values that it was given, plain, quoted, encoded or wrapped over lines. It cannot
+find one that a module has otherwise transformed.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+MASK = "[redacted]"
+
+# Masking anything shorter would shred ordinary words and so reveal the value.
+_SHORTEST = 4
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"(?!\s*[:=])|"(?:[^"\\]|\\.)*"')
+_ASSIGNED = re.compile(r"^[\w.\- ]+[=:]\s*(.+)$")
+_URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+_URL_TOKEN = re.compile(
+    r"(?i)([?&][\w-]*(?:sshkey|token|secret|signature|sig|password|credential|access_key)[\w-]*=)"
+    r"[^&\s\"']+"
+)
+_KEYWORDS = frozenset({"true", "false", "null"})
+
+
+class Redactor:
+    """Collects the secret values of one pass, and masks them."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+
+    def add(self, value: str) -> None:
+        """Treat `value` as secret."""
+        value = value.strip()
+        if len(value) >= _SHORTEST and value not in _KEYWORDS:
+            self._values.add(value)
+
+    def add_document(self, content: str) -> None:
+        """Treat a file as secret, with each line and value that an error might quote alone."""
+        self.add(content)
+        for line in content.splitlines():
+            self.add(line)
+            for value in _values_in(line.strip()):
+                self.add(value)
+
+    def add_json(self, value: Any) -> None:
+        """Treat every string and number inside `value` as secret."""
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, list):
+            for item in value:
+                self.add_json(item)
+        elif isinstance(value, str):
+            self.add_document(value)
+        else:
+            self.add(json.dumps(value))
+
+    def __call__(self, text: str) -> str:
+        forms = {form for value in self._values for form in _forms(value)}
+        for form in sorted(forms, key=len, reverse=True):
+            words = form.split()
+            if all(word in text for word in words):
+                # The CLI wraps its messages, so any space may have become a line break.
+                text = re.sub(r"\s+".join(map(re.escape, words)), MASK, text)
+        return _URL_TOKEN.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
+
+
+def _values_in(line: str) -> Iterator[str]:
+    for match in _QUOTED.finditer(line):
+        if match[1]:
+            yield match[1]
+            yield re.sub(r'\\(["\\])', r"\1", match[1])
+    if assigned := _ASSIGNED.match(line):
+        yield assigned[1].strip("\"',")
+    for user in _URL_USER.findall(line):
+        yield user.rpartition(":")[2]
+
+
+def _forms(value: str) -> set[str]:
+    raw = value.encode(errors="replace")
+    quoted = json.dumps(value, ensure_ascii=False)[1:-1]
+    return {value, quoted, quote(raw, safe=""), base64.b64encode(raw).decode()}

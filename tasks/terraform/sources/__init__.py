@@ -1,0 +1,1 @@
+"""Fetch a module into a directory, within the size limits and without writing outside it."""

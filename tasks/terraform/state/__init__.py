@@ -1,0 +1,1 @@
+"""Keep Terraform state safe: where it lives, who owns it, who is writing it, and its rescue."""

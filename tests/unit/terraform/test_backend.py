@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.state.backend import Backend, check_workspace_name, supplied_secret
+from tasks.terraform.state.declaration import backend_in_hcl, backend_in_json, declared_backend
+
+S3 = 'terraform {\n  backend "s3" {}\n}\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (S3, "s3"),
+        ("terraform {\n  backend gcs {\n  }\n}", "gcs"),
+        ("terraform {\n  required_providers {\n a = { x = 1 }\n }\n  cloud {\n }\n}", "cloud"),
+        ('terraform { # why\n /* { */ backend "pg" {}\n}', "pg"),
+        ('locals {\n a = "${f("}", { b = "\\"" })} $${ // "\n}\n' + S3, "s3"),
+        ('locals {\n a = <<-EOT\n  } " {\n  EOT\n}\n' + S3, "s3"),
+        ("".join(f"# {line}\n" for line in S3.splitlines()), None),
+        (f"/* {S3} */", None),
+        (f"locals {{\n a = <<EOT\n{S3}EOT\n}}", None),
+        ('data "terraform_remote_state" "a" {\n  backend = "s3"\n  config = {}\n}', None),
+        ('resource "lb" "a" {\n  backend "x" {}\n  cloud {}\n}', None),
+        ('terraform {\n "unfinished ${', None),
+    ],
+)
+def test_a_backend_is_found_only_where_the_cli_would_find_it(text, expected):
+    assert backend_in_hcl(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        ({"terraform": {"backend": {"//": "note", "s3": {}}}}, "s3"),
+        ({"terraform": [{}, {"backend": [{"gcs": [{}]}]}]}, "gcs"),
+        ({"locals": {"backend": {"s3": {}}}}, None),
+        (["backend"], None),
+    ],
+)
+def test_json_modules_declare_backends_too(document, expected):
+    assert backend_in_json(json.dumps(document)) == expected
+
+
+def test_a_tofu_file_replaces_its_namesake_for_tofu_alone(tmp_path):
+    (tmp_path / "state.tf").write_text(S3)
+    (tmp_path / "state.tofu").write_text("")
+    assert declared_backend(tmp_path, tofu=False) == "s3"
+    assert declared_backend(tmp_path, tofu=True) is None
+
+
+def address(kind, workspace="a", env=None, **config):
+    return Backend(kind, config, env or {}, workspace, Path("/work")).address
+
+
+def test_names_that_share_a_secret_share_an_address():
+    assert address("kubernetes", "a", secret_suffix="b-c") == address(
+        "kubernetes", "a-b", secret_suffix="c", namespace="default"
+    )
+
+
+def test_an_address_follows_the_place_and_not_the_credentials():
+    here = address("s3", bucket="b", key="k", secret_key="old")
+    assert here == address("s3", bucket="b", key="k", secret_key="new")
+    assert here != address("s3", bucket="b", key="other")
+    assert here != address("s3", "other", bucket="b", key="k")
+    assert address("pg", env={"PG_SCHEMA_NAME": "x"}) != address("pg", env={"PG_SCHEMA_NAME": "y"})
+
+
+def test_namesakes_in_two_namespaces_are_supplied_different_states():
+    assert supplied_secret("a/db", "fleet", "db") != supplied_secret("b/db", "fleet", "db")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("x" * 64, "kubernetes"), ("Up", "kubernetes"), ("../up", "local"), ("-force", "s3")],
+)
+def test_a_name_that_the_backend_cannot_hold_is_refused(name, kind):
+    with pytest.raises(WorkspaceError, match="external-name"):
+        check_workspace_name(name, kind)

@@ -1,0 +1,91 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tasks.terraform.cli.diagnostics import StateLock, parse_lock
+from tasks.terraform.state.holders import Fate, describe, judge
+from tasks.terraform.state.ledger import Pod, Run, read_runs
+
+START = datetime(2030, 1, 1, 12, 0, 0, 500_000, UTC)
+
+
+def at(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+RUN = Run(
+    id="1",
+    command="apply",
+    replica="worker-0",
+    who="app@worker-0",
+    token="theirs",
+    pod=Pod(namespace="fleet", name="worker-0", uid="first"),
+    started=START,
+    renewed=START,
+)
+
+
+def lock(seconds, who=RUN.who):
+    return StateLock("lock-id", who, "OperationTypeApply", at(seconds))
+
+
+def exited(began, finished, reason="OOMKilled"):
+    stamps = [f"{at(n):%Y-%m-%dT%H:%M:%SZ}" for n in (began, finished)]
+    return {"terminated": {"startedAt": stamps[0], "finishedAt": stamps[1], "reason": reason}}
+
+
+def pod(uid="first", name="worker", sidecar=False, **status):
+    statuses = [{"name": name, **status}] + [{"name": "proxy"}] * sidecar
+    return {"metadata": {"uid": uid}, "status": {"containerStatuses": statuses}}
+
+
+@pytest.mark.parametrize(
+    ("its_pod", "fate"),
+    [
+        (pod(state=exited(-60, 5)), Fate.DEAD),
+        (pod(state={"running": {}}, lastState=exited(-60, 5), sidecar=True), Fate.DEAD),
+        (pod(state={"running": {}}, lastState=exited(20, 30)), Fate.DEAD),
+        (None, Fate.UNKNOWN),
+        (pod(uid="successor", state=exited(-60, 5)), Fate.UNKNOWN),
+        (pod(state={"running": {}}), Fate.UNKNOWN),
+        (pod(state=exited(-60, -3)), Fate.UNKNOWN),
+        (pod(state=exited(-60, 5, "ContainerStatusUnknown")), Fate.UNKNOWN),
+        (pod(name="logs", state=exited(-60, 5), sidecar=True), Fate.UNKNOWN),
+    ],
+)
+def test_only_the_end_of_its_own_container_proves_a_remote_run_dead(its_pod, fate):
+    assert judge(RUN, "ours", None, its_pod, at(86_400)).fate is fate
+
+
+def test_a_run_that_still_renews_its_record_is_alive():
+    assert judge(RUN.at(at(3600)), "ours", None, None, at(3630)).fate is Fate.ALIVE
+
+
+def test_holding_the_runs_own_file_lock_proves_it_dead():
+    assert judge(RUN, "theirs", None, None, at(1)).fate is Fate.DEAD
+
+
+@pytest.mark.parametrize(
+    ("held", "taken"),
+    [(lock(1), True), (lock(-1), False), (lock(3), False), (lock(1, "ann@laptop"), False)],
+)
+def test_a_lock_is_a_runs_only_if_it_dates_from_the_runs_life(held, taken):
+    assert judge(RUN, "theirs", at(2), None, at(10)).took(held) is taken
+
+
+def test_a_lock_that_stays_is_described_by_holder_id_and_age():
+    text = describe(lock(1), [judge(RUN, "ours", None, None, at(301))], at(301))
+    for fact in ("app@worker-0", "ID lock-id", "age 5m", "Pod UID first", "force-unlock lock-id"):
+        assert fact in text
+
+
+def test_the_lock_in_an_error_is_read_to_the_microsecond():
+    text = (
+        "Lock Info:\n  ID:        lock-id\n  Path:      \n  Operation: OperationTypeApply\n"
+        "  Who:       app@worker-0\n  Created:   2030-01-01 13:00:01.500000123 +0100 CET\n"
+    )
+    assert parse_lock(text) == lock(1)
+
+
+def test_a_run_survives_its_annotation():
+    assert read_runs({RUN.key: RUN.annotation(), "other": "{"}) == [RUN]

@@ -1,0 +1,1 @@
+"""Keys, shards, priorities and backoff. Nothing here does I/O."""

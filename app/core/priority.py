@@ -1,0 +1,14 @@
+"""Say which keys go first."""
+
+from enum import IntEnum
+
+
+class Priority(IntEnum):
+    """The values are the broker's priority steps, and the lowest is served first."""
+
+    URGENT = 0
+    """Someone changed something."""
+    BULK = 3
+    """An urgent key whose source already has several waiting. The queue assigns this."""
+    ROUTINE = 9
+    """A relist, a resync or a poll."""

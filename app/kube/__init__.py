@@ -1,0 +1,1 @@
+"""Talk to the Kubernetes API server."""

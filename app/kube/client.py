@@ -1,0 +1,203 @@
+"""Read and write objects of any kind, as plain dictionaries.
+
+Nothing is cached but discovery. A namespace is ignored for cluster-scoped kinds.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from app.kube.discovery import Discovery, Resource
+from app.kube.errors import KindNotServed, NotFound
+from app.kube.transport import JSON, Json, Transport
+
+FIELD_MANAGER = "reconfleet"
+_PAGE = 500
+_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+class Kube:
+    def __init__(self, kubeconfig: str = "") -> None:
+        self.transport = Transport(kubeconfig)
+        self._discovery = Discovery(self.transport)
+        self._before_call: Callable[[], object] | None = None
+        self._timeout_seconds = 10.0
+
+    def guarded(self, check: Callable[[], object]) -> Self:
+        """The same client, calling `check` before each request."""
+        twin = copy.copy(self)
+        twin._before_call = check
+        return twin
+
+    def impatient(self, timeout_seconds: float) -> Self:
+        """The same client, giving up on an answer sooner."""
+        twin = copy.copy(self)
+        twin._timeout_seconds = timeout_seconds
+        return twin
+
+    def resource(self, api_version: str, kind: str) -> Resource:
+        return self._discovery.find(api_version, kind)
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        """None means that the server said the object is absent. Any doubt raises."""
+        if not _can_name_an_object(name) or (namespace and not _can_name_an_object(namespace)):
+            return None
+        try:
+            return self._send("GET", api_version, kind, namespace, name)
+        except NotFound:
+            return None
+
+    def list(
+        self, api_version: str, kind: str, namespace: str = "", labels: str = "", fields: str = ""
+    ) -> Sequence[Json]:
+        """With no namespace, the objects of all namespaces."""
+        pages = self.pages(api_version, kind, namespace, labels, fields)
+        return [item for page in pages for item in page["items"]]
+
+    def pages(
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        *,
+        metadata_only: bool = False,
+    ) -> Iterator[Json]:
+        served = self.resource(api_version, kind).api_version
+        query = {"limit": _PAGE, "labelSelector": labels, "fieldSelector": fields}
+        accept = _METADATA_LIST if metadata_only else JSON
+        while True:
+            page = self._send("GET", api_version, kind, namespace, query=query, accept=accept)
+            page["items"] = page.get("items") or []
+            for item in page["items"]:
+                item.update(apiVersion=served, kind=kind)
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def watch(
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str,
+        labels: str,
+        *,
+        since: str,
+        seconds: int,
+        metadata_only: bool = False,
+    ) -> Iterator[Json]:
+        """Yield events for `seconds`. A server that stays silent beyond them raises."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": since,
+            "timeoutSeconds": seconds,
+            "labelSelector": labels,
+        }
+        path = self.resource(api_version, kind).path(namespace)
+        accept = _METADATA if metadata_only else JSON
+        try:
+            yield from self.transport.stream(path, query, accept, silence_seconds=seconds + 5)
+        except KindNotServed:
+            self._discovery.forget(api_version, kind)
+            raise
+
+    def create(self, body: Json) -> Json:
+        api_version, kind, namespace, _ = _address(body)
+        return self._write("POST", api_version, kind, namespace, "", body)
+
+    def replace(self, body: Json, subresource: str = "") -> Json:
+        """Raises Conflict if the object has changed since `body` was read."""
+        return self._write("PUT", *_address(body), body, subresource=subresource)
+
+    def apply(self, body: Json) -> Json:
+        """Server-side apply: create or update, taking the given fields over from other writers."""
+        patch_type = "application/apply-patch+yaml"
+        return self._write("PATCH", *_address(body), body, content_type=patch_type, force="true")
+
+    def patch(
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str,
+        name: str,
+        patch: Json | Sequence[Json],
+        subresource: str = "",
+    ) -> Json:
+        """A dictionary is a merge patch, in which None removes a field. A list is a JSON patch."""
+        style = "merge" if isinstance(patch, dict) else "json"
+        return self._send(
+            "PATCH",
+            api_version,
+            kind,
+            namespace,
+            name,
+            subresource,
+            body=patch,
+            content_type=f"application/{style}-patch+json",
+            query={"fieldManager": FIELD_MANAGER},
+        )
+
+    def delete(
+        self, api_version: str, kind: str, namespace: str, name: str, **preconditions: str
+    ) -> bool:
+        """Return whether it was there. `uid` and `resourceVersion` are the preconditions."""
+        if not _can_name_an_object(name):
+            return False  # With no name, the request would delete the whole collection.
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        try:
+            self._send("DELETE", api_version, kind, namespace, name, body=options)
+        except NotFound:
+            return False
+        return True
+
+    def _write(
+        self,
+        method: str,
+        api_version: str,
+        kind: str,
+        namespace: str,
+        name: str,
+        body: Json,
+        *,
+        subresource: str = "",
+        content_type: str = JSON,
+        force: str = "",
+    ) -> Json:
+        served = {**body, "apiVersion": self.resource(api_version, kind).api_version}
+        query = {"fieldManager": FIELD_MANAGER, "force": force}
+        options = {"body": served, "content_type": content_type, "query": query}
+        return self._send(method, api_version, kind, namespace, name, subresource, **options)
+
+    def _send(
+        self,
+        method: str,
+        api_version: str,
+        kind: str,
+        namespace: str,
+        name: str = "",
+        subresource: str = "",
+        **options: Any,
+    ) -> Json:
+        path = self.resource(api_version, kind).path(namespace, name, subresource)
+        if self._before_call:
+            self._before_call()
+        try:
+            return self.transport.send(
+                method, path, timeout_seconds=self._timeout_seconds, **options
+            )
+        except KindNotServed:
+            self._discovery.forget(api_version, kind)
+            raise
+
+
+def _address(body: Json) -> tuple[str, str, str, str]:
+    metadata = body["metadata"]
+    return body["apiVersion"], body["kind"], metadata.get("namespace", ""), metadata.get("name", "")
+
+
+def _can_name_an_object(text: str) -> bool:
+    return text not in ("", ".", "..") and not {"/", "%"} & set(text)

@@ -1,0 +1,130 @@
+"""Follow every object of one kind: list, watch, and list again when the watch cannot resume.
+
+A failed or partial list reports nothing as gone. Objects are not kept, so memory is the
+listener's business.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+from app.kube.client import Kube
+from app.kube.errors import Expired, Forbidden, KindNotServed, KubeError
+from app.kube.transport import Json
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = (20, 30)
+_RETRY_SECONDS = (0.2, 0.5, 1, 2, 3)
+_SILENT_SECONDS = 120
+
+
+class Listener(Protocol):
+    def listed(self, objects: Iterator[Json]) -> None:
+        """Take every object that exists. If the iterator raises, the list was not whole."""
+
+    def changed(self, current: Json) -> None: ...
+
+    def deleted(self, last: Json) -> None: ...
+
+
+class Informer:
+    def __init__(
+        self,
+        kube: Kube,
+        api_version: str,
+        kind: str,
+        listener: Listener,
+        *,
+        namespace: str = "",
+        labels: str = "",
+        metadata_only: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.problem: KubeError | None = None
+        self.settled = threading.Event()
+        """Set once the first list has ended, or was refused for want of a CRD or permission."""
+        self._kube = kube
+        self._scope = (api_version, kind, namespace, labels)
+        self._metadata_only = metadata_only
+        self._listener = listener
+        self._version = ""
+        self._stopped = threading.Event()
+        self._last_progress = time.monotonic()
+
+    @property
+    def silent(self) -> bool:
+        """True if the loop has neither heard from the server nor failed for far too long."""
+        return time.monotonic() - self._last_progress > _SILENT_SECONDS
+
+    def start(self) -> None:
+        threading.Thread(target=self._follow, name=f"watch-{self.kind}", daemon=True).start()
+
+    def stop(self) -> None:
+        """The listener hears no more. The thread ends with its current request."""
+        self._stopped.set()
+
+    def _follow(self) -> None:
+        failures = 0
+        while not self._stopped.is_set():
+            self._last_progress = began = time.monotonic()
+            try:
+                if not self._version:
+                    self._listener.listed(self._list())
+                    self.settled.set()
+                    self._note(None)
+                self._watch()
+                self._note(None)
+            except Expired:
+                self._version = ""
+            except KubeError as error:
+                self._note(error)
+                # No status means a broken connection. Any answer may have left a gap.
+                if error.status:
+                    self._version = ""
+                if isinstance(error, KindNotServed | Forbidden):
+                    self.settled.set()
+            except Exception:
+                log.exception("Watching %s failed, so it will be listed again", self.kind)
+                self._version = ""
+            if time.monotonic() - began > max(_RETRY_SECONDS):
+                failures = 0
+            else:
+                self._stopped.wait(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
+                failures += 1
+
+    def _list(self) -> Iterator[Json]:
+        version = ""
+        for page in self._kube.pages(*self._scope, metadata_only=self._metadata_only):
+            self._last_progress = time.monotonic()
+            version = page["metadata"]["resourceVersion"]
+            yield from page["items"]
+        self._version = version
+
+    def _watch(self) -> None:
+        seconds = random.randint(*_WATCH_SECONDS)
+        for event in self._kube.watch(
+            *self._scope, since=self._version, seconds=seconds, metadata_only=self._metadata_only
+        ):
+            if self._stopped.is_set():
+                return
+            self._last_progress = time.monotonic()
+            body = event["object"]
+            body["kind"] = self.kind
+            if event["type"] == "DELETED":
+                self._listener.deleted(body)
+            elif event["type"] != "BOOKMARK":
+                self._listener.changed(body)
+            self._version = body["metadata"]["resourceVersion"]
+
+    def _note(self, problem: KubeError | None) -> None:
+        """Log each change of state once."""
+        if problem and type(problem) is not type(self.problem):
+            level = logging.INFO if isinstance(problem, KindNotServed) else logging.WARNING
+            log.log(level, "Not watching %s for now. %s", self.kind, problem)
+        elif self.problem and not problem:
+            log.info("Watching %s", self.kind)
+        self.problem = problem

@@ -1,0 +1,60 @@
+"""Hold a Kubernetes Lease, in the way that client-go's election does.
+
+Another holder's claim lapses when the Lease has not changed for its duration on our own
+monotonic clock, so clocks need not agree.
+"""
+
+import time
+from datetime import UTC, datetime
+
+from app.kube.client import Kube
+from app.kube.errors import Conflict
+from app.kube.transport import Json
+
+LEASE = ("coordination.k8s.io/v1", "Lease")
+
+
+class KubeLease:
+    def __init__(self, kube: Kube, namespace: str, name: str, identity: str, seconds: int) -> None:
+        self.namespace, self.name = namespace, name
+        self.holder = ""
+        self.annotations: dict[str, str] = {}
+        self._kube = kube.impatient(2)
+        self._identity = identity
+        self._seconds = seconds
+        self._seen: tuple[Json, float] = ({}, 0.0)
+
+    def hold(self, annotations: dict[str, str] | None = None) -> bool:
+        """Take or renew the Lease if that is allowed. Raises KubeError if the API is away."""
+        metadata = {"namespace": self.namespace, "name": self.name}
+        found = self._kube.get(*LEASE, self.namespace, self.name)
+        lease = found or {"apiVersion": LEASE[0], "kind": LEASE[1], "metadata": metadata}
+        spec = lease.get("spec") or {}
+        self.holder = spec.get("holderIdentity") or ""
+        self.annotations = {**(lease["metadata"].get("annotations") or {}), **(annotations or {})}
+        if self.holder not in ("", self._identity) and not self._lapsed(spec):
+            return False
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if self.holder != self._identity:
+            spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        ours = {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds}
+        lease["spec"] = {**spec, **ours, "renewTime": now}
+        lease["metadata"]["annotations"] = self.annotations
+        try:
+            self._kube.replace(lease) if found else self._kube.create(lease)
+        except Conflict:
+            return False
+        self.holder = self._identity
+        return True
+
+    def release(self) -> None:
+        """Let a successor take over at once."""
+        lease = self._kube.get(*LEASE, self.namespace, self.name)
+        if lease and lease["spec"].get("holderIdentity") == self._identity:
+            lease["spec"]["holderIdentity"] = ""
+            self._kube.replace(lease)
+
+    def _lapsed(self, spec: Json) -> bool:
+        if spec != self._seen[0]:
+            self._seen = (spec, time.monotonic())
+        return bool(time.monotonic() - self._seen[1] > spec.get("leaseDurationSeconds", 15))

@@ -1,0 +1,152 @@
+"""Send one request to the API server, with a timeout and no hidden retry.
+
+The official client loads the credentials. Requests go through its connection pool but not its
+models, which would double their cost.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+
+from app.core.errors import FleetError
+from app.kube.errors import Conflict, Expired, Forbidden, KindNotServed, KubeError, NotFound
+
+Json = dict[str, Any]
+
+JSON = "application/json"
+_CONNECT_SECONDS = 3
+_THROTTLED_ATTEMPTS = 4
+_CONNECTIONS = 128
+
+
+class Transport:
+    def __init__(self, kubeconfig: str = "") -> None:
+        from kubernetes.client.rest import RESTClientObject
+
+        self._configuration = _load_configuration(kubeconfig)
+        self._configuration.connection_pool_maxsize = _CONNECTIONS
+        self.host: str = self._configuration.host.rstrip("/")
+        server = urllib3.util.parse_url(self.host)
+        pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
+        self._pool = pools.connection_from_url(self.host)
+        self._prefix = server.path or ""
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout_seconds: float = 10,
+    ) -> Json:
+        for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
+            response = self._open(method, path, query, body, content_type, accept, timeout_seconds)
+            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS:
+                break
+            time.sleep(0.25 * attempt)
+        if response.status >= 300:
+            raise _refusal(response.status, response.data)
+        answer: Json = json.loads(response.data)
+        return answer
+
+    def stream(
+        self, path: str, query: Mapping[str, object], accept: str, silence_seconds: float
+    ) -> Iterator[Json]:
+        """Yield a watch's events until the server ends it. Silence for too long raises."""
+        response = self._open("GET", path, query, None, JSON, accept, silence_seconds, stream=True)
+        try:
+            if response.status >= 300:
+                raise _refusal(response.status, response.data)
+            pending = b""
+            for chunk in response.stream(1 << 16):
+                *lines, pending = (pending + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = json.loads(line)
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise _refusal(status.get("code", 500), json.dumps(status).encode())
+                    yield event
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._no_answer(error) from None
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None,
+        body: object,
+        content_type: str,
+        accept: str,
+        timeout_seconds: float,
+        *,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "reconfleet"}
+        # Asking each time lets the official client refresh a token that has expired.
+        for credential in self._configuration.auth_settings().values():
+            if credential["value"]:
+                headers[credential["key"]] = credential["value"]
+        given = {name: value for name, value in (query or {}).items() if value}
+        try:
+            return self._pool.urlopen(
+                method,
+                self._prefix + path + (f"?{urlencode(given)}" if given else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
+                retries=False,
+                preload_content=not stream,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._no_answer(error) from None
+
+    def _no_answer(self, error: Exception) -> KubeError:
+        cause = error.__cause__ or error
+        return KubeError(f"The Kubernetes API at {self.host} did not answer: {cause}")
+
+
+def _load_configuration(kubeconfig: str) -> Any:
+    from kubernetes import client, config
+
+    configuration = client.Configuration()
+    in_cluster = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+    source = kubeconfig or str(Path("~/.kube/config").expanduser())
+    try:
+        if in_cluster:
+            config.load_incluster_config(configuration)
+        else:
+            config.load_kube_config(source, client_configuration=configuration)
+    except Exception as error:
+        where = "the pod's ServiceAccount" if in_cluster else source
+        raise FleetError(
+            f"Cannot load Kubernetes credentials from {where}: {str(error).splitlines()[0]} "
+            "Set KUBECONFIG to a kubeconfig file, or try `reconfleet demo`."
+        ) from None
+    return configuration
+
+
+def _refusal(status: int, body: bytes) -> KubeError:
+    try:
+        details = json.loads(body)
+        message = details["message"]
+    except (ValueError, KeyError, TypeError):
+        details, message = {}, f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"
+    if status == 404:
+        # A 404 that names no object is about the path: the kind itself has gone.
+        named = (details.get("details") or {}).get("name")
+        return (NotFound if named else KindNotServed)(message, status)
+    if status == 403 and " cannot " in message:
+        return Forbidden(f"{message}. Grant that in a Role or ClusterRole.", status)
+    return {403: Forbidden, 409: Conflict, 410: Expired}.get(status, KubeError)(message, status)

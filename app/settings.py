@@ -1,0 +1,155 @@
+"""Read settings from the environment and `.env`. The environment wins.
+
+An empty value means the default. A bad one raises a FleetError that names it.
+"""
+
+import difflib
+import io
+import os
+import re
+import socket
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.core.errors import FleetError
+
+_REDIS_SCHEMES = ("redis", "rediss", "sentinel")
+
+
+def _digits_only(value: object) -> object:
+    if isinstance(value, str) and not re.fullmatch(r"\s*[0-9]+\s*", value):
+        raise ValueError("not a whole number")
+    return value
+
+
+WholeNumber = Annotated[int, BeforeValidator(_digits_only)]
+Concurrency = Annotated[
+    WholeNumber, Field(ge=1, le=500, description="a whole number from 1 to 500")
+]
+Port = Annotated[WholeNumber, Field(le=65535, description="a port number, or 0 for any free one")]
+Switch = Annotated[bool, Field(description="true or false")]
+
+
+class EnvSettings(BaseSettings):
+    """A group of settings. A field's description says what is allowed, and ends up in errors."""
+
+    model_config = SettingsConfigDict(
+        env_ignore_empty=True, extra="ignore", frozen=True, str_strip_whitespace=True
+    )
+
+    @classmethod
+    def load(cls) -> Self:
+        load_dotenv()
+        try:
+            return cls()
+        except ValidationError as error:
+            raise FleetError("\n".join(map(cls._complaint, error.errors()))) from None
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [name.upper() for name in cls.model_fields]
+
+    @classmethod
+    def _complaint(cls, problem: Any) -> str:
+        if not problem["loc"]:
+            return str(problem["msg"]).removeprefix("Value error, ")
+        field = str(problem["loc"][0]).lower()
+        known = cls.model_fields.get(field)
+        allowed = known.description if known and known.description else None
+        if problem["type"] == "missing":
+            return f"{field.upper()} is not set. Set it to {allowed or 'a value'}."
+        value = without_password(os.environ.get(field.upper(), str(problem["input"])))
+        remedy = f"Set it to {allowed}" if allowed else problem["msg"].removeprefix("Value error, ")
+        return f"{field.upper()}={value!r} is not allowed. {remedy.rstrip('.')}."
+
+
+class Settings(EnvSettings):
+    """The engine's own settings. Each controller keeps its own beside it."""
+
+    controllers: str = "lattice,terraform"
+    redis_url: str = Field(
+        "redis://127.0.0.1:6379/0",
+        description="redis://[:password@]host:port/db, the same with rediss://, or "
+        "sentinel://host:port/db;sentinel://host:port/db",
+    )
+    redis_sentinel_master: str = "mymaster"
+    redis_sentinel_password: str = ""
+    kubeconfig: str = ""
+    enable_workspace_sharding: Switch = False
+    pod_name: str = ""
+    pod_namespace: str = ""
+    bind_address: str = "127.0.0.1"
+    metrics_port: Port = 8080
+    health_port: Port = 8081
+    log_level: Literal["debug", "info", "warn", "warning", "error"] = Field(
+        "info", description="debug, info, warn or error"
+    )
+    dev_mode: Switch = False
+    record_history: Switch = False
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.strip().lower()
+
+    @field_validator("redis_url")
+    @classmethod
+    def _redis_url(cls, value: str) -> str:
+        for part in map(urlsplit, value.split(";")):
+            has_address = part.hostname and part.port != 0
+            if part.scheme not in _REDIS_SCHEMES or not has_address:
+                raise ValueError("not a Redis URL")
+            if not re.fullmatch(r"/?[0-9]*", part.path):
+                raise ValueError("not a database number")
+        return value
+
+    @property
+    def replica(self) -> str:
+        return self.pod_name or f"{socket.gethostname()}-{os.getpid()}"
+
+    @property
+    def namespace(self) -> str:
+        """Where the fleet keeps its own objects."""
+        return self.pod_namespace or "default"
+
+
+def load_dotenv() -> None:
+    """Copy `.env` into the environment, where the AWS SDK and Terraform also see it."""
+    for name, value in _read_dotenv(Path(".env")).items():
+        if value and not os.environ.get(name):
+            os.environ[name] = value
+
+
+def _read_dotenv(path: Path) -> dict[str, str | None]:
+    try:
+        data = path.read_bytes()
+        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError):
+        return {}
+    except OSError as error:
+        raise FleetError(f"Cannot read {path.absolute()}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise FleetError(f"{path.absolute()} is not UTF-8 text. Save it as UTF-8.")
+    return dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+
+
+def near_misses(given: Collection[str], known: Collection[str]) -> Iterator[str]:
+    """Warnings about names that are almost, but not, those of settings."""
+    for name in sorted(given):
+        if name.upper() not in known:
+            for meant in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.87):
+                if meant not in given:
+                    yield f"{name} is not a setting, and is ignored. Did you mean {meant}?"
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(^|;)(\w+://)?[^;]*@", r"\1\2***@", text)

@@ -1,0 +1,21 @@
+"""Notice when Redis has lost or rewound its data."""
+
+from typing import NamedTuple
+
+from app.fleet.store import Store
+
+
+class Epoch(NamedTuple):
+    id: str
+    closed_seconds: float
+    """For how much longer no new lease or lock is granted."""
+
+
+def current_epoch(store: Store) -> Epoch:
+    found = store.run("epoch")
+    return Epoch(found["id"], found["closed_ms"] / 1000)
+
+
+def open_epoch(store: Store, epoch: Epoch) -> None:
+    """Skip the wait. Only safe if no replica can hold anything from an earlier epoch."""
+    store.run("epoch", open=epoch.id)

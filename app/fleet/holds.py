@@ -1,0 +1,81 @@
+"""Keep leases and lock holds alive, and know on our own clock whether they still are.
+
+A hold's time is counted from before Redis was asked, so it ends here no later than it does
+there. Once lapsed it is never revived.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from redis import RedisError
+
+log = logging.getLogger(__name__)
+
+_MARGIN = 0.95
+
+
+class Hold:
+    """`renew` is given the hold's epoch, and returns the current one or None if refused."""
+
+    def __init__(
+        self, epoch: str, asked_at: float, seconds: float, renew: Callable[[str], str | None]
+    ) -> None:
+        self._epoch = epoch
+        self._seconds = seconds
+        self._renew = renew
+        self._valid_until = asked_at + seconds * _MARGIN
+
+    @property
+    def valid(self) -> bool:
+        return time.monotonic() < self._valid_until
+
+    @property
+    def wants_renewal(self) -> bool:
+        return 0 < self._valid_until - time.monotonic() < self._seconds * 0.8
+
+    def renew(self) -> bool:
+        asked_at = time.monotonic()
+        epoch = self._renew(self._epoch) if self.valid else None
+        if epoch and self.valid:
+            self._epoch, self._valid_until = epoch, asked_at + self._seconds * _MARGIN
+        else:
+            self._valid_until = 0
+        return self.valid
+
+
+class Keeper:
+    """Renews from a thread of its own, because Celery's timers stop at SIGTERM."""
+
+    def __init__(self, lease_seconds: float) -> None:
+        self._holds: set[Hold] = set()
+        self._pause_seconds = lease_seconds / 30
+        self._guard = threading.Lock()
+        self._running = False
+
+    @contextmanager
+    def keeping(self, hold: Hold) -> Iterator[None]:
+        with self._guard:
+            self._holds.add(hold)
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._keep, name="keeper", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._holds.discard(hold)
+
+    def _keep(self) -> None:
+        while True:
+            time.sleep(self._pause_seconds)
+            with self._guard:
+                holds = list(self._holds)
+            try:
+                for hold in holds:
+                    if hold.wants_renewal and hold in self._holds:
+                        hold.renew()
+            except RedisError as error:
+                log.warning("Cannot renew leases: %s", error)

@@ -1,0 +1,52 @@
+-- Lease a key under the caller's token, if it is due and nobody holds it.
+
+local PROMOTE_EVERY = 8
+
+-- The broker's priorities are strict. So every few claims, the key that has
+-- waited longest at a lower priority goes to the front.
+local function promote_one(route, served)
+  local ready, oldest, due = 'rf:ready:' .. route.name, nil, math.huge
+  for priority = served + 1, ROUTINE do
+    local first = redis.call('ZRANGE', ready, priority * RANK, '(' .. (priority + 1) * RANK,
+      'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+    if first[1] and first[2] % RANK < due then
+      oldest, due = first[1], first[2] % RANK
+    end
+  end
+  local record = oldest and load(oldest) or {}
+  if record.due then
+    record.priority = URGENT
+    offer(oldest, record)
+  end
+end
+
+local key = args.key
+local record, route = current(key), route_of(key)
+
+if record.token == args.token then
+  -- A repeat. What the first answer said is lost, so assume the worst.
+  return answer({epoch = record.epoch, priority = record.priority, waited_ms = 0,
+    failures = record.failures or 0, verify = true})
+elseif not route or not record.due or record.due > now then
+  return answer({})
+elseif closed_until(route) then
+  offer(key, record)
+  return answer({})
+end
+
+local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
+  failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
+-- The marks go now, not at finish: an add during the run must earn another run.
+record.due, record.verify, record.sent, record.sent_at, record.resend_at = nil, nil, nil, nil, nil
+record.token, record.epoch, record.holder = args.token, epoch_id, args.replica
+record.started, record.expires = now, now + args.lease_ms
+save(key, record, record.expires)
+redis.call('ZREM', 'rf:ready:' .. route.name, key)
+redis.call('SADD', 'rf:running', key)
+remember('claim', {key = key, token = args.token, lane = route.lane, epoch = epoch_id,
+  expires = record.expires})
+
+if redis.call('HINCRBY', 'rf:claims', route.name, 1) % PROMOTE_EVERY == 0 then
+  promote_one(route, record.priority)
+end
+return answer(granted)

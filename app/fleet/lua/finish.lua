@@ -1,0 +1,36 @@
+-- End a run, and decide when the key runs next.
+
+local SOON_MS = 10000
+
+local key = args.key
+local record = current(key)
+
+if record.token ~= args.token then
+  -- The stale run may have undone part of a newer one, so the key runs again.
+  remember('stale', {key = key, token = args.token})
+  add(key, args.shard, ROUTINE, true)
+  return answer({stale = true})
+end
+
+remember('finish', {key = key, token = args.token, again = args.after_ms ~= nil,
+  dirty = record.dirty ~= nil, failed = args.error ~= nil})
+end_lease(key, record)
+if args.error then
+  fail(key, record, args.error)
+elseif record.failures then
+  record.failures, record.error = nil, nil
+  redis.call('SREM', 'rf:failing', key)
+end
+
+if record.dirty then
+  record.due, record.priority, record.dirty = now, record.dirty, nil
+  offer(key, record)
+elseif args.after_ms then
+  -- A short wait is part of the same change. A long one is a poll.
+  record.priority = args.after_ms <= SOON_MS and record.priority or ROUTINE
+  record.due = now + args.after_ms
+  offer(key, record)
+else
+  forget(key)
+end
+return answer({})

@@ -1,0 +1,141 @@
+-- Shared by the work queue's scripts. A key has one record:
+--
+--   shard, priority     where its message goes
+--   due                 when it may next run; absent while it runs
+--   verify              the next run must trust no cache
+--   sent, sent_at, resend_at   the priority and times of its message
+--   token, epoch, holder, started, expires   its lease
+--   dirty               the priority of an add that came during the run
+--   failures, error     of its runs in a row
+--
+-- rf:wake says when the timer must next look at each record. rf:ready:<name>
+-- orders a controller's due keys. rf:running and rf:failing are indexes.
+
+local URGENT, ROUTINE = 0, 9
+local RANK = 1e13 -- above any time, so that a score sorts by priority first
+local FIRST_RESEND_MS = 30000
+
+local epoch_id, opens = epoch()
+local outgoing = {}
+local routes = {}
+
+-- The watcher's entry for the key's kind, or false if it has none.
+local function route_of(key)
+  local kind = string.match(key, '^[^/]*/[^/]*')
+  if routes[kind] == nil then
+    local found = redis.call('HGET', 'rf:routes', kind)
+    routes[kind] = found and cjson.decode(found)
+  end
+  return routes[kind]
+end
+
+local TEXT = {token = true, epoch = true, holder = true, error = true}
+
+local function load(key)
+  local fields, record = redis.call('HGETALL', 'rf:key:' .. key), {}
+  for i = 1, #fields, 2 do
+    record[fields[i]] = TEXT[fields[i]] and fields[i + 1] or tonumber(fields[i + 1])
+  end
+  return record
+end
+
+local function save(key, record, wake)
+  local fields = {}
+  for name, value in pairs(record) do
+    fields[#fields + 1], fields[#fields + 2] = name, value
+  end
+  redis.call('DEL', 'rf:key:' .. key)
+  redis.call('HSET', 'rf:key:' .. key, unpack(fields))
+  redis.call('ZADD', 'rf:wake', wake, key)
+end
+
+local function forget(key)
+  redis.call('DEL', 'rf:key:' .. key)
+  redis.call('ZREM', 'rf:wake', key)
+  redis.call('SREM', 'rf:failing', key)
+end
+
+local function queue_of(record, route)
+  return route.lane .. '.' .. (route.sharded and record.shard or 0)
+end
+
+-- When to ask again, if no lease may be granted on this route now.
+local function closed_until(route)
+  if now < opens then
+    return math.min(opens, now + 1000)
+  elseif route.permit ~= '' and redis.call('EXISTS', 'rf:permit:' .. route.permit) == 0 then
+    return now + 1000
+  end
+end
+
+-- Save a record that is not running, and see that it has a message if it is
+-- due. Mark first: the caller publishes, and the timer makes up for a loss.
+local function offer(key, record)
+  local route = route_of(key)
+  if not route then
+    return forget(key) -- The watcher relists whenever it writes the routes.
+  elseif record.due > now then
+    return save(key, record, record.due)
+  end
+  redis.call('ZADD', 'rf:ready:' .. route.name, record.priority * RANK + record.due, key)
+  local later = closed_until(route)
+  if later then
+    record.sent = nil
+    return save(key, record, later)
+  end
+  if record.sent ~= record.priority then
+    record.sent, record.sent_at = record.priority, now
+    record.resend_at = now + math.max(FIRST_RESEND_MS, now - record.due)
+    outgoing[#outgoing + 1] = {key, queue_of(record, route), record.priority}
+  end
+  save(key, record, now + math.max(2000, math.min((now - record.sent_at) / 2, 15000)))
+end
+
+local function end_lease(key, record)
+  record.token, record.epoch, record.holder = nil, nil, nil
+  record.started, record.expires = nil, nil
+  redis.call('SREM', 'rf:running', key)
+end
+
+local function fail(key, record, message)
+  record.failures, record.error = (record.failures or 0) + 1, message
+  redis.call('SADD', 'rf:failing', key)
+end
+
+-- Load a record, ending its lease if that has run out. Expiry counts as a
+-- failure, so a key that crashes its workers backs off: 0, 5, 15, 35 s...
+local function current(key)
+  local record = load(key)
+  if record.token and record.expires <= now then
+    remember('expire', {key = key, token = record.token})
+    fail(key, record, 'The lease of ' .. record.holder .. ' expired during the run.')
+    end_lease(key, record)
+    local backoff = math.min(5000 * (2 ^ math.min(record.failures - 1, 10) - 1), 300000)
+    record.due = record.dirty and now or now + backoff
+    record.priority, record.dirty = record.dirty or record.priority, nil
+    offer(key, record)
+  end
+  return record
+end
+
+local function add(key, shard, priority, verify)
+  local record = current(key)
+  record.shard = shard
+  record.verify = verify and 1 or record.verify
+  if record.token then
+    record.dirty = math.min(record.dirty or priority, priority)
+    save(key, record, record.expires)
+  elseif record.due and record.due <= now then
+    record.priority = math.min(record.priority, priority)
+    offer(key, record)
+  else
+    record.due, record.priority = now, priority
+    offer(key, record)
+  end
+end
+
+local function answer(fields)
+  fields.outgoing = outgoing
+  return cjson.encode(fields)
+end
+

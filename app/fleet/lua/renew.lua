@@ -1,0 +1,26 @@
+-- Extend a lease, or reassert one that a new epoch has lost.
+-- Callers ask only while their lease is still good on their own clock.
+
+local key = args.key
+local record = current(key)
+
+if record.token ~= args.token then
+  -- A lease from an older epoch may be a snapshot's ghost, and gives way.
+  if now >= opens or args.epoch == epoch_id or record.epoch == epoch_id then
+    return answer({})
+  end
+  local route = route_of(key)
+  if route then
+    redis.call('ZREM', 'rf:ready:' .. route.name, key)
+  end
+  -- Whether an add came during the run is lost too.
+  record = {shard = args.shard, priority = ROUTINE, dirty = ROUTINE, verify = 1,
+    token = args.token, holder = args.replica, started = now}
+  redis.call('SADD', 'rf:running', key)
+  redis.call('SREM', 'rf:failing', key)
+end
+
+record.epoch, record.expires = epoch_id, now + args.lease_ms
+save(key, record, record.expires)
+remember('renew', {key = key, token = args.token, epoch = epoch_id, expires = record.expires})
+return answer({epoch = epoch_id})

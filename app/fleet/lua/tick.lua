@@ -1,0 +1,23 @@
+-- Publish the keys that have come due, end lapsed leases, and resend lost messages.
+
+-- Where kombu keeps a queue's messages of one priority.
+local function broker_list(queue, priority)
+  return priority == URGENT and queue or queue .. '\006\022' .. priority
+end
+
+local keys = redis.call('ZRANGE', 'rf:wake', '-inf', now, 'BYSCORE', 'LIMIT', 0, args.limit)
+for _, key in ipairs(keys) do
+  local record, route = current(key), route_of(key)
+  if record.due then
+    if route and record.sent and record.sent_at < now then
+      local list = broker_list(queue_of(record, route), record.sent)
+      if now >= record.resend_at or redis.call('LLEN', list) == 0 then
+        record.sent = nil
+      end
+    end
+    offer(key, record)
+  elseif not record.token then
+    forget(key)
+  end
+end
+return answer({seen = #keys})

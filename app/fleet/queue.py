@@ -1,0 +1,113 @@
+"""Decide who may reconcile a key, and when.
+
+A key has at most one valid lease. A paused holder can outlive its lease, so reconcilers must be
+safe to repeat. A broker message is only a hint that a key is due: losing or doubling one is
+harmless.
+"""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from app.core.keys import Key
+from app.core.priority import Priority
+from app.fleet.holds import Hold
+from app.fleet.store import Store
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200
+_ERROR_CHARACTERS = 2000
+
+
+class Request(NamedTuple):
+    key: Key
+    priority: Priority = Priority.URGENT
+    verify: bool = False
+    """Ask the run to check everything, trusting no cache."""
+
+
+class Message(NamedTuple):
+    key: str
+    queue: str
+    priority: int
+
+
+@dataclass(frozen=True)
+class Lease:
+    key: Key
+    token: str
+    hold: Hold
+    priority: Priority
+    verify: bool
+    failures: int
+    waited_seconds: float
+
+
+class WorkQueue:
+    def __init__(self, store: Store, publish: Callable[[Sequence[Message]], None]) -> None:
+        self._store = store
+        self._publish = publish
+
+    def add(self, key: Key, priority: Priority = Priority.URGENT, *, verify: bool = False) -> None:
+        self.add_all([Request(key, priority, verify)])
+
+    def add_all(self, requests: Iterable[Request]) -> None:
+        entries = ((str(r.key), r.key.shard, r.priority, r.verify) for r in requests)
+        while batch := list(islice(entries, _BATCH)):
+            self._run("add", entries=batch)
+
+    def claim(self, key: Key) -> Lease | None:
+        """None if the key is not due, or someone holds it."""
+        token, asked_at = secrets.token_hex(8), time.monotonic()
+        granted = self._run("claim", key=str(key), token=token)
+        if "epoch" not in granted:
+            return None
+
+        def renew(epoch: str) -> str | None:
+            kept = self._run("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
+            return kept.get("epoch")
+
+        return Lease(
+            key=key,
+            token=token,
+            hold=Hold(granted["epoch"], asked_at, self._store.lease_seconds, renew),
+            priority=Priority(granted["priority"]),
+            verify=granted["verify"],
+            failures=granted["failures"],
+            waited_seconds=granted["waited_ms"] / 1000,
+        )
+
+    def finish(
+        self, lease: Lease, *, after_seconds: float | None = None, error: str | None = None
+    ) -> bool:
+        """Return False if the lease had been lost, in which case the key is added instead."""
+        if error is not None:
+            error = error[:_ERROR_CHARACTERS].encode(errors="replace").decode()
+        outcome = self._run(
+            "finish",
+            key=str(lease.key),
+            shard=lease.key.shard,
+            token=lease.token,
+            after_ms=None if after_seconds is None else round(after_seconds * 1000),
+            error=error,
+        )
+        return "stale" not in outcome
+
+    def tick(self) -> None:
+        """Publish what has come due or been lost. Any number of replicas may tick."""
+        while self._run("tick", limit=_BATCH)["seen"] == _BATCH:
+            pass
+
+    def _run(self, script: str, **arguments: object) -> dict[str, Any]:
+        answer: dict[str, Any] = self._store.run(script, **arguments)
+        if outgoing := answer.pop("outgoing"):
+            try:
+                self._publish([Message(*fields) for fields in outgoing])
+            except Exception as error:
+                log.warning("Publishing failed, so the timer will resend: %s", error)
+        return answer

@@ -1,0 +1,55 @@
+"""Tell the fleet where each kind's keys go, and whether they may run.
+
+Only the watcher writes this, so replicas cannot disagree about it.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from app.core.keys import Kind
+from app.fleet.store import Store
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    """The controller's name in metrics."""
+    lane: str
+    sharded: bool = True
+    permit: str = ""
+    """If set, keys wait while the permit of this name is not granted."""
+    api_version: str = ""
+    """Empty for a job, which has no object."""
+
+
+def publish_routes(store: Store, routes: Mapping[Kind, Route]) -> None:
+    entries = {str(kind): json.dumps(asdict(route)) for kind, route in routes.items()}
+    with store.redis.pipeline() as transaction:
+        transaction.delete("rf:routes")
+        for kind, entry in entries.items():
+            transaction.hset("rf:routes", kind, entry)
+        transaction.execute()
+
+
+def read_routes(store: Store) -> dict[Kind, Route]:
+    entries = store.redis.hgetall("rf:routes").items()
+    return {Kind(*str(kind).split("/")): Route(**json.loads(entry)) for kind, entry in entries}
+
+
+def grant_permit(store: Store, name: str, seconds: float) -> None:
+    with store.redis.pipeline() as transaction:
+        transaction.set(f"rf:permit:{name}", 1, px=round(seconds * 1000))
+        transaction.hdel("rf:refusals", name).execute()
+
+
+def refuse_permit(store: Store, name: str, reason: str) -> None:
+    with store.redis.pipeline() as transaction:
+        transaction.delete(f"rf:permit:{name}").hset("rf:refusals", name, reason).execute()
+
+
+def why_refused(store: Store, permit: str) -> str | None:
+    if not permit or store.redis.exists(f"rf:permit:{permit}"):
+        return None
+    reason = store.redis.hget("rf:refusals", permit)
+    return str(reason or f"No watcher has lately checked the Lease {permit}. Is one running?")

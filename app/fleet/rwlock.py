@@ -1,0 +1,66 @@
+"""One fleet-wide reader-writer lock.
+
+A waiting writer stops new readers, and readers get a turn after each writer, so neither side
+starves. Holds are leased: a holder that is frozen for longer than a lease loses its hold.
+"""
+
+import contextlib
+import random
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from prometheus_client import Histogram
+from redis import RedisError
+
+from app.fleet.holds import Hold, Keeper
+from app.fleet.store import Store
+
+Side = Literal["read", "write"]
+
+_POLL_SECONDS = {"read": (0.02, 0.06), "write": (0.005, 0.015)}
+_waits = Histogram("reconfleet_lock_wait_seconds", "Time spent waiting for the lock.", ["side"])
+
+
+class LockBusy(Exception):
+    """The lock was not free in time."""
+
+
+class ReaderWriterLock:
+    def __init__(self, store: Store, keeper: Keeper) -> None:
+        self._store = store
+        self._keeper = keeper
+
+    @contextlib.contextmanager
+    def holding(
+        self,
+        side: Side,
+        *,
+        wait_seconds: float,
+        check: Callable[[], object] = lambda: None,
+        run: str = "",
+    ) -> Iterator[Hold]:
+        """`check` is called while waiting, and may raise to give up. Not reentrant."""
+        token, began = secrets.token_hex(8), time.monotonic()
+
+        def ask(op: str, epoch: str | None = None) -> str | None:
+            answer = self._store.run("lock", op=op, side=side, token=token, run=run, epoch=epoch)
+            return str(answer["epoch"]) if answer else None
+
+        try:
+            while True:
+                check()
+                asked_at = time.monotonic()
+                if epoch := ask("acquire"):
+                    break
+                if asked_at - began >= wait_seconds:
+                    raise LockBusy(f"The {side} lock was not free within {wait_seconds:g} s.")
+                time.sleep(random.uniform(*_POLL_SECONDS[side]))
+            _waits.labels(side).observe(time.monotonic() - began)
+            hold = Hold(epoch, asked_at, self._store.lease_seconds, lambda old: ask("renew", old))
+            with self._keeper.keeping(hold):
+                yield hold
+        finally:
+            with contextlib.suppress(RedisError):  # The hold then expires by itself.
+                ask("release")

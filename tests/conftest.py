@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.sandbox"]
+pytest_plugins = ["tests.support.sandbox", "tests.support.fleet"]

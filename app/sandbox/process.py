@@ -74,6 +74,11 @@ class Process:
     def running(self) -> bool:
         return self._child is not None and self._child.poll() is None
 
+    @property
+    def stopped(self) -> bool:
+        """Whether `stop` or `kill` has ended it, as opposed to its ending by itself."""
+        return self._child is not None and self._child.stdin is not None and self._child.stdin.closed
+
     def start(self, *, wait: bool = True) -> Self:
         if self.running:
             raise SandboxError(f"{self.name} is already running.")

@@ -1,0 +1,1 @@
+"""Turn changes in Kubernetes into keys in the work queue."""

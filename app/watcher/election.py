@@ -1,0 +1,103 @@
+"""Run a watcher: stand by until its Lease is free, then lead.
+
+Two leaders for a moment are harmless, because adding a key twice is. So a leader that cannot
+reach the API server carries on, and steps down only when it sees another holder.
+"""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Mapping
+
+from prometheus_client import REGISTRY
+from redis import RedisError
+
+from app import telemetry
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.core.errors import FleetError
+from app.core.keys import Kind
+from app.fleet.epoch import current_epoch, open_epoch
+from app.kube.errors import Forbidden, KubeError, NotFound
+from app.kube.lease import KubeLease
+from app.watcher import metrics
+from app.watcher.term import Term
+
+log = logging.getLogger(__name__)
+
+LEASE_NAME = "reconfleet-watcher"
+_EPOCH = "reconfleet.io/epoch"
+_LEASE_SECONDS = 10
+_RENEW_SECONDS, _RETRY_SECONDS = 2, 1
+
+
+class Watcher:
+    def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
+        self._fleet, self._definitions = fleet, definitions
+        identity = f"{fleet.settings.replica}_{secrets.token_hex(4)}"
+        namespace = fleet.settings.namespace
+        self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, _LEASE_SECONDS)
+        self._term: Term | None = None
+        self._problem: str | None = "The election has not begun."
+
+    def run(self) -> None:
+        """Return once `fleet.stopping` is set."""
+        with contextlib.suppress(RedisError):
+            self._fleet.store.require_no_eviction()
+        REGISTRY.register(
+            metrics.QueueCollector(self._fleet, self._definitions, lambda: bool(self._term))
+        )
+        telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
+        while not self._fleet.stopping.is_set():
+            self._stand()
+            metrics.leading.labels(LEASE_NAME).set(bool(self._term))
+            self._fleet.stopping.wait(_RENEW_SECONDS if self._term else _RETRY_SECONDS)
+        if self._term:
+            self._term.end()
+            with contextlib.suppress(KubeError):
+                self._lease.release()
+
+    def _stand(self) -> None:
+        problem = None
+        try:
+            if self._lease.hold():
+                self._lead()
+            elif self._term:
+                log.warning("Another watcher leads now", extra={"leader": self._lease.holder})
+                self._term.end()
+                self._term = None
+            elif self._problem:
+                log.info("Standing by", extra={"leader": self._lease.holder})
+        except (Forbidden, NotFound) as error:
+            problem = f"Cannot hold the Lease {self._lease.namespace}/{LEASE_NAME}: {error}"
+            if not self._term:
+                raise FleetError(f"{problem} Its namespace comes from POD_NAMESPACE.") from None
+        except KubeError as error:
+            problem = str(error)
+        except RedisError as error:
+            problem = self._fleet.store.unreachable(error)
+        if problem and problem != self._problem:
+            log.warning("%s", problem)
+        self._problem = problem
+
+    def _lead(self) -> None:
+        if self._term:
+            return
+        self._fleet.store.require_no_eviction()
+        if _EPOCH not in self._lease.annotations:
+            # No watcher has ever added a key, so no worker can hold a lease. Note the epoch
+            # before opening it, so that this is never believed twice.
+            epoch = current_epoch(self._fleet.store)
+            if not self._lease.hold({_EPOCH: epoch.id}):
+                return
+            open_epoch(self._fleet.store, epoch)
+        log.info("Leading", extra={"kinds": sorted({kind.name for kind in self._definitions})})
+        term = Term(self._fleet, self._definitions)
+        term.start()
+        self._term = term
+
+    def _wedged(self) -> str | None:
+        return term.wedged() if (term := self._term) else None
+
+    def _unready(self) -> str | None:
+        return self._problem or (term.problem if (term := self._term) else None)

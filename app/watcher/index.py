@@ -1,0 +1,150 @@
+"""Work out which keys a change concerns. Keeps names and fingerprints, never objects. No I/O."""
+
+import hashlib
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from app.api import Object
+from app.api.builtin import JOB_NAME
+from app.api.definition import Definition, Names, Watch
+from app.api.views import View
+from app.core.keys import Key, Kind
+
+log = logging.getLogger(__name__)
+
+Path = tuple[str, str]
+"""A namespace and a name."""
+
+
+class _Seen(NamedTuple):
+    fingerprint: bytes
+    paths: tuple[Path, ...]
+
+
+class _Link:
+    """One watch of one controller."""
+
+    def __init__(self, owner: Kind, watch: Watch) -> None:
+        self.owner, self.watch = owner, watch
+        self.seen: dict[Path, _Seen] = {}
+        self.needed_by: dict[Path, set[Key]] = {}
+        self.needs: dict[Key, tuple[Path, ...]] = {}
+
+    def set_needs(self, key: Key, paths: tuple[Path, ...]) -> None:
+        for path in self.needs.pop(key, ()):
+            self.needed_by[path].discard(key)
+            if not self.needed_by[path]:
+                del self.needed_by[path]
+        if paths:
+            self.needs[key] = paths
+        for path in paths:
+            self.needed_by.setdefault(path, set()).add(key)
+
+
+class Index:
+    def __init__(self, definitions: Mapping[Kind, Definition]) -> None:
+        self._definitions = definitions
+        self._own: dict[Kind, dict[Path, bytes]] = {kind: {} for kind in definitions}
+        self._links_of: dict[Kind, list[_Link]] = defaultdict(list)
+        self._links_to: dict[Kind, list[_Link]] = defaultdict(list)
+        self.watched: dict[Kind, str] = {}
+        """The API version of each kind that must be watched."""
+        for kind, definition in definitions.items():
+            if definition.is_job:
+                self._own[kind]["", JOB_NAME] = b""
+            else:
+                self.watched[kind] = definition.api_version
+            for watch in definition.watches:
+                link = _Link(kind, watch)
+                self._links_of[kind].append(link)
+                self._links_to[watch.type].append(link)
+                self.watched.setdefault(watch.type, watch.api_version)
+
+    def keys(self, kind: Kind) -> list[Key]:
+        return [kind.key(*path) for path in self._own.get(kind, ())]
+
+    def paths(self, kind: Kind) -> set[Path]:
+        """Every object of the kind that is believed to exist."""
+        seen = (path for link in self._links_to[kind] for path in link.seen)
+        return {*self._own.get(kind, ()), *seen}
+
+    def update(self, kind: Kind, path: Path, found: Object | None) -> set[Key]:
+        """Take an object's new state, or None if it has gone. Return the keys to run."""
+        keys = {kind.key(*path)} if self._update_own(kind, path, found) else set()
+        for link in self._links_to[kind]:
+            keys |= self._with_followers(self._update_link(link, path, found))
+        return keys
+
+    def _update_own(self, kind: Kind, path: Path, found: Object | None) -> bool:
+        if kind not in self._own:
+            return False
+        known = self._own[kind]
+        old = known.pop(path, None)
+        if found is not None:
+            known[path] = _fingerprint(self._definitions[kind].view, found)
+        for link in self._links_of[kind]:
+            needs = link.watch.needs
+            link.set_needs(kind.key(*path), _paths(needs, found) if needs and found else ())
+        return known.get(path) != old
+
+    def _update_link(self, link: _Link, path: Path, found: Object | None) -> set[Key]:
+        old, new = link.seen.pop(path, None), None
+        if found is not None:
+            names = _paths(link.watch.affects or link.watch.known_as, found)
+            link.seen[path] = new = _Seen(_fingerprint(link.watch.view, found), names)
+        if old == new:
+            return set()
+        paths = {path for seen in (old, new) if seen for path in seen.paths}
+        if link.watch.affects:
+            return {link.owner.key(*p) for p in _or_unscoped(paths) if p in self._own[link.owner]}
+        return {key for p in paths for key in self._needing(link, p)}
+
+    def _needing(self, link: _Link, path: Path) -> Iterable[Key]:
+        if path[0]:
+            return link.needed_by.get(path, ())
+        # A cluster-scoped object is meant by its bare name, from whichever namespace.
+        return [key for p, keys in link.needed_by.items() if p[1] == path[1] for key in keys]
+
+    def _with_followers(self, keys: set[Key]) -> set[Key]:
+        pending = list(keys)
+        while pending:
+            key = pending.pop()
+            for link in self._links_to[key.type]:
+                if link.watch.through:
+                    followers = set(self._needing(link, (key.namespace, key.name))) - keys
+                    keys |= followers
+                    pending += followers
+        return keys
+
+
+def _or_unscoped(paths: Iterable[Path]) -> Iterator[Path]:
+    for namespace, name in paths:
+        yield from ((namespace, name), ("", name))
+
+
+def _fingerprint(view: View, found: Object) -> bytes:
+    try:
+        parts = view(found)
+    except Exception:
+        _complain(found)
+        parts = found.metadata.get("resourceVersion")
+    text = json.dumps(parts, sort_keys=True, default=repr)
+    return hashlib.blake2b(text.encode(), digest_size=12).digest()
+
+
+def _paths(names: Names, found: Object) -> tuple[Path, ...]:
+    try:
+        given = names(found) or ()
+        split = (name.rpartition("/") for name in ([given] if isinstance(given, str) else given))
+        return tuple(sorted({(ns if slash else found.namespace, n) for ns, slash, n in split}))
+    except Exception:
+        _complain(found)
+        return ()
+
+
+def _complain(found: Object) -> None:
+    where = f"{found.get('kind')} {found.namespace}/{found.name}"
+    log.exception("A dependency function failed on %s, so changes to it may be missed", where)

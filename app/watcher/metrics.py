@@ -1,0 +1,59 @@
+"""The watcher's metrics. Only the leader reports the queue, so sums count each key once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from prometheus_client import Counter, Gauge
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from redis import RedisError
+
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.core.keys import Kind
+from app.fleet.routes import why_refused
+from app.fleet.survey import Survey
+
+adds = Counter("workqueue_adds", "Keys that the watcher added.", ("name",))
+leading = Gauge("leader_election_master_status", "1 while this watcher leads.", ("name",))
+
+_PER_CONTROLLER = {
+    "workqueue_depth": "Keys that are due and not running.",
+    "workqueue_unfinished_work_seconds": "The ages of the runs in progress, added up.",
+    "workqueue_longest_running_processor_seconds": "The age of the oldest run in progress.",
+    "reconfleet_failing_keys": "Keys whose last run failed.",
+    "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
+}
+_REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
+
+
+class QueueCollector(Collector):
+    def __init__(
+        self, fleet: Fleet, definitions: Mapping[Kind, Definition], leads: Callable[[], bool]
+    ) -> None:
+        self._fleet, self._definitions, self._leads = fleet, definitions, leads
+
+    def describe(self) -> Iterator[Metric]:
+        return (GaugeMetricFamily(*entry) for entry in (*_PER_CONTROLLER.items(), _REPLICAS))
+
+    def collect(self) -> Iterator[Metric]:
+        if self._leads():
+            with suppress(RedisError):  # Absent is truer than zero.
+                yield from self._read()
+
+    def _read(self) -> list[Metric]:
+        store = self._fleet.store
+        survey = Survey(store)
+        running, failing, live = survey.running(), survey.failing(), self._fleet.roster.replicas()
+        families = [GaugeMetricFamily(*entry, labels=["name"]) for entry in _PER_CONTROLLER.items()]
+        for name, definition in {d.name: d for d in self._definitions.values()}.items():
+            ages = [r.running_seconds or 0 for r in running if r.key.kind == definition.kind]
+            failures = sum(r.key.kind == definition.kind for r in failing)
+            held = why_refused(store, definition.replaces) is not None
+            values = (survey.depth(name), sum(ages), max(ages, default=0), failures, held)
+            for family, value in zip(families, values, strict=True):
+                family.add_metric([name], value)
+        replicas = GaugeMetricFamily(*_REPLICAS, labels=["lane"])
+        for lane in sorted({definition.lane for definition in self._definitions.values()}):
+            replicas.add_metric([lane], sum(lane in replica.shards for replica in live))
+        return [*families, replicas]

@@ -1,0 +1,154 @@
+"""One term as leader: watch every kind, and add the keys that each change concerns."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+from redis import RedisError
+
+from app.api import Object
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.core.keys import Key, Kind
+from app.core.priority import Priority
+from app.fleet.epoch import current_epoch
+from app.fleet.queue import Request
+from app.fleet.routes import publish_routes
+from app.kube.informer import Informer
+from app.kube.transport import Json
+from app.watcher import metrics
+from app.watcher.index import Index, Path
+from app.watcher.outbox import Bursts, Outbox
+from app.watcher.predecessors import Predecessors
+
+log = logging.getLogger(__name__)
+
+_EPOCH_CHECK_SECONDS = 0.5
+_SETTLE_SECONDS = 30
+_SECRET = Kind("", "Secret")
+
+
+class Term:
+    def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
+        self.problem: str | None = "The first lists have not ended."
+        self._fleet, self._definitions = fleet, definitions
+        self._index, self._indexing = Index(definitions), threading.Lock()
+        self._outbox, self._bursts = Outbox(), Bursts()
+        self._settled, self._ended = threading.Event(), threading.Event()
+        self._epoch = ""
+        self._resync_at: dict[Kind, float] = {}
+        self._informers = [
+            Informer(
+                fleet.kube, version, kind.name, _Feed(self, kind), metadata_only=kind == _SECRET
+            )
+            for kind, version in self._index.watched.items()
+        ]
+
+    def start(self) -> None:
+        for informer in self._informers:
+            informer.start()
+        names = {d.replaces for d in self._definitions.values() if d.replaces}
+        review = Predecessors(self._fleet, names).keep
+        threading.Thread(target=review, args=[self._ended], name="leases", daemon=True).start()
+        self._delivery = threading.Thread(target=self._deliver, name="outbox", daemon=True)
+        self._delivery.start()
+
+    def end(self) -> None:
+        self._ended.set()
+        for informer in self._informers:
+            informer.stop()
+
+    def wedged(self) -> str | None:
+        if silent := [informer.kind for informer in self._informers if informer.silent]:
+            return f"The watch on {', '.join(silent)} has gone silent."
+        return None if self._delivery.is_alive() else "Keys are no longer being delivered."
+
+    def paths(self, kind: Kind) -> set[Path]:
+        with self._indexing:
+            return self._index.paths(kind)
+
+    def observe(self, kind: Kind, path: Path, found: Json | None) -> None:
+        with self._indexing:
+            keys = self._index.update(kind, path, None if found is None else Object(found))
+            # Until the first lists end there is nothing to add: every key is about to be.
+            if keys and self._settled.is_set():
+                priority = self._bursts.priority((kind, path[0]), keys)
+                self._outbox.put(Request(key, priority) for key in keys)
+
+    def _deliver(self) -> None:
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        for informer in self._informers:
+            informer.settled.wait(deadline - time.monotonic())
+        self._settled.set()
+        checked_at = 0.0
+        while not self._ended.is_set():
+            batch = []
+            try:
+                if time.monotonic() - checked_at >= _EPOCH_CHECK_SECONDS:
+                    self._follow_epoch()
+                    self._resync()
+                    checked_at = time.monotonic()
+                batch = self._outbox.take(_EPOCH_CHECK_SECONDS)
+                self._fleet.queue.add_all(batch)
+                for request in batch:
+                    metrics.adds.labels(request.key.kind.lower()).inc()
+                self.problem = None
+            except RedisError as error:
+                self._outbox.put(batch)
+                problem = self._fleet.store.unreachable(error)
+                if problem != self.problem:
+                    log.warning("%s Keys are held until it is back.", problem)
+                self.problem = problem
+                self._ended.wait(_EPOCH_CHECK_SECONDS)
+
+    def _follow_epoch(self) -> None:
+        """At the start of a term or an epoch, anything may have been missed."""
+        epoch = current_epoch(self._fleet.store)
+        if epoch.id != self._epoch:
+            routes = {kind: definition.route for kind, definition in self._definitions.items()}
+            publish_routes(self._fleet.store, routes)
+            self._epoch = epoch.id
+            count = self._add_every_key(self._definitions)
+            details = {"epoch": epoch.id, "keys": count, "wait_seconds": epoch.closed_seconds}
+            log.info("Adding every key", extra=details)
+
+    def _resync(self) -> None:
+        now = time.monotonic()
+        self._add_every_key([kind for kind, at in self._resync_at.items() if at <= now])
+
+    def _add_every_key(self, kinds: Iterable[Kind]) -> int:
+        keys: list[Key] = []
+        for kind in kinds:
+            with self._indexing:
+                keys += self._index.keys(kind)
+            if seconds := self._definitions[kind].resync_seconds:
+                self._resync_at[kind] = time.monotonic() + seconds * random.uniform(1, 1.2)
+        self._outbox.put(Request(key, Priority.ROUTINE, verify=True) for key in keys)
+        return len(keys)
+
+
+class _Feed:
+    """Passes one informer's news to the term."""
+
+    def __init__(self, term: Term, kind: Kind) -> None:
+        self._term, self._kind = term, kind
+
+    def listed(self, objects: Iterator[Json]) -> None:
+        missing = self._term.paths(self._kind)
+        for found in objects:
+            missing.discard(_path(found))
+            self.changed(found)
+        for path in missing:
+            self._term.observe(self._kind, path, None)
+
+    def changed(self, current: Json) -> None:
+        self._term.observe(self._kind, _path(current), current)
+
+    def deleted(self, last: Json) -> None:
+        self._term.observe(self._kind, _path(last), None)
+
+
+def _path(found: Json) -> Path:
+    return found["metadata"].get("namespace", ""), found["metadata"]["name"]

@@ -1,0 +1,1 @@
+"""One replica: take keys from its shards, and run their controllers."""

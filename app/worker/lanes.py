@@ -1,0 +1,116 @@
+"""Give each lane its own limit inside one Celery worker.
+
+Prefetch is counted per broker channel and acknowledgements are late, so a channel whose
+prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, which leaves its
+messages there for whoever owns the shard next.
+
+This leans on Celery internals (`create_task_handler`, `active_requests`, `do_restore`), which is
+why Celery's version is capped. Only the event loop's thread may touch kombu.
+"""
+
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import kombu
+from celery import bootsteps
+from celery.worker import state
+
+from app.core.sharding import queue_name
+
+log = logging.getLogger(__name__)
+
+_SYNC_SECONDS = 0.2
+
+
+class Assignment:
+    """Passes the wanted shards to the event loop, and its signs of life back."""
+
+    def __init__(self, limits: Mapping[str, int]) -> None:
+        self.limits = limits
+        self.wanted: Mapping[str, frozenset[int]] = {}
+        self.synced_at: float | None = None
+
+
+class _Lane:
+    def __init__(self, name: str, parent: Any) -> None:
+        self._name = name
+        self._queues = parent.app.amqp.queues
+        self._shards: frozenset[int] = frozenset()
+        self._slots = 0
+        self._channel = parent.connection.channel()
+        # Otherwise losing the connection would requeue the messages of running tasks.
+        self._channel.do_restore = False
+        self._consumer = kombu.Consumer(
+            self._channel,
+            queues=[],
+            auto_declare=False,
+            accept=["json"],
+            on_decode_error=parent.on_decode_error,
+            on_message=parent.create_task_handler(),
+        )
+
+    def sync(self, shards: frozenset[int], slots: int) -> None:
+        if slots <= 0:
+            shards = frozenset()  # A prefetch of 0 would mean no limit at all.
+        elif slots != self._slots:
+            self._consumer.qos(prefetch_count=slots)
+            self._slots = slots
+        for shard in self._shards - shards:
+            self._consumer.cancel_by_queue(queue_name(self._name, shard))
+        if added := shards - self._shards:
+            for shard in added:
+                self._consumer.add_queue(self._queues[queue_name(self._name, shard)])
+            self._consumer.consume()
+        self._shards = shards
+
+    def close(self) -> None:
+        """Closing ends an outstanding BRPOP, which would otherwise swallow one more message."""
+        with contextlib.suppress(Exception):  # The connection may be gone already.
+            self._consumer.cancel()
+        with contextlib.suppress(Exception):
+            self._channel.close()
+
+
+def lanes_step(assignment: Assignment) -> type:
+    class Lanes(bootsteps.StartStopStep):  # type: ignore[misc]
+        requires = ("celery.worker.consumer.tasks:Tasks",)
+
+        def __init__(self, parent: Any, **options: Any) -> None:
+            super().__init__(parent, **options)
+            self._lanes: dict[str, _Lane] = {}
+            self._carried: set[Any] = set()
+            self._timer: Any = None
+
+        def start(self, parent: Any) -> None:
+            # After a reconnect the channels are new, and know nothing of tasks that still run.
+            self._carried = set(state.active_requests)
+            self._lanes = {name: _Lane(name, parent) for name in assignment.limits}
+            self._sync()
+            self._timer = parent.timer.call_repeatedly(_SYNC_SECONDS, self._sync)
+
+        def stop(self, parent: Any) -> None:
+            if self._timer:
+                self._timer.cancel()
+            lanes, self._lanes = self._lanes, {}
+            for lane in lanes.values():
+                lane.close()
+
+        shutdown = stop
+
+        def _sync(self) -> None:
+            self._carried = {task for task in self._carried if task in state.active_requests}
+            busy = Counter(_lane_of(task) for task in self._carried)
+            for name, lane in self._lanes.items():
+                shards = assignment.wanted.get(name, frozenset())
+                lane.sync(shards, assignment.limits[name] - busy[name])
+            assignment.synced_at = time.monotonic()
+
+    return Lanes
+
+
+def _lane_of(task: Any) -> str:
+    return str(task.delivery_info.get("routing_key", "")).rpartition(".")[0]

@@ -1,0 +1,88 @@
+"""Stay in the roster while the consumer is alive, and work out this replica's shards from it."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+
+from redis import RedisError
+
+from app.api.fleet import Fleet
+from app.core.sharding import shards_of
+from app.fleet.roster import BEAT_SECONDS, Replica
+from app.worker import metrics
+from app.worker.lanes import Assignment
+from app.worker.replicaset import Siblings
+
+log = logging.getLogger(__name__)
+
+_WEDGED_SECONDS = 5
+_LOOK_SECONDS = BEAT_SECONDS / 2
+
+
+def members(
+    replicas: Sequence[Replica], lane: str, deployment: str, pods: Collection[str] | None
+) -> list[str]:
+    """Who serves a lane. Of our own Deployment, only pods that are not terminating count."""
+    return [
+        replica.name
+        for replica in replicas
+        if lane in replica.shards
+        and (pods is None or replica.deployment != deployment or replica.name in pods)
+    ]
+
+
+class Membership:
+    def __init__(self, fleet: Fleet, assignment: Assignment, siblings: Siblings | None) -> None:
+        self._fleet = fleet
+        self._assignment = assignment
+        self._siblings = siblings
+        self._name = fleet.settings.replica
+        self.problem: str | None = "The replica has not joined the roster yet."
+
+    def keep(self) -> None:
+        """Beat until the worker stops, then leave at once so that others need not wait."""
+        while not self._fleet.stopping.is_set():
+            try:
+                self._note(self._beat())
+            except RedisError as error:
+                self._note(self._fleet.store.unreachable(error))
+            self._fleet.stopping.wait(_LOOK_SECONDS if self._assignment.synced_at else 0.05)
+        self.problem = "The replica is stopping."
+        try:
+            self._fleet.roster.leave(self._name)
+        except RedisError as error:
+            log.warning("Cannot leave the roster, so the heartbeat will go stale: %s", error)
+
+    def _beat(self) -> str | None:
+        if self._assignment.synced_at is None:
+            return self.problem
+        if time.monotonic() - self._assignment.synced_at > _WEDGED_SECONDS:
+            self._fleet.roster.leave(self._name)
+            return "The consumer is not taking messages, so the replica has left the roster."
+        replicas = self._fleet.roster.beat(self._entry())
+        deployment = self._siblings.deployment if self._siblings else ""
+        pods = self._siblings.names() if self._siblings else None
+        rosters = {
+            lane: members(replicas, lane, deployment, pods) for lane in self._assignment.limits
+        }
+        wanted = {lane: shards_of(self._name, roster) for lane, roster in rosters.items()}
+        if wanted != self._assignment.wanted:
+            self._assignment.wanted = wanted
+            self._fleet.roster.beat(self._entry())
+            for lane, shards in wanted.items():
+                metrics.shards.labels(lane).set(len(shards))
+            roster = max(rosters.values(), key=len)
+            index = roster.index(self._name) if self._name in roster else None
+            log.info("Shards assigned", extra={"index": index, "replicas": len(roster)})
+        return None
+
+    def _entry(self) -> Replica:
+        wanted, limits = self._assignment.wanted, dict(self._assignment.limits)
+        shards = {lane: sorted(wanted.get(lane, ())) for lane in limits}
+        deployment = self._siblings.deployment if self._siblings else ""
+        return Replica(self._name, shards, limits, deployment)
+
+    def _note(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            log.warning("%s", problem)
+        self.problem = problem

@@ -1,0 +1,133 @@
+"""Turn a Celery worker into a replica of the fleet."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from celery import signals
+from kombu import Queue
+from redis import RedisError
+
+from app import telemetry
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.core.errors import FleetError
+from app.core.keys import SHARDS, Kind
+from app.core.sharding import queue_name
+from app.worker.lanes import Assignment, lanes_step
+from app.worker.membership import Membership
+from app.worker.replicaset import Siblings
+from app.worker.runner import Runner
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.2
+_WEDGED_SECONDS = 60
+_OVERDUE_SECONDS = 300
+
+
+def lane_limits(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
+    limits: dict[str, int] = {}
+    for definition in definitions.values():
+        limits[definition.lane] = max(definition.concurrency, limits.get(definition.lane, 0))
+    return limits
+
+
+def declare_queues(celery: Any, lanes: list[str]) -> None:
+    names = [queue_name(lane, shard) for lane in lanes for shard in range(SHARDS)]
+    celery.conf.task_queues = [Queue(name, routing_key=name) for name in names]
+    celery.conf.task_default_queue = names[0]
+
+
+class ReplicaWorker:
+    def __init__(self, celery: Any, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
+        self.runner = Runner(fleet, definitions)
+        self._celery, self._fleet, self._definitions = celery, fleet, definitions
+        self._assignment = Assignment(lane_limits(definitions))
+        self._threads = sum(self._assignment.limits.values())
+        self._redis_seen_away = 0.0
+        declare_queues(celery, list(self._assignment.limits))
+        celery.conf.worker_concurrency = self._threads
+        celery.steps["consumer"].add(lanes_step(self._assignment))
+        signals.setup_logging.connect(self._set_up_logging, weak=False)
+        signals.celeryd_init.connect(self._prepare, weak=False)
+        signals.celeryd_after_setup.connect(self._deselect_queues, weak=False)
+        signals.worker_shutting_down.connect(self._stop, weak=False)
+
+    def _set_up_logging(self, **_: object) -> None:
+        """Having a receiver at all stops Celery from installing its own handlers."""
+
+    def _prepare(self, instance: Any, options: dict[str, Any], **_: object) -> None:
+        telemetry.set_up_logging(self._fleet.settings)
+        instance.quiet = True
+        try:
+            self._refuse_overrides(options)
+            self._start()
+        except FleetError as error:
+            raise SystemExit(str(error)) from None  # Celery would log an Exception and go on.
+
+    def _refuse_overrides(self, options: dict[str, Any]) -> None:
+        pool = getattr(options.get("pool_cls"), "__module__", "") or ""
+        if options.get("queues") or options.get("exclude_queues"):
+            raise FleetError("A replica chooses its own queues from the roster. Drop -Q and -X.")
+        if (options.get("concurrency") or self._threads) < self._threads:
+            raise FleetError(
+                f"The lanes' limits add up to {self._threads} threads. Drop -c, and set "
+                "ROUTE_MAX_CONCURRENT_RECONCILES or WORKSPACE_MAX_CONCURRENT_RECONCILES instead."
+            )
+        if not pool.endswith(".thread") or options.get("autoscale"):
+            raise FleetError("A replica needs Celery's threads pool. Drop -P and --autoscale.")
+
+    def _start(self) -> None:
+        fleet, settings = self._fleet, self._fleet.settings
+        kube = fleet.kube
+        try:
+            fleet.store.require_no_eviction()
+        except RedisError as error:
+            log.warning("%s Waiting for it.", fleet.store.unreachable(error))
+        siblings = None
+        if settings.pod_name:
+            siblings = Siblings(kube, settings.namespace, settings.pod_name)
+            siblings.start()
+        membership = Membership(fleet, self._assignment, siblings)
+        telemetry.serve(settings, alive=self._wedged, ready=lambda: membership.problem)
+        for definition in self._definitions.values():
+            if definition.on_worker_start:
+                definition.on_worker_start(fleet)
+        for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
+            log.info("Starting workers", extra={"controller": name, "worker count": limit})
+        self._membership = threading.Thread(target=membership.keep, name="roster", daemon=True)
+        self._membership.start()
+        threading.Thread(target=self._tick, name="timer", daemon=True).start()
+
+    def _deselect_queues(self, **_: object) -> None:
+        """Celery's own consumer must take nothing, or it would ignore the lanes' limits."""
+        queues = self._celery.amqp.queues
+        queues.deselect(list(queues))
+
+    def _stop(self, **_: object) -> None:
+        log.info("Stopping", extra={"running": len(self.runner.deadlines)})
+        self._fleet.stopping.set()
+        self._membership.join(1)
+
+    def _tick(self) -> None:
+        while not self._fleet.stopping.wait(_TICK_SECONDS):
+            try:
+                self._fleet.queue.tick()
+            except RedisError:
+                self._redis_seen_away = time.monotonic()  # The roster's thread logs it.
+
+    def _wedged(self) -> str | None:
+        """What only a restart can cure. Redis being away is not that, and nor is draining."""
+        now = time.monotonic()
+        for lease, deadline in list(self.runner.deadlines.items()):
+            if now > deadline + _OVERDUE_SECONDS:
+                return f"The run of {lease.key.label} is stuck, long past its timeout."
+        synced_at = self._assignment.synced_at
+        if synced_at is None or self._fleet.stopping.is_set():
+            return None
+        if now - max(synced_at, self._redis_seen_away) > _WEDGED_SECONDS:
+            return "The consumer has stopped taking messages, although Redis answers."
+        return None

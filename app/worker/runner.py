@@ -1,0 +1,162 @@
+"""Run one key: claim it, read its object fresh, call its controller, and say how it went."""
+
+import copy
+import logging
+import random
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from redis import RedisError
+
+from app.api import Object, PermanentError, Requeue
+from app.api.builtin import FleetContext
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.core.backoff import backoff_seconds
+from app.core.errors import FleetError, Interrupted
+from app.core.keys import Key, Kind
+from app.fleet.queue import Lease
+from app.kube.errors import KindNotServed, NotFound
+from app.telemetry import log_fields
+from app.worker import metrics
+
+log = logging.getLogger(__name__)
+
+_PERMANENT_REST_SECONDS = 10 * 3600
+
+
+class Outcome(NamedTuple):
+    after_seconds: float | None = None
+    error: str | None = None
+
+    @property
+    def result(self) -> str:
+        if self.error is not None:
+            return "error"
+        return "success" if self.after_seconds is None else "requeue_after"
+
+
+class Runner:
+    def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
+        self._fleet = fleet
+        self._definitions = definitions
+        self.deadlines: dict[Lease, float] = {}
+        """Of the runs in progress, on the monotonic clock."""
+        for definition in definitions.values():
+            metrics.limit.labels(definition.name).set(definition.concurrency)
+            metrics.active.labels(definition.name)
+            metrics.errors.labels(definition.name)
+            for result in metrics.RESULTS:
+                metrics.runs.labels(definition.name, result)
+
+    def run(self, key: Key) -> Outcome | None:
+        """None means that the key was not run. If it is still due, the timer resends it."""
+        definition = self._definitions.get(key.type)
+        if definition is None:
+            log.warning("No controller here runs %s. Check CONTROLLERS.", key.label)
+            return None
+        if self._fleet.stopping.is_set():
+            return None
+        fields = log_fields.set({"controller": definition.name, "key": str(key), "shard": key.shard})
+        try:
+            lease = self._fleet.queue.claim(key)
+            return self._run_leased(definition, lease) if lease else None
+        except RedisError as error:
+            log.warning("%s", self._fleet.store.unreachable(error))
+            return None
+        finally:
+            log_fields.reset(fields)
+
+    def _run_leased(self, definition: Definition, lease: Lease) -> Outcome:
+        name, began = definition.name, time.monotonic()
+        metrics.wait_seconds.labels(name).observe(lease.waited_seconds)
+        self.deadlines[lease] = began + definition.timeout_seconds
+        try:
+            with self._fleet.keeper.keeping(lease.hold), metrics.active.labels(name).track_inprogress():
+                outcome = self._attempt(definition, lease)
+        finally:
+            del self.deadlines[lease]
+        seconds = time.monotonic() - began
+        metrics.run_seconds.labels(name).observe(seconds)
+        metrics.runs.labels(name, outcome.result).inc()
+        if outcome.after_seconds is not None:
+            metrics.retries.labels(name).inc()
+        if outcome.error is None:
+            log.info("Reconciled", extra={"result": outcome.result, "seconds": round(seconds, 3)})
+        else:
+            metrics.errors.labels(name).inc()
+        if not self._fleet.queue.finish(lease, **outcome._asdict()):
+            metrics.leases_lost.labels(name).inc()
+            log.warning("The lease was lost during the run, so the key will run again")
+        return outcome
+
+    def _attempt(self, definition: Definition, lease: Lease) -> Outcome:
+        context = None
+        try:
+            subject = self._read(definition, lease.key)
+            context = FleetContext(self._fleet, lease, subject, self.deadlines[lease])
+            result = _call(definition, subject, context)
+            if not isinstance(result, Requeue | None):
+                raise TypeError(f"A reconciler returns None or Requeue, not {type(result).__name__}.")
+            return Outcome(result.after if result else None)
+        except BaseException as error:  # Even a stray sys.exit() must only fail its own key.
+            if isinstance(error, NotFound) and self._is_gone(definition, lease.key):
+                return Outcome(0 if definition.without_object else None)
+            return _failure(definition, lease, context, error)
+
+    def _read(self, definition: Definition, key: Key) -> Object:
+        """Empty if there is no object."""
+        if definition.is_job:
+            return Object()
+        try:
+            found = self._fleet.kube.get(definition.api_version, key.kind, key.namespace, key.name)
+        except KindNotServed as error:
+            raise PermanentError(str(error)) from None
+        return Object(found or {})
+
+    def _is_gone(self, definition: Definition, key: Key) -> bool:
+        with suppress(FleetError, PermanentError):
+            return not definition.is_job and not self._read(definition, key)
+        return False
+
+
+def _call(definition: Definition, subject: Object, context: FleetContext) -> Requeue | None:
+    if not subject or not definition.reconcile:
+        return definition.without_object(context) if definition.without_object else None
+    if definition.built_in:
+        return definition.reconcile(subject, context)
+    if "deletionTimestamp" not in subject.metadata:
+        if definition.cleanup:
+            context.set_finalizer(definition.finalizer, present=True)
+        return definition.reconcile(_copy(subject), context)
+    if definition.finalizer not in subject.metadata.get("finalizers", []):
+        return None
+    if definition.cleanup and (again := definition.cleanup(_copy(subject), context)):
+        return again
+    context.set_finalizer(definition.finalizer, present=False)
+    return None
+
+
+def _copy(subject: Object) -> Object:
+    """The context compares new status with old, so a reconciler's edits must not reach its own."""
+    return Object(subject, status=copy.deepcopy(subject.status)) if subject.status else Object(subject)
+
+
+def _failure(
+    definition: Definition, lease: Lease, context: FleetContext | None, error: BaseException
+) -> Outcome:
+    expected = isinstance(error, FleetError | PermanentError | Interrupted | RedisError)
+    message = str(error) if expected else f"{type(error).__name__}: {error}"
+    if isinstance(error, PermanentError):
+        metrics.terminal_errors.labels(definition.name).inc()
+        wait: float = _PERMANENT_REST_SECONDS
+    else:
+        wait = backoff_seconds(lease.failures + 1, definition.backoff_cap_seconds, random.random())
+    details = {"error": message, "retry_seconds": round(wait, 2)}
+    log.error("Reconciler error", extra=details, exc_info=None if expected else error)
+    if context and context.latest and not definition.built_in:
+        with suppress(Interrupted):
+            context.event("ReconcileError", message, warning=True)
+    return Outcome(wait, message)

@@ -1,0 +1,36 @@
+"""Real watchers and Celery workers for a test."""
+
+import contextlib
+
+import pytest
+import redis
+
+from app.kube.client import Kube
+from app.kube.lease import LEASE
+from app.sandbox.fleet import LocalFleet
+from app.watcher.election import LEASE_NAME
+
+
+def first_install(sandbox):
+    """Forget any earlier fleet, so that the next one starts with no wait."""
+    with redis.Redis.from_url(sandbox.env["REDIS_URL"]) as client:
+        client.flushdb()
+    Kube(sandbox.env["KUBECONFIG"]).delete(*LEASE, "default", LEASE_NAME)
+
+
+@contextlib.contextmanager
+def running_fleet(sandbox, logs, *, workers=1, watchers=1, flags=(), cwd=None, **env):
+    """A ready fleet. A sandbox has room for one at a time. `flags` are the watchers'."""
+    first_install(sandbox)
+    with LocalFleet(sandbox.env | env, logs, cwd=cwd) as fleet:
+        for _ in range(watchers):
+            fleet.add_watcher(*flags)
+        for _ in range(workers):
+            fleet.add_worker()
+        fleet.wait_ready()
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def kube(sandbox):
+    return Kube(sandbox.env["KUBECONFIG"])

@@ -1,0 +1,28 @@
+"""Run keys in the test's own process, through the real queue and runner but with no watcher."""
+
+from app.api.fleet import Fleet
+from app.core.priority import Priority
+from app.fleet.epoch import current_epoch, open_epoch
+from app.fleet.routes import Route, publish_routes
+from app.settings import Settings
+from app.worker.runner import Runner
+
+
+class Inline:
+    """`run(key)` returns the run's Outcome: `.error`, and `.after_seconds` if it comes back."""
+
+    def __init__(self, sandbox, controllers, **settings):
+        env = {"redis_url": sandbox.env["REDIS_URL"], "kubeconfig": sandbox.env["KUBECONFIG"]}
+        self.messages = []
+        self.fleet = Fleet(Settings(**env | settings), self.messages.extend)
+        self.definitions = {c._definition.type: c._definition for c in controllers}
+        self._runner = Runner(self.fleet, self.definitions)
+
+    def run(self, key, *, verify=False):
+        store = self.fleet.store
+        open_epoch(store, current_epoch(store))
+        publish_routes(store, {kind: Route(d.name, d.lane) for kind, d in self.definitions.items()})
+        self.fleet.queue.add(key, Priority.URGENT, verify=verify)
+        outcome = self._runner.run(key)
+        assert outcome is not None, f"{key} is leased by someone else"
+        return outcome

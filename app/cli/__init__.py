@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import serve
+from app.cli import sandbox, serve
 from app.core.errors import FleetError
 
 cli = typer.Typer(
@@ -22,6 +22,7 @@ cli = typer.Typer(
 
 for command in (serve.watch, serve.worker, serve.flower):
     cli.command(rich_help_panel="Run")(command)
+cli.command(rich_help_panel="Try it locally")(sandbox.sandbox)
 
 
 def _print_version(wanted: bool) -> None:

@@ -153,7 +153,7 @@ async def _download(packages: list[Package]) -> None:
         from rattler import exceptions
     except ImportError as error:
         raise SandboxError(
-            "The sandbox's dependencies are missing. Run: pip install 'reconfleet[sandbox]'"
+            "The sandbox's dependencies are missing. Install reconfleet with its sandbox extra."
         ) from error
 
     downloads = cache_directory() / "downloads"

@@ -1,5 +1,7 @@
 """The one error that the sandbox raises."""
 
+from app.core.errors import FleetError
 
-class SandboxError(Exception):
+
+class SandboxError(FleetError):
     """The sandbox cannot go on. The message is written for the user and needs no traceback."""

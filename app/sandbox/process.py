@@ -77,7 +77,9 @@ class Process:
     @property
     def stopped(self) -> bool:
         """Whether `stop` or `kill` has ended it, as opposed to its ending by itself."""
-        return self._child is not None and self._child.stdin is not None and self._child.stdin.closed
+        return (
+            self._child is not None and self._child.stdin is not None and self._child.stdin.closed
+        )
 
     def start(self, *, wait: bool = True) -> Self:
         if self.running:

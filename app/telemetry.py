@@ -37,7 +37,10 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower(), record.getMessage()
-        fields = {**log_fields.get(), **{k: v for k, v in vars(record).items() if k not in _STANDARD}}
+        fields = {
+            **log_fields.get(),
+            **{k: v for k, v in vars(record).items() if k not in _STANDARD},
+        }
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         if self._plain:
             details = " ".join(f"{name}={value}" for name, value in fields.items())

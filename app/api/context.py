@@ -13,7 +13,9 @@ from app.kube.events import record_event
 class Context:
     """Reads are always fresh. A namespace defaults to that of the object being reconciled."""
 
-    def __init__(self, kube: Kube, subject: Object, check: Callable[[], None], replica: str) -> None:
+    def __init__(
+        self, kube: Kube, subject: Object, check: Callable[[], None], replica: str
+    ) -> None:
         self.log = logging.getLogger("controller")
         """Lines logged during a run carry its key, shard and replica."""
         self._kube = kube.guarded(check)

@@ -15,7 +15,7 @@ from app.core.errors import FleetError
 from app.core.keys import Kind
 
 BUILT_IN = {"lattice": "tasks.lattice", "terraform": "tasks.terraform"}
-"""Each package has `controllers.controllers()`, `settings`, and `crds.definitions()`."""
+
 
 _OUR_PACKAGES = ("app", "tasks")
 
@@ -83,7 +83,9 @@ def _why(module_name: str, error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
         return f"There is no module {module_name} in {Path.cwd()} or among the installed packages."
     ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
     place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
     return f"Importing {module_name} failed{place}: {type(error).__name__}: {error}"
 

@@ -40,12 +40,15 @@ def read_routes(store: Store) -> dict[Kind, Route]:
 def grant_permit(store: Store, name: str, seconds: float) -> None:
     with store.redis.pipeline() as transaction:
         transaction.set(f"rf:permit:{name}", 1, px=round(seconds * 1000))
-        transaction.hdel("rf:refusals", name).execute()
+        transaction.hdel("rf:refusals", name)
+        transaction.execute()
 
 
 def refuse_permit(store: Store, name: str, reason: str) -> None:
     with store.redis.pipeline() as transaction:
-        transaction.delete(f"rf:permit:{name}").hset("rf:refusals", name, reason).execute()
+        transaction.delete(f"rf:permit:{name}")
+        transaction.hset("rf:refusals", name, reason)
+        transaction.execute()
 
 
 def why_refused(store: Store, permit: str) -> str | None:

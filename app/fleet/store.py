@@ -71,7 +71,7 @@ def _connect(settings: Settings) -> Redis:
         "socket_connect_timeout": CONNECT_SECONDS,
         "socket_timeout": ANSWER_SECONDS,
     }
-    options = timeouts | {
+    options: dict[str, Any] = timeouts | {
         "decode_responses": True,
         "max_connections": 4096,
         "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,)),
@@ -80,7 +80,7 @@ def _connect(settings: Settings) -> Redis:
         return Redis.from_url(settings.redis_url, **options)
     urls = [urlsplit(url) for url in settings.redis_url.split(";")]
     sentinel = Sentinel(
-        [(url.hostname, url.port or 26379) for url in urls],
+        [(url.hostname or "", url.port or 26379) for url in urls],
         sentinel_kwargs=timeouts
         | {"password": settings.redis_sentinel_password or None, "retry": Retry(NoBackoff(), 0)},
     )

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Collection, Hashable, Iterable
 
-from app.core.priority import Priority
 from app.core.keys import Key
+from app.core.priority import Priority
 from app.fleet.queue import Request
 
 _BATCH = 200

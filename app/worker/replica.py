@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from celery import signals
+from celery.utils.nodenames import default_nodename
 from kombu import Queue
 from redis import RedisError
 
@@ -53,6 +54,7 @@ class ReplicaWorker:
         celery.steps["consumer"].add(lanes_step(self._assignment))
         signals.setup_logging.connect(self._set_up_logging, weak=False)
         signals.celeryd_init.connect(self._prepare, weak=False)
+        signals.worker_init.connect(self._skip_introductions, weak=False)
         signals.celeryd_after_setup.connect(self._deselect_queues, weak=False)
         signals.worker_shutting_down.connect(self._stop, weak=False)
 
@@ -62,6 +64,8 @@ class ReplicaWorker:
     def _prepare(self, instance: Any, options: dict[str, Any], **_: object) -> None:
         telemetry.set_up_logging(self._fleet.settings)
         instance.quiet = True
+        if instance.hostname == default_nodename(None):
+            instance.hostname = f"celery@{self._fleet.settings.replica}"
         try:
             self._refuse_overrides(options)
             self._start()
@@ -101,6 +105,10 @@ class ReplicaWorker:
         self._membership = threading.Thread(target=membership.keep, name="roster", daemon=True)
         self._membership.start()
         threading.Thread(target=self._tick, name="timer", daemon=True).start()
+
+    def _skip_introductions(self, sender: Any, **_: object) -> None:
+        """Replicas learn of each other through the roster."""
+        sender.options.update(without_mingle=True, without_gossip=True)
 
     def _deselect_queues(self, **_: object) -> None:
         """Celery's own consumer must take nothing, or it would ignore the lanes' limits."""

@@ -42,7 +42,7 @@ class _Owners:
 class Siblings:
     def __init__(self, kube: Kube, namespace: str, pod_name: str) -> None:
         self.deployment = ""
-        """`namespace/Kind/name` of what owns the ReplicaSet, or of the ReplicaSet if nothing does."""
+        """`namespace/Kind/name` of the ReplicaSet's owner, or of the ReplicaSet if it has none."""
         self._kube, self._namespace, self._pod_name = kube, namespace, pod_name
         self._pods, self._replica_sets = _Owners(), _Owners()
 
@@ -79,7 +79,9 @@ class Siblings:
                 "Set POD_NAME and POD_NAMESPACE from the downward API, or leave POD_NAME unset."
             )
         kind, _, name = (owner := _controller(pod) or "").partition("/")
-        found = self._kube.get(*_REPLICA_SET, self._namespace, name) if kind == "ReplicaSet" else None
+        found = (
+            self._kube.get(*_REPLICA_SET, self._namespace, name) if kind == "ReplicaSet" else None
+        )
         if found is None:
             log.info("The pod has no ReplicaSet, so heartbeats alone make the roster")
             return

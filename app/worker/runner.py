@@ -59,7 +59,9 @@ class Runner:
             return None
         if self._fleet.stopping.is_set():
             return None
-        fields = log_fields.set({"controller": definition.name, "key": str(key), "shard": key.shard})
+        fields = log_fields.set(
+            {"controller": definition.name, "key": str(key), "shard": key.shard}
+        )
         try:
             lease = self._fleet.queue.claim(key)
             return self._run_leased(definition, lease) if lease else None
@@ -74,7 +76,10 @@ class Runner:
         metrics.wait_seconds.labels(name).observe(lease.waited_seconds)
         self.deadlines[lease] = began + definition.timeout_seconds
         try:
-            with self._fleet.keeper.keeping(lease.hold), metrics.active.labels(name).track_inprogress():
+            with (
+                self._fleet.keeper.keeping(lease.hold),
+                metrics.active.labels(name).track_inprogress(),
+            ):
                 outcome = self._attempt(definition, lease)
         finally:
             del self.deadlines[lease]
@@ -99,7 +104,9 @@ class Runner:
             context = FleetContext(self._fleet, lease, subject, self.deadlines[lease])
             result = _call(definition, subject, context)
             if not isinstance(result, Requeue | None):
-                raise TypeError(f"A reconciler returns None or Requeue, not {type(result).__name__}.")
+                raise TypeError(
+                    f"A reconciler returns None or Requeue, not {type(result).__name__}."
+                )
             return Outcome(result.after if result else None)
         except BaseException as error:  # Even a stray sys.exit() must only fail its own key.
             if isinstance(error, NotFound) and self._is_gone(definition, lease.key):
@@ -141,7 +148,9 @@ def _call(definition: Definition, subject: Object, context: FleetContext) -> Req
 
 def _copy(subject: Object) -> Object:
     """The context compares new status with old, so a reconciler's edits must not reach its own."""
-    return Object(subject, status=copy.deepcopy(subject.status)) if subject.status else Object(subject)
+    return (
+        Object(subject, status=copy.deepcopy(subject.status)) if subject.status else Object(subject)
+    )
 
 
 def _failure(

@@ -1,6 +1,7 @@
 """Real watchers and Celery workers for a test."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 import redis
@@ -9,6 +10,8 @@ from app.kube.client import Kube
 from app.kube.lease import LEASE
 from app.sandbox.fleet import LocalFleet
 from app.watcher.election import LEASE_NAME
+
+ROOT = Path(__file__).parents[2]
 
 
 def first_install(sandbox):
@@ -22,6 +25,7 @@ def first_install(sandbox):
 def running_fleet(sandbox, logs, *, workers=1, watchers=1, flags=(), cwd=None, **env):
     """A ready fleet. A sandbox has room for one at a time. `flags` are the watchers'."""
     first_install(sandbox)
+    env = {"PYTHONPATH": str(ROOT)} | env
     with LocalFleet(sandbox.env | env, logs, cwd=cwd) as fleet:
         for _ in range(watchers):
             fleet.add_watcher(*flags)

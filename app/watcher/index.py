@@ -75,7 +75,8 @@ class Index:
         """Take an object's new state, or None if it has gone. Return the keys to run."""
         keys = {kind.key(*path)} if self._update_own(kind, path, found) else set()
         for link in self._links_to[kind]:
-            keys |= self._with_followers(self._update_link(link, path, found))
+            concerned = self._update_link(link, path, found)
+            keys |= self._with_followers(concerned) if link.watch.needs else concerned
         return keys
 
     def _update_own(self, kind: Kind, path: Path, found: Object | None) -> bool:

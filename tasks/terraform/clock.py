@@ -12,6 +12,8 @@ from tasks.terraform.errors import Postponed, WorkspaceError
 
 KILL_AFTER_SECONDS = 300
 """How long a signalled CLI has to save its state."""
+OVERTIME_SECONDS = KILL_AFTER_SECONDS + 600
+"""How long past its timeout a pass may spend on stopping the CLI and recording the result."""
 
 
 class Clock:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tasks.terraform.models import Format, LocalKeyRef, Parameters, ProviderConfigSpec
-from tasks.terraform.sources.kinds import Source
+from tasks.terraform.sources.modules import Source
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,9 @@ class TypedConfigRef(LocalRef):
 
 class ClusterWorkspaceSpec(Model):
     for_provider: Parameters[KeyRef]
-    provider_config_ref: ConfigRef = ConfigRef(name="default")
+    provider_config_ref: ConfigRef = Field(
+        ConfigRef(name="default"), json_schema_extra={"default": {"name": "default"}}
+    )
     write_connection_secret_to_ref: Ref | None = None
     management_policies: list[Action] = ["*"]
     deletion_policy: Literal["Orphan", "Delete"] = "Delete"

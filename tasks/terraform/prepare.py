@@ -170,11 +170,7 @@ def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str:
             "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
             "block to the module or to the ProviderConfig's configuration."
         )
-    paths = os.environ.get("KUBECONFIG", "").split(os.pathsep)
-    kubeconfigs = [str(Path(path).absolute()) for path in paths if path and Path(path).exists()]
-    if not kubeconfigs and "KUBERNETES_SERVICE_HOST" not in os.environ:
-        kubeconfigs = [str(Path.home() / ".kube/config")]
-    declaration = backend.supplied_declaration(site.supplied, kubeconfigs)
+    declaration = backend.supplied_declaration(site.supplied)
     write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
     return inputs.workspace
 

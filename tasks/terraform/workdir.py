@@ -108,11 +108,12 @@ def hold(root: Path, uid: str) -> Iterator[WorkDir]:
         os.close(descriptor)
 
 
-def idle_since(root: Path) -> Iterator[tuple[str, float]]:
-    """Yield the UID of each of our work directories, with the seconds since it was last held."""
-    for lock in root.glob(f"*{_PRIVATE}/lock"):
+def survey(root: Path) -> Iterator[tuple[str, Path, float]]:
+    """Yield each work directory's UID, its private directory and the seconds since it was held."""
+    for lock in list(root.glob(f"*{_PRIVATE}/lock")):
         with contextlib.suppress(FileNotFoundError):
-            yield lock.parent.name.removesuffix(_PRIVATE), time.time() - lock.stat().st_mtime
+            idle = time.time() - lock.stat().st_mtime
+            yield lock.parent.name.removesuffix(_PRIVATE), lock.parent, idle
 
 
 def clean_entrypoint(entrypoint: str) -> str:

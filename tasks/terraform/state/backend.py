@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,13 +20,17 @@ _LOCATORS: dict[str, dict[str, str]] = {
     "cos": {"bucket": "", "prefix": "", "key": ""},
     "gcs": {"bucket": "", "prefix": ""},
     "http": {"address": "TF_HTTP_ADDRESS"},
-    "kubernetes": {"host": "KUBE_HOST", "config_context": "KUBE_CTX"},
     "local": {"path": "", "workspace_dir": ""},
     "oci": {"namespace": "", "bucket": "", "key": "", "workspace_key_prefix": ""},
     "oss": {"bucket": "", "prefix": "", "key": ""},
     "pg": {"conn_str": "PG_CONN_STR", "schema_name": "PG_SCHEMA_NAME"},
     "remote": {"hostname": "", "organization": "", "workspaces": ""},
     "s3": {"bucket": "", "key": "", "workspace_key_prefix": "", "endpoints": "", "endpoint": ""},
+}
+_REDIRECTS = {
+    "host": "KUBE_HOST",
+    "config_context": "KUBE_CTX",
+    "config_context_cluster": "KUBE_CTX_CLUSTER",
 }
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
@@ -65,20 +70,36 @@ class Backend:
         return StateSecret(namespace, self.workspace, self._setting("secret_suffix", ""))
 
     @property
+    def own_secret(self) -> StateSecret | None:
+        """The state's Secret, if it is surely on the worker's own cluster."""
+        return None if self._other_cluster() else self.secret
+
+    @property
     def address(self) -> str:
         """A digest that two Workspaces share if they would write the same state."""
-        locators = _LOCATORS.get(self.type, dict.fromkeys(self.config, ""))
-        place = {name: self._setting(name, variable) for name, variable in locators.items()}
+        place: dict[str, Any]
         if secret := self.secret:
             # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.
-            place["state"] = f"{secret.namespace}/{secret.name}"
+            place = {"cluster": self._other_cluster(), "state": [secret.namespace, secret.name]}
         else:
+            locators = _LOCATORS.get(self.type, dict.fromkeys(self.config, ""))
+            place = {name: self._setting(name, variable) for name, variable in locators.items()}
             place["state"] = self.workspace
         if self.type == "local":
             named = place["path" if self.workspace == "default" else "workspace_dir"]
             place["directory"] = str(self.directory / named)
         document = json.dumps([self.type, place], sort_keys=True)
         return hashlib.sha256(document.encode()).hexdigest()[:32]
+
+    def _other_cluster(self) -> list[Any]:
+        """Return the settings that may lead a `kubernetes` backend away from our cluster."""
+        redirects = [self._setting(name, variable) for name, variable in _REDIRECTS.items()]
+        if self._setting("in_cluster_config", "KUBE_IN_CLUSTER_CONFIG") in (True, "true"):
+            return redirects if any(redirects) else []
+        paths = self._setting("config_path", "KUBE_CONFIG_PATH")
+        paths = paths or self._setting("config_paths", "KUBE_CONFIG_PATHS")
+        paths = paths.split(os.pathsep) if isinstance(paths, str) else paths
+        return [*redirects, paths] if any(redirects) or paths != own_kubeconfigs() else []
 
     def _setting(self, name: str, variable: str) -> Any:
         return self.config.get(name) or self.env.get(variable) or ""
@@ -103,8 +124,18 @@ def supplied_secret(identity: str, namespace: str, workspace: str) -> StateSecre
     return StateSecret(namespace, workspace, f"ws{digest[:20]}")
 
 
-def supplied_declaration(secret: StateSecret, kubeconfigs: list[str]) -> str:
+def own_kubeconfigs() -> list[str]:
+    """Return the files through which the worker reaches its cluster; in a Pod, none."""
+    named = os.environ.get("KUBECONFIG", "")
+    if not named and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return []
+    paths = [Path(path).expanduser() for path in (named or "~/.kube/config").split(os.pathsep)]
+    return [str(path.absolute()) for path in paths if path.is_file()]
+
+
+def supplied_declaration(secret: StateSecret) -> str:
     """Return a `.tf.json` file that declares the backend, on the worker's own cluster."""
+    kubeconfigs = own_kubeconfigs()
     access = {"config_paths": kubeconfigs} if kubeconfigs else {"in_cluster_config": True}
     config = {"namespace": secret.namespace, "secret_suffix": secret.suffix, **access}
     return json.dumps({"terraform": {"backend": {"kubernetes": config}}}, indent=2)

@@ -4,7 +4,7 @@ An apply on the wrong state makes everything twice. A destroy on it deletes some
 resources, or none while reporting success. So on any doubt the Workspace halts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.state.ledger import FORGET_STATE, StateRecord
@@ -27,15 +27,20 @@ class History:
 
     @property
     def expects_state(self) -> bool:
-        return self.record.populated if self.record else self.applied
+        return bool(self.record.lineage) if self.record else self.applied
+
+    def seen_from(self, address: str) -> "History":
+        """An unrecorded first apply may have filled the state at the old address."""
+        moved = self.record is not None and self.record.address != address
+        if moved and self.interrupted and not self.expects_state:
+            return replace(self, record=None, applied=True)
+        return self
 
 
 def check_continuity(history: History, found: Snapshot, *, deleting: bool) -> None:
     """Raise unless it is safe to go on with `found`."""
     lineage = history.record.lineage if history.record else ""
-    if not history.expects_state and not (lineage and found.populated):
-        return  # Nothing can be lost, and nothing foreign has turned up.
-    if history.forget == (lineage or _UNRECORDED):
+    if not history.expects_state or history.forget == (lineage or _UNRECORDED):
         return
     if not lineage:
         if found.populated:

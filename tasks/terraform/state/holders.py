@@ -31,6 +31,10 @@ class Verdict:
     fate: Fate
     last_alive: datetime
 
+    def ended_run(self) -> Run:
+        """Return a dead run's record with the proof in it, for replicas that cannot see ours."""
+        return self.run.at(self.last_alive, ended=True)
+
     def took(self, lock: StateLock) -> bool:
         """Someone in a shell on the worker has the same `Who`, so the time must match too."""
         if lock.who != self.run.who or lock.created is None:

@@ -30,10 +30,7 @@ class _Record(BaseModel):
 class StateRecord(_Record):
     address: str
     lineage: str = ""
-    populated: bool = False
-    """Whether it held a resource or an output when we last saw it."""
-    destroyed: bool = False
-    """We have destroyed its resources, so it is expected to vanish."""
+    """Set if it held a resource or an output when we last saw it."""
 
 
 class Pod(_Record):

@@ -1,7 +1,11 @@
 """Read what we need of a Terraform state: its identity, whether it holds anything, its outputs."""
 
+import base64
+import gzip
+import io
 import json
 import zipfile
+import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -49,6 +53,15 @@ def parse_state(document: bytes) -> Snapshot | None:
         }
         return Snapshot(state["lineage"], state["serial"], resources, outputs)
     except (ValueError, KeyError, TypeError):
+        return None
+
+
+def state_in_secret(secret: dict[str, Any]) -> Snapshot | None:
+    """Read a Secret of the `kubernetes` backend. One part of a split state gives None."""
+    try:
+        with gzip.open(io.BytesIO(base64.b64decode(secret["data"]["tfstate"]))) as document:
+            return parse_state(document.read(limits.OUTPUT_BYTES))
+    except (KeyError, OSError, EOFError, zlib.error):
         return None
 
 

@@ -74,7 +74,7 @@ def test_a_workspace_polls_once_per_interval_whatever_its_jitter():
     assert sum(gaps) / len(gaps) == pytest.approx(600, abs=1)
 
 
-OURS = StateRecord(address="a", lineage="ours", populated=True)
+OURS = StateRecord(address="a", lineage="ours")
 FULL, EMPTY = Snapshot("ours", 3, [{}]), Snapshot("ours", 4)
 FOREIGN, MISSING = Snapshot("theirs", 1, [{}]), Snapshot("new", 1)
 
@@ -95,8 +95,7 @@ FOREIGN, MISSING = Snapshot("theirs", 1, [{}]), Snapshot("new", 1)
         (History(OURS, interrupted=True), EMPTY, False, None),
         (History(OURS, forget="ours"), FOREIGN, False, None),
         (History(OURS, forget="older"), FOREIGN, False, "forget-state=ours"),
-        (History(StateRecord(address="a", lineage="ours")), MISSING, False, None),
-        (History(StateRecord(address="a", lineage="ours")), FOREIGN, True, "now holds theirs"),
+        (History(StateRecord(address="a"), applied=True), MISSING, False, None),
         (History(applied=True), FULL, False, None),
         (History(applied=True), MISSING, False, "forget-state=unrecorded"),
         (History(applied=True, forget="unrecorded"), MISSING, False, None),

@@ -1,0 +1,105 @@
+"""Declare the controllers of Workspaces and ProviderConfigs, and what each depends on."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, partial
+
+from app.api import Object, Requeue
+from app.api.builtin import FleetContext, FleetController
+from app.api.fleet import Fleet
+from app.settings import Settings
+from tasks.terraform import kinds
+from tasks.terraform.cli.binary import find_binary
+from tasks.terraform.clock import OVERTIME_SECONDS
+from tasks.terraform.cluster import Cluster, Name
+from tasks.terraform.configs import config_of, reconcile_config, secrets_of
+from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.reconciler import reconcile_workspace
+from tasks.terraform.replica import Replica
+from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.sweep import keep_sweeping
+from tasks.terraform.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
+
+
+def controllers() -> list[FleetController]:
+    settings = TerraformSettings.load()
+    declare = partial(
+        FleetController,
+        sharded=Settings.load().enable_workspace_sharding,
+        replaces=UPSTREAM_LEASE,
+        backoff_cap_seconds=60,
+    )
+    replica = cache(partial(Replica, settings=settings))
+
+    def run(found: Object, ctx: FleetContext) -> Requeue | None:
+        cluster = Cluster(ctx.kube, ctx.fleet)
+        after = reconcile_workspace(Workspace(found), cluster, settings, replica(ctx.fleet))
+        return None if after is None else Requeue(after)
+
+    def start(fleet: Fleet) -> None:
+        log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
+        arguments = (settings, Cluster(fleet.kube, fleet), replica(fleet))
+        threading.Thread(target=keep_sweeping, args=arguments, name="sweep", daemon=True).start()
+
+    declared = []
+    for api_version, config_kinds in kinds.CONFIG_KINDS.items():
+        workspaces = declare(
+            api_version,
+            kinds.WORKSPACE,
+            lane="workspace",
+            concurrency=settings.workspace_max_concurrent_reconciles,
+            timeout=settings.workspace_timeout + OVERTIME_SECONDS,
+            view=lambda found: Workspace(found).view,
+        )
+        workspaces.run(run)
+        _watch_inputs(workspaces)
+        declared.append(workspaces)
+        for kind in config_kinds:
+            needs = partial(_references, kind)
+            workspaces.depends_on(api_version, kind, view=_spec, through=True)(needs)
+            configs = declare(api_version, kind, lane="providerconfig")
+            configs.run(lambda found, ctx: reconcile_config(found, Cluster(ctx.kube, ctx.fleet)))
+            configs.depends_on("v1", "Secret")(lambda found: _paths(secrets_of(found)))
+            configs.triggered_by(api_version, kinds.USAGE, partial(_used, kind))
+            declared.append(configs)
+    declared[0].on_worker_start(start)
+    return declared
+
+
+def _watch_inputs(workspaces: FleetController) -> None:
+    for kind in ("Secret", "ConfigMap"):
+        workspaces.depends_on("v1", kind)(partial(_references, kind))
+    for kind in kinds.FLUX_KINDS:
+        workspaces.depends_on(kinds.FLUX_API, kind, view=_artifact)(partial(_references, kind))
+
+
+def _references(kind: str, workspace: Object) -> list[str]:
+    names = []
+    with suppress(WorkspaceError):  # Its own run reports a bad spec.
+        for name in Workspace(workspace).references():
+            names.append(name)
+    return _paths(name for name in names if name.kind == kind)
+
+
+def _used(kind: str, usage: Object) -> list[str]:
+    config = config_of(usage)
+    return _paths([config] if config.kind == kind else [])
+
+
+def _paths(names: Iterable[Name]) -> list[str]:
+    return [f"{name.namespace}/{name.name}" for name in names]
+
+
+def _spec(config: Object) -> object:
+    return config.metadata["uid"], config.spec
+
+
+def _artifact(source: Object) -> object:
+    artifact = source.status.get("artifact") or {}
+    return artifact.get("url"), artifact.get("digest")

@@ -1,0 +1,111 @@
+"""One pass over a Workspace, from the object as read to its status and its next poll."""
+
+import logging
+import time
+
+from app.kube.errors import KubeError
+from tasks.terraform import conditions, kinds, limits
+from tasks.terraform.cli.binary import find_binary
+from tasks.terraform.cli.diagnostics import CommandFailed
+from tasks.terraform.clock import Clock
+from tasks.terraform.cluster import Cluster
+from tasks.terraform.converge import converge
+from tasks.terraform.errors import Gone, Postponed, WorkspaceError
+from tasks.terraform.prepare import INIT_NOTE, MODULE_NOTE, Site
+from tasks.terraform.redaction import Redactor
+from tasks.terraform.replica import Replica
+from tasks.terraform.schedule import seconds_until_poll
+from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.state.backend import supplied_secret
+from tasks.terraform.state.claims import Claims
+from tasks.terraform.state.journal import Journal
+from tasks.terraform.subject import Subject
+from tasks.terraform.teardown import tear_down
+from tasks.terraform.visit import Progress, Visit
+from tasks.terraform.workdir import hold
+from tasks.terraform.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_POSTPONED_SECONDS = 2
+
+
+def reconcile_workspace(
+    workspace: Workspace,
+    cluster: Cluster,
+    settings: TerraformSettings,
+    replica: Replica,
+) -> float | None:
+    """Return the seconds until the next pass, or None if only a change needs one.
+
+    A failure is put in the status and raised as a `WorkspaceError` that holds no secret.
+    """
+    subject, redactor, progress = Subject(workspace, cluster), Redactor(), Progress()
+    if workspace.paused:
+        subject.report(conditions.PAUSED)
+        return None
+    if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
+        return None  # Either we are done, or something else still needs the resources.
+    try:
+        clock = Clock(settings.workspace_timeout, replica.drain_seconds, replica.stopping)
+        interval = None if workspace.deleting else workspace.poll_seconds(settings.workspace_poll)
+        _visit(subject, cluster, settings, replica, clock, redactor, progress)
+    except Postponed as reason:
+        log.info("%s waits: %s", workspace.name, reason)
+        return _POSTPONED_SECONDS
+    except Gone:
+        return None
+    except (WorkspaceError, KubeError, OSError) as error:
+        message = f"{progress.step} failed: {_shorten(redactor(str(error)))}"
+    else:
+        if interval is None:
+            return None
+        return seconds_until_poll(
+            workspace.uid, time.time(), interval, settings.workspace_poll_jitter
+        )
+    # Raised out here, so that the unredacted error is not its context in a traceback.
+    subject.report(conditions.failed(message))
+    subject.warn(progress.event_reason, message)
+    raise WorkspaceError(message)
+
+
+def _visit(
+    subject: Subject,
+    cluster: Cluster,
+    settings: TerraformSettings,
+    replica: Replica,
+    clock: Clock,
+    redactor: Redactor,
+    progress: Progress,
+) -> None:
+    workspace, namespace = subject.first, replica.state_namespace
+    with hold(settings.xp_tf_dir, workspace.uid) as workdir:
+        journal = Journal(subject, workdir, cluster, replica)
+        journal.recover_local_run()
+        journal.review()
+        site = Site(
+            label=str(workspace.name),
+            workdir=workdir,
+            binary=find_binary(settings.terraform_binary),
+            clock=clock,
+            redactor=redactor,
+            supplied=supplied_secret(workspace.identity, namespace, workspace.external_name),
+            allow_local_state=settings.workspace_allow_local_state,
+        )
+        claims = Claims(cluster, namespace)
+        visit = Visit(subject, site, journal, claims, cluster, replica.name, progress)
+        try:
+            tear_down(visit) if workspace.deleting else converge(visit)
+        except CommandFailed as failure:
+            if failure.wants_init:
+                workdir.forget(INIT_NOTE)
+                workdir.forget(MODULE_NOTE)
+            raise
+
+
+def _shorten(text: str) -> str:
+    """Keep both ends: the CLI names the failure first, and a provisioner explains it last."""
+    if len(text) <= limits.MESSAGE_CHARACTERS:
+        return text
+    half = limits.MESSAGE_CHARACTERS // 2
+    return f"{text[:half]}\n[...]\n{text[-half:]}"

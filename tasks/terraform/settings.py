@@ -1,0 +1,42 @@
+"""The Terraform controller's settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from app.settings import Concurrency, EnvSettings, Switch
+from tasks.terraform.durations import parse_duration
+
+
+def _seconds(value: object) -> object:
+    return parse_duration(value.strip()) if isinstance(value, str) else value
+
+
+Duration = Annotated[
+    float, BeforeValidator(_seconds), Field(description="a duration such as 0s, 90s or 1h30m")
+]
+Interval = Annotated[
+    Duration, Field(ge=1, description="a duration of at least 1s, such as 90s, 10m or 1h30m")
+]
+
+
+class TerraformSettings(EnvSettings):
+    """Durations are in seconds."""
+
+    workspace_max_concurrent_reconciles: Concurrency = 1
+    workspace_poll: Interval = 600
+    workspace_poll_jitter: Duration = 60
+    workspace_timeout: Interval = 1200
+    workspace_state_namespace: str = Field(
+        "", pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$", description="a namespace's name"
+    )
+    workspace_allow_local_state: Switch = False
+    terraform_binary: str = ""
+    xp_tf_dir: Path = Path("/tf")
+
+    @field_validator("xp_tf_dir")
+    @classmethod
+    def _absolute(cls, value: Path) -> Path:
+        """The CLI runs in another directory, and is given paths under this one."""
+        return value.absolute()

@@ -1,0 +1,242 @@
+"""Run the commands that take the state lock, so that a crash at any point can be recovered from.
+
+Each is recorded on the Workspace before it starts, and the record is renewed while it runs. That
+keeps other replicas away without Redis, and later shows whose lock was left behind.
+"""
+
+import contextlib
+import logging
+import os
+import pwd
+import re
+import secrets
+import socket
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+
+from app.kube.errors import KubeError
+from tasks.terraform.cli import commands
+from tasks.terraform.cli.commands import Command, Terraform
+from tasks.terraform.cli.diagnostics import CommandFailed
+from tasks.terraform.cli.process import Finished, Watch
+from tasks.terraform.clock import Clock
+from tasks.terraform.cluster import Cluster, Name
+from tasks.terraform.errors import Gone, Postponed, WorkspaceError
+from tasks.terraform.replica import Replica
+from tasks.terraform.state import holders, ledger
+from tasks.terraform.state.holders import Fate, Verdict
+from tasks.terraform.state.ledger import Run
+from tasks.terraform.state.rescue import Vault
+from tasks.terraform.subject import Subject
+from tasks.terraform.workdir import WorkDir
+
+log = logging.getLogger(__name__)
+
+RUN_NOTE = "run.json"
+"""Exists from a run's start until its result is recorded. Its mtime is its last sign of life."""
+
+_PERSIST_SECONDS = 180
+_MOST_LEFTOVERS = 8
+_KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|Error unlocking")
+
+Results = Callable[[], Mapping[str, str | None]]
+"""Reads what a command has done, and returns the annotations that record it."""
+
+
+class Journal:
+    def __init__(
+        self, subject: Subject, workdir: WorkDir, cluster: Cluster, replica: Replica
+    ) -> None:
+        self._subject = subject
+        self._workdir = workdir
+        self._cluster = cluster
+        self._replica = replica
+        self.leftovers: list[Verdict] = []
+        """Earlier runs that never recorded their result."""
+
+    def review(self) -> None:
+        """Judge the earlier runs, and raise `Postponed` if one is still going."""
+        self.leftovers = [self._judge(run) for run in self._runs()]
+        for verdict in self.leftovers:
+            if verdict.fate is Fate.ALIVE:
+                raise Postponed(f"its {verdict.run.command} on {verdict.run.replica} is running")
+
+    def recover_local_run(self) -> None:
+        """Record the end of a run that was started in this directory and then left unattended."""
+        note = self._workdir.recall(RUN_NOTE)
+        if not note:
+            # provider-terraform may have left one, on a volume that we have taken over.
+            self._rescue(self._new_run("apply"), _now())
+            return
+        run = Run.model_validate_json(note["run"])
+        seen = datetime.fromtimestamp((self._workdir.private / RUN_NOTE).stat().st_mtime, UTC)
+        recorded = next((other for other in self._runs() if other.id == run.id), None)
+        if self._workdir.errored_state():
+            self._rescue(recorded or run, seen)
+        elif run.token == self._workdir.token and recorded and not recorded.ended:
+            self._end(self._judge(recorded, seen).ended_run())
+        self._workdir.forget(RUN_NOTE)
+
+    def run(
+        self, terraform: Terraform, command: Command, clock: Clock, results: Results = dict
+    ) -> Finished:
+        """Run `command`, first releasing the state lock if a dead run of ours holds it."""
+        try:
+            return self._attempt(terraform, command, clock, results)
+        except CommandFailed as failure:
+            if (lock := failure.lock) is None:
+                raise
+            dead = [v.run for v in self.leftovers if v.fate is Fate.DEAD and v.took(lock)]
+            if not dead:
+                raise WorkspaceError(holders.describe(lock, self.leftovers, _now())) from failure
+        terraform.run(commands.unlock(lock.id), clock.while_reading)
+        self._subject.warn(
+            "ReleasedStateLock",
+            f"Released lock {lock.id}, left by a {dead[0].command} on {dead[0].replica} that "
+            "died. Resources that it was creating may exist without being in the state.",
+        )
+        return self._attempt(terraform, command, clock, results)
+
+    def clear_leftovers(self) -> None:
+        """Drop the earlier runs, once we have had the lock ourselves and checked the state."""
+        self._subject.record(dict.fromkeys(v.run.key for v in self.leftovers if not v.run.unsaved))
+        self.leftovers = [verdict for verdict in self.leftovers if verdict.run.unsaved]
+
+    def vault(self, run: Run) -> Vault:
+        return Vault(self._cluster.unguarded, self._replica.state_namespace, run.id)
+
+    def mark_saved(self, run: Run) -> None:
+        self._end(run.at(run.renewed, unsaved=False))
+        self.vault(run).discard()
+        self.leftovers = [self._judge(run) for run in self._runs()]
+
+    def _attempt(
+        self, terraform: Terraform, command: Command, clock: Clock, results: Results
+    ) -> Finished:
+        clock.checkpoint()
+        run = self._open(command)
+        watch = clock.while_reading if command.name == "plan" else clock.while_writing
+        try:
+            finished = terraform.launch(command, self._renewing(run, watch))
+        except WorkspaceError:  # It never started.
+            self._close(run, {run.key: None})
+            raise
+        self._conclude(run, command, finished, results)
+        command.check(finished)
+        return finished
+
+    def _new_run(self, command: str) -> Run:
+        now = _now()
+        return Run(
+            id=secrets.token_hex(8),
+            command=command,
+            replica=self._replica.name,
+            who=_who(),
+            token=self._workdir.token,
+            pod=self._replica.pod,
+            started=now,
+            renewed=now,
+        )
+
+    def _open(self, command: Command) -> Run:
+        run = self._new_run(command.name)
+        oldest = [v.run.key for v in self.leftovers[:-_MOST_LEFTOVERS] if not v.run.unsaved]
+        self._subject.own_runs.add(run.key)
+        name = self._subject.first.name
+        note = {"namespace": name.namespace, "name": name.name, "run": run.annotation()}
+        self._workdir.remember(RUN_NOTE, note)
+        self._subject.commit({**dict.fromkeys(oldest), run.key: run.annotation()})
+        return run
+
+    def _renewing(self, run: Run, watch: Watch) -> Watch:
+        renewed = run.renewed
+
+        def tick() -> Exception | None:
+            nonlocal renewed
+            # A full disk or an absent API server is no reason to interrupt an apply.
+            with contextlib.suppress(OSError):
+                os.utime(self._workdir.private / RUN_NOTE)
+            if _now() - renewed >= holders.RENEW_EVERY:
+                renewed = _now()
+                with contextlib.suppress(KubeError):
+                    self._subject.record({run.key: run.at(renewed).annotation()})
+            return watch()
+
+        return tick
+
+    def _conclude(self, run: Run, command: Command, finished: Finished, results: Results) -> None:
+        ended = run.at(_now(), ended=True)
+        if self._workdir.errored_state():
+            self._persistently(lambda: self._rescue(run, ended.renewed))
+            self._workdir.forget(RUN_NOTE)
+            raise WorkspaceError(
+                "the state could not be saved. We have kept it, and will push it before anything "
+                f"else runs. {CommandFailed(command.name, finished)}"
+            )
+        untidy = finished.crashed or _KEPT_LOCK.search(finished.stderr)
+        annotations: dict[str, str | None] = {run.key: ended.annotation()}
+        try:
+            if not (finished.code == 1 and CommandFailed(command.name, finished).blocked):
+                annotations |= results()
+            if not untidy:
+                annotations[run.key] = None
+        except (WorkspaceError, KubeError):
+            # The command's own error says more than our failure to read what it left.
+            command.check(finished)
+            raise
+        finally:
+            self._close(run, annotations)
+
+    def _close(self, run: Run, annotations: Mapping[str, str | None]) -> None:
+        self._persistently(lambda: self._subject.record(annotations))
+        self._workdir.forget(RUN_NOTE)
+
+    def _rescue(self, run: Run, ended: datetime) -> None:
+        """Block the Workspace everywhere, copy the file off the Pod, and only then remove it."""
+        file = self._workdir.errored_state()
+        if file is not None:
+            with contextlib.suppress(Gone):
+                self._end(run.at(max(run.renewed, ended), ended=True, unsaved=True))
+            vault, workspace = self.vault(run), self._subject.first
+            vault.store(file.read_bytes(), workspace.identity)
+            file.unlink()
+            log.warning("%s: kept unsaved state in %s", workspace.name, vault.part(0))
+
+    def _end(self, run: Run) -> None:
+        self._subject.own_runs.add(run.key)
+        self._subject.record({run.key: run.annotation()})
+
+    def _persistently(self, write: Callable[[], None]) -> None:
+        """Ride out an API outage. Past that, the note on disk lets a later pass or sweep finish."""
+        give_up = time.monotonic() + _PERSIST_SECONDS
+        while True:
+            try:
+                return write()
+            except KubeError as error:
+                transient = error.status in (0, 429) or error.status >= 500
+                if not transient or time.monotonic() > give_up:
+                    raise
+                time.sleep(1)
+
+    def _runs(self) -> list[Run]:
+        return ledger.read_runs(self._subject.latest.annotations)
+
+    def _judge(self, run: Run, last_seen: datetime | None = None) -> Verdict:
+        pod = None
+        if run.pod and not run.ended:
+            with contextlib.suppress(KubeError):
+                pod = self._cluster.get(Name("v1", "Pod", run.pod.namespace, run.pod.name))
+        return holders.judge(run, self._workdir.token, last_seen, pod, _now())
+
+
+def _who() -> str:
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = os.environ.get("USER", "")
+    return f"{user}@{socket.gethostname()}"
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

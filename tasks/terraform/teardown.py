@@ -1,0 +1,118 @@
+"""Delete a Workspace. Every step can be repeated, and none needs a plan to succeed.
+
+The finalizer goes last, and only once the state is known to track nothing.
+"""
+
+import re
+
+from tasks.terraform import conditions
+from tasks.terraform.cli import commands
+from tasks.terraform.cli.diagnostics import CommandFailed
+from tasks.terraform.cluster import Cluster, Name
+from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.session import Session
+from tasks.terraform.state import ledger
+from tasks.terraform.state.backend import StateSecret
+from tasks.terraform.state.claims import LEASE_API, StateTaken
+from tasks.terraform.state.ledger import StateRecord
+from tasks.terraform.state.snapshot import Snapshot, state_in_secret
+from tasks.terraform.visit import Visit
+
+_NO_SUCH_WORKSPACE = re.compile(r'Workspace "[^"]*" (doesn\'t|does not) exist')
+
+
+def tear_down(visit: Visit) -> None:
+    workspace, history = visit.subject.first, visit.subject.latest.history
+    destroying = workspace.permissions.destroy
+    if destroying and (history.record or history.applied or history.interrupted):
+        visit.subject.report(conditions.DELETING)
+        workspace.check_no_create_pending()
+        if session := _connect(visit):
+            _destroy(visit, session)
+    if destroying:
+        _remove_empty_state(visit.site.supplied, visit.cluster)
+    if record := visit.subject.latest.history.record:
+        visit.claims.release(record.address, workspace)
+    visit.subject.commit({}, finalizer=False)
+    if destroying or not visit.site.workdir.state_files():
+        visit.site.workdir.remove()
+
+
+def _connect(visit: Visit) -> Session | None:
+    """Return None if the module is broken, but is known to have nothing to destroy."""
+    try:
+        return visit.connect()
+    except WorkspaceError:
+        history = visit.subject.latest.history
+        if history.expects_state or history.interrupted:
+            raise
+        return None
+
+
+def _destroy(visit: Visit, session: Session) -> None:
+    visit.progress.step = "delete"
+    session.push_unsaved()
+    found = session.read()
+    try:
+        session.adopt(found)
+    except StateTaken:
+        if visit.subject.latest.history.record:
+            raise
+        return  # It never owned the state, so the resources are not its to destroy.
+    # After a crashed run, an empty state may only be one that its apply has yet to write.
+    if found.populated or session.journal.leftovers:
+        _run_destroy(visit, session)
+        visit.subject.tell("DeletedExternalResource", f"Destroyed on {visit.replica}.")
+    _delete_cli_workspace(visit, session)
+
+
+def _run_destroy(visit: Visit, session: Session) -> None:
+    extra = visit.subject.first.spec.for_provider.destroy_args
+    command = commands.destroy(session.prepared.variables, extra)
+    try:
+        session.journal.run(session.prepared.terraform, command, visit.site.clock)
+    except CommandFailed as failure:
+        if failure.blocked or session.read().resources:
+            raise
+    deletable = session.prepared.terraform.workspace != "default"
+    # `workspace delete` refuses a state with resources, which spares a launch to read it.
+    if left := (session.peek() or Snapshot() if deletable else session.read()).resources:
+        raise WorkspaceError(
+            f"the destroy left {len(left)} resources in the state. Check "
+            "spec.forProvider.destroyArgs."
+        )
+    # From here a missing state is our own doing, and no cause to halt.
+    emptied = StateRecord(address=session.prepared.backend.address)
+    visit.subject.record({ledger.STATE: emptied.annotation()})
+
+
+def _delete_cli_workspace(visit: Visit, session: Session) -> None:
+    terraform = session.prepared.terraform
+    if terraform.workspace == "default":
+        return
+    try:
+        session.journal.run(
+            terraform, commands.delete_workspace(terraform.workspace), visit.site.clock
+        )
+    except CommandFailed as failure:
+        if not _NO_SUCH_WORKSPACE.search(failure.text):
+            session.adopt(session.read())
+            raise
+    if place := session.prepared.backend.own_secret:
+        _remove_empty_state(place, visit.cluster)
+
+
+def _remove_empty_state(place: StateSecret, cluster: Cluster) -> None:
+    """Remove what the CLI left of a `kubernetes` state, if it is unlocked and holds nothing."""
+    lock_name = Name(LEASE_API, "Lease", place.namespace, place.lock_name)
+    secret_name = Name("v1", "Secret", place.namespace, place.name)
+    lock, secret = cluster.get(lock_name), cluster.get(secret_name)
+    if lock and lock["spec"].get("holderIdentity"):
+        return
+    if secret:
+        found = state_in_secret(secret)
+        if found is None or found.populated:
+            return
+        cluster.delete(secret_name, secret)
+    if lock:
+        cluster.delete(lock_name, lock)

@@ -1,0 +1,1 @@
+"""Turn Gateway API routes into Amazon VPC Lattice services."""

@@ -1,0 +1,29 @@
+"""How a call to AWS can fail."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from app.core.errors import FleetError
+
+NOT_FOUND = "ResourceNotFoundException"
+CONFLICT = "ConflictException"
+DENIED = "AccessDeniedException"
+
+
+class AwsError(FleetError):
+    """AWS refused a call, or did not answer. Without an answer, the call may have worked."""
+
+    def __init__(self, operation: str, code: str, message: str) -> None:
+        super().__init__(f"{operation} failed with {code}: {message}")
+        self.operation = operation
+        self.code = code
+
+
+@contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    """Leave the block quietly when AWS answers with one of the error codes."""
+    try:
+        yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise

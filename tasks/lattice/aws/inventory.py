@@ -1,0 +1,195 @@
+"""Find AWS resources by name or owner, from listings that the whole fleet shares.
+
+An entry is a hint. It may be out of date, so whoever acts on one reads the resource first, and
+whoever finds none relies on AWS to refuse a second resource of the same name.
+"""
+
+import json
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+
+from redis import Redis
+from redis.client import Pipeline
+
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.listing import LISTERS, TAGGED, index_keys, read_many_tags
+from tasks.lattice.desired.shapes import Json
+
+USUAL_AGE_SECONDS = 120.0
+_SCAN_LEASE_MS = 5000
+_TAG_BATCH = 100
+_SET_IF_LEASED = """
+if redis.call('EXISTS', KEYS[1]) == 1 then
+  redis.call('SET', KEYS[2], ARGV[1])
+end
+"""
+
+
+class Inventory(ABC):
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    @abstractmethod
+    def find(self, kind: str, key: str, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
+        """The entries under an index key, from a listing that began no longer ago than given."""
+
+    @abstractmethod
+    def everything(self, kind: str, max_age_seconds: float) -> list[Json]:
+        """Every entry of a kind, likewise."""
+
+    @abstractmethod
+    def record(self, kind: str, entry: Json) -> None:
+        """Add or replace an entry."""
+
+    @abstractmethod
+    def drop(self, kind: str, entry: Json) -> None:
+        """Remove the entry of a resource that has gone."""
+
+    @abstractmethod
+    def claim(self, name: str, claimant: str) -> bool:
+        """Reserve a name for a minute, where AWS would let two claimants both succeed."""
+
+    def _listed(self, kind: str, known: Mapping[str, Json]) -> Iterator[list[Json]]:
+        """List a kind in batches, reading tags only for resources that are new to us."""
+        entries = LISTERS[kind](self._aws)
+        if kind not in TAGGED:
+            yield entries
+            return
+        yield [e | {"tags": known[e["arn"]]["tags"]} for e in entries if e["arn"] in known]
+        new = [entry for entry in entries if entry["arn"] not in known]
+        for start in range(0, len(new), _TAG_BATCH):
+            batch = new[start : start + _TAG_BATCH]
+            tags = read_many_tags(self._aws, [entry["arn"] for entry in batch])
+            yield [entry | {"tags": tags[entry["arn"]]} for entry in batch if entry["arn"] in tags]
+
+
+class PrivateInventory(Inventory):
+    """Lists each kind once and keeps it in this process, for a plan."""
+
+    def __init__(self, aws: Aws) -> None:
+        super().__init__(aws)
+        self._kinds: dict[str, dict[str, dict[str, Json]]] = {}
+
+    def everything(self, kind: str, max_age_seconds: float) -> list[Json]:
+        return self.find(kind, "")
+
+    def find(self, kind: str, key: str, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
+        if kind not in self._kinds:
+            entries = [entry for batch in self._listed(kind, {}) for entry in batch]
+            self._kinds[kind] = {}
+            for entry in entries:
+                self.record(kind, entry)
+        return list(self._kinds[kind].get(key, {}).values())
+
+    def record(self, kind: str, entry: Json) -> None:
+        self.find(kind, "")
+        for key in ("", *index_keys(kind, entry)):
+            self._kinds[kind].setdefault(key, {})[entry["arn"]] = entry
+
+    def drop(self, kind: str, entry: Json) -> None:
+        for entries in self._kinds.get(kind, {}).values():
+            entries.pop(entry["arn"], None)
+
+    def claim(self, name: str, claimant: str) -> bool:
+        return True
+
+
+class SharedInventory(Inventory):
+    """Keeps the listings in Redis. One run at a time lists a kind, and the others wait for it."""
+
+    def __init__(
+        self, aws: Aws, redis: Redis, prefix: str, epoch: str, check: Callable[[], None]
+    ) -> None:
+        super().__init__(aws)
+        self._redis, self._prefix, self._epoch, self._check = redis, prefix, epoch, check
+
+    def find(self, kind: str, key: str, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
+        return self._read(kind, self._key(kind, "by", key), max_age_seconds)
+
+    def everything(self, kind: str, max_age_seconds: float) -> list[Json]:
+        return self._read(kind, self._key(kind, "all"), max_age_seconds)
+
+    def record(self, kind: str, entry: Json) -> None:
+        previous = self._redis.hget(self._key(kind, "all"), entry["arn"])
+        with self._redis.pipeline() as pipe:
+            if previous:
+                self._remove(pipe, kind, json.loads(previous))
+            self._add(pipe, kind, entry)
+            pipe.execute()
+
+    def drop(self, kind: str, entry: Json) -> None:
+        with self._redis.pipeline() as pipe:
+            self._remove(pipe, kind, entry)
+            pipe.execute()
+
+    def claim(self, name: str, claimant: str) -> bool:
+        key = self._key("claim", name)
+        return self._redis.set(key, claimant, nx=True, ex=60, get=True) in (None, claimant)
+
+    def _key(self, *parts: str) -> str:
+        return ":".join((self._prefix, *parts))
+
+    def _read(self, kind: str, hash_key: str, max_age_seconds: float) -> list[Json]:
+        oldest = None
+        while True:
+            # One transaction, or a flush between the two reads would pass for "no such thing".
+            pipe = self._redis.pipeline()
+            pipe.time()
+            pipe.get(self._key(kind, "listed"))
+            pipe.hvals(hash_key)
+            (seconds, microseconds), listed, values = pipe.execute()
+            now = seconds + microseconds / 1e6
+            oldest = now - max_age_seconds if oldest is None else oldest
+            epoch, began = json.loads(listed) if listed else (None, 0)
+            if epoch == self._epoch and began >= oldest:
+                return [json.loads(value) for value in values]
+            self._check()
+            if not self._scan_alone(kind, now):
+                time.sleep(0.02)
+
+    def _scan_alone(self, kind: str, began: float) -> bool:
+        lease, token = self._key(kind, "scanning"), uuid.uuid4().hex
+        if not self._redis.set(lease, token, nx=True, px=_SCAN_LEASE_MS):
+            return False
+        try:
+            with self._aws.after_each_call(lambda: self._redis.pexpire(lease, _SCAN_LEASE_MS)):
+                self._scan(kind, began, lease)
+        finally:
+            self._redis.delete(lease)
+        return True
+
+    def _scan(self, kind: str, began: float, lease: str) -> None:
+        # Read before listing: an entry recorded meanwhile is newer than the listing, and stays.
+        stored = self._redis.hvals(self._key(kind, "all"))
+        known = {entry["arn"]: entry for entry in map(json.loads, stored)}
+        unseen = dict(known)
+        for batch in self._listed(kind, known):
+            with self._redis.pipeline() as pipe:
+                for entry in batch:
+                    if unseen.pop(entry["arn"], None) != entry:
+                        self._add(pipe, kind, entry)
+                pipe.execute()
+        with self._redis.pipeline() as pipe:
+            for entry in unseen.values():
+                self._remove(pipe, kind, entry)
+            # A flush during the scan took the lease, and with it entries that were not rewritten.
+            stamp = json.dumps([self._epoch, began])
+            pipe.eval(_SET_IF_LEASED, 2, lease, self._key(kind, "listed"), stamp)
+            pipe.execute()
+
+    def _hashes(self, kind: str, entry: Json) -> list[str]:
+        return [
+            self._key(kind, "all"),
+            *(self._key(kind, "by", k) for k in index_keys(kind, entry)),
+        ]
+
+    def _add(self, pipe: Pipeline, kind: str, entry: Json) -> None:
+        text = json.dumps(entry)
+        for key in self._hashes(kind, entry):
+            pipe.hset(key, entry["arn"], text)
+
+    def _remove(self, pipe: Pipeline, kind: str, entry: Json) -> None:
+        for key in self._hashes(kind, entry):
+            pipe.hdel(key, entry["arn"])

@@ -1,0 +1,88 @@
+"""Read the Kubernetes objects that a desired state depends on, each once per run."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from app.kube.errors import KindNotServed
+from tasks.lattice import names
+from tasks.lattice.desired.shapes import Json
+from tasks.lattice.models.aws import TargetGroupPolicy, TargetGroupPolicySpec
+from tasks.lattice.models.gateway import Gateway
+
+SLICE_API = "discovery.k8s.io/v1"
+SLICE_LABEL = "kubernetes.io/service-name"
+
+
+class Source(Protocol):
+    """Fresh reads. Any failure raises: only a true absence is None or empty."""
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None: ...
+
+    def list(self, api_version: str, kind: str, namespace: str, labels: str) -> Sequence[Json]: ...
+
+
+class Cluster:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._objects: dict[tuple[str, ...], Json | None] = {}
+        self._owners: dict[tuple[str, ...], Json | None] = {}
+        self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        if (key := (api_version, kind, namespace, name)) not in self._objects:
+            try:
+                self._objects[key] = self._source.get(*key)
+            except KindNotServed:
+                self._objects[key] = None
+        return self._objects[key]
+
+    def list(
+        self, api_version: str, kind: str, namespace: str = "", labels: str = ""
+    ) -> Sequence[Json]:
+        """With no namespace, the objects of all. A kind that is not installed has none."""
+        if (key := (api_version, kind, namespace, labels)) not in self._lists:
+            try:
+                self._lists[key] = self._source.list(*key)
+            except KindNotServed:
+                self._lists[key] = []
+        return self._lists[key]
+
+    def owner(self, owner: names.Owner) -> Json | None:
+        """Raises if the kind is not installed, which does not prove that the owner has gone."""
+        if (
+            key := (owner.api_version, owner.kind, owner.namespace, owner.name)
+        ) not in self._owners:
+            self._owners[key] = self._source.get(*key)
+        return self._owners[key]
+
+    def is_our_class(self, name: str) -> bool:
+        found = self.get(names.GATEWAY_API, "GatewayClass", "", name)
+        return found is not None and found["spec"].get("controllerName") == names.CONTROLLER_NAME
+
+    def our_gateway(self, namespace: str, name: str) -> Gateway | None:
+        found = self.get(names.GATEWAY_API, "Gateway", namespace, name)
+        if found is None or not self.is_our_class(found["spec"].get("gatewayClassName", "")):
+            return None
+        return Gateway.model_validate(found)
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        found = self.get("v1", "Namespace", "", name)
+        return dict(found["metadata"].get("labels") or {}) if found else {}
+
+    def service(self, namespace: str, name: str) -> Json | None:
+        return self.get("v1", "Service", namespace, name)
+
+    def slices(self, namespace: str, service: str) -> Sequence[Json]:
+        return self.list(SLICE_API, "EndpointSlice", namespace, f"{SLICE_LABEL}={service}")
+
+    def group_policy(self, kind: str, namespace: str, name: str) -> TargetGroupPolicySpec | None:
+        """The TargetGroupPolicy in force for a Service or ServiceExport: the oldest."""
+        found = map(
+            TargetGroupPolicy.model_validate,
+            self.list(names.AWS_API, "TargetGroupPolicy", namespace),
+        )
+        rivals = [
+            p for p in found if (p.spec.target_ref.kind, p.spec.target_ref.name) == (kind, name)
+        ]
+        rivals.sort(key=lambda policy: (policy.metadata.creation_timestamp, policy.metadata.name))
+        return rivals[0].spec if rivals else None

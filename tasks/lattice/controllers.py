@@ -1,0 +1,34 @@
+"""The controllers that `CONTROLLERS=lattice` runs."""
+
+from app.api.builtin import FleetController
+from tasks.lattice import lanes, names, watches
+from tasks.lattice.aws import sdk
+from tasks.lattice.collector import collect
+from tasks.lattice.default_network import ensure_default_network
+from tasks.lattice.exports import reconcile_export, release_import
+from tasks.lattice.gateways import reconcile_class, reconcile_gateway
+from tasks.lattice.routes import reconcile_route
+from tasks.lattice.settings import LatticeSettings
+
+
+def controllers() -> list[FleetController]:
+    settings = LatticeSettings.load()
+    routes = [lanes.route_kind(kind, settings, reconcile_route) for kind in names.ROUTE_KINDS]
+    for controller in routes:
+        watches.watch_route_inputs(controller)
+    routes[0].on_worker_start(lambda _: sdk.warm_up(settings))
+    gateways = lanes.small_kind(names.GATEWAY_API, "Gateway", settings, reconcile_gateway)
+    watches.watch_gateway_inputs(gateways)
+    exports = lanes.small_kind(names.AWS_API, names.EXPORT, settings, reconcile_export)
+    watches.watch_export_inputs(exports)
+    found = [
+        lanes.small_kind(names.GATEWAY_API, "GatewayClass", settings, reconcile_class),
+        gateways,
+        exports,
+        *routes,
+        lanes.small_kind(names.AWS_API, "ServiceImport", settings, release_import),
+        lanes.job("TargetGroupGC", settings, collect),
+    ]
+    if settings.default_service_network:
+        found.append(lanes.job("DefaultServiceNetwork", settings, ensure_default_network))
+    return found

@@ -1,0 +1,152 @@
+"""Take one route or export as far as AWS lets it go, and say how far that was.
+
+Nothing here writes to Kubernetes, so a plan runs this very code against a client that only
+pretends to write.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tasks.lattice import names
+from tasks.lattice.cluster import Cluster
+from tasks.lattice.deploy.groups import delete_group, ensure_groups, own_groups, read_group
+from tasks.lattice.deploy.ownership import Conflicted
+from tasks.lattice.deploy.route import deploy
+from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.deploy.standby import forget_who_serves, keep_serving
+from tasks.lattice.deploy.targets import sync_targets
+from tasks.lattice.deploy.teardown import tear_down
+from tasks.lattice.desired.backends import resolve_backends
+from tasks.lattice.desired.groups import export_groups, exported_service
+from tasks.lattice.desired.parents import Parent
+from tasks.lattice.desired.service import desired_service
+from tasks.lattice.desired.shapes import Group, Json, Refusal, Verdict, unsupported
+from tasks.lattice.models.aws import ServiceExport
+from tasks.lattice.models.gateway import Route
+
+# How soon to look again at what no Kubernetes event announces.
+_SLOW_POLL_SECONDS = 60.0
+_POLL_SECONDS = 10.0
+
+
+@dataclass
+class Report:
+    """Filled in as a pass goes, so that it holds what was learnt even if the pass raises."""
+
+    refusal: Verdict | None = None
+    unresolved: list[Verdict] = field(default_factory=list)
+    programmed: Verdict = field(default_factory=lambda: Verdict(True, "Programmed"))
+    service: Json | None = None
+    groups: dict[Group, Json] = field(default_factory=dict)
+    contested_name: str | None = None
+    retry_seconds: float | None = None
+
+    def retry_within(self, seconds: float) -> None:
+        self.retry_seconds = min(seconds, self.retry_seconds or seconds)
+
+
+def converge_route(
+    session: Session, route: Route, accepted: Sequence[Parent], cluster: Cluster, report: Report
+) -> None:
+    try:
+        _deploy_route(session, route, accepted, cluster, report)
+    except Pending as pending:
+        _wait(session, pending, report)
+    except Refusal as refusal:
+        _refuse(refusal, report)
+        named = {(ref.namespace or route.owner.namespace, ref.name) for ref in route.backend_refs}
+        # The watcher wakes a route only for the Services that its spec names.
+        if keep_serving(session, cluster) - named:
+            report.retry_within(_POLL_SECONDS)
+    if any(ref.kind == "ServiceImport" for ref in route.backend_refs):
+        report.retry_within(_POLL_SECONDS if report.unresolved else _SLOW_POLL_SECONDS)
+
+
+def _deploy_route(
+    session: Session, route: Route, accepted: Sequence[Parent], cluster: Cluster, report: Report
+) -> None:
+    if route.flaw:
+        raise unsupported(route.flaw)
+    backends = resolve_backends(route, cluster)
+    report.unresolved = list(backends.problems)
+    wanted = desired_service(route, accepted, backends, session.settings)
+    forget_who_serves(session)
+    deployed = deploy(session, wanted)
+    session.memory.prune()
+    report.service, report.groups = deployed.service, deployed.groups
+    report.unresolved += deployed.unresolved
+    if (domain := deployed.service["customDomainName"] or None) != wanted.custom_domain:
+        report.programmed = Verdict(
+            False,
+            "HostnameImmutable",
+            f"The service was created with {f'hostname {domain}' if domain else 'no hostname'}, "
+            "which Lattice cannot change. All else is applied. Restore the first hostname, or "
+            "delete the route and create it again.",
+        )
+
+
+def _wait(session: Session, pending: Pending, report: Report) -> None:
+    report.programmed = Verdict(False, "Pending", str(pending))
+    waits = session.memory.note("waits", session.memory.facts.get("waits", 0) + 1)
+    report.retry_within(min(0.5 * 1.5 ** min(waits, 10), _POLL_SECONDS))
+
+
+def _refuse(refusal: Refusal, report: Report) -> None:
+    verdict = Verdict(False, refusal.reason, str(refusal))
+    if refusal.reason in ("Pending", "Invalid"):
+        report.programmed = verdict  # The Gateway's network is at fault, not the route.
+    else:
+        report.refusal = verdict
+        report.programmed = Verdict(False, "Invalid", "What was deployed before is unchanged.")
+    if isinstance(refusal, Conflicted):
+        report.contested_name = refusal.service
+    if refusal.reason not in ("UnsupportedValue", "QuotaExceeded", "ServiceNotFound"):
+        report.retry_within(_SLOW_POLL_SECONDS)
+
+
+def remove_route(session: Session, annotations: dict[str, str]) -> list[str]:
+    name = annotations.get(names.NAME_OVERRIDE) or names.service_name(session.owner)
+    return tear_down(session, name)
+
+
+def is_federated(annotations: dict[str, str]) -> bool:
+    return annotations.get(names.FEDERATION) == "amazon-vpc-lattice"
+
+
+def converge_export(
+    session: Session, export: ServiceExport, cluster: Cluster, report: Report
+) -> None:
+    meta = export.metadata
+    try:
+        tags = names.user_tags(meta.annotations)
+        report.groups = ensure_groups(session, export_groups(export, cluster), tags)
+        for found in report.groups.values():
+            session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
+        session.memory.drop("waits")
+    except Pending as pending:
+        _wait(session, pending, report)
+        return
+    except Refusal as refusal:
+        _refuse(refusal, report)
+    # A group that has been replaced serves until the routes that import it have moved on.
+    forget_who_serves(session)
+    done = [found["arn"] for found in report.groups.values()]
+    keep_serving(session, cluster, done, exported_service(meta.name, meta.annotations))
+    session.memory.prune()
+
+
+def remove_export(session: Session) -> None:
+    """Empty and delete an export's groups. Raises Pending until they have gone."""
+    waiting = []
+    for entry in own_groups(session, max_age_seconds=0):
+        if (found := read_group(session, entry)) is None:
+            continue
+        if not found["status"].endswith("_IN_PROGRESS"):
+            sync_targets(session, found, ())
+            if not found["serviceArns"] and delete_group(session, entry):
+                continue
+        users = ", ".join(found["serviceArns"])
+        state = f"still imported by {users}" if users else "draining"
+        waiting.append(f"Target group {found['name']} is {state}.")
+    if waiting:
+        raise Pending(" ".join(waiting))

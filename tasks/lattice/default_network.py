@@ -1,0 +1,37 @@
+"""Create DEFAULT_SERVICE_NETWORK if it is missing, and join the cluster's VPC to it."""
+
+import logging
+
+from app.api import Requeue
+from tasks.lattice import names
+from tasks.lattice.aws.listing import NETWORKS, named
+from tasks.lattice.run import Run
+
+log = logging.getLogger(__name__)
+
+# It runs when a watcher takes the lead. Looking often would undo a removal made on purpose.
+_REST = Requeue(10 * 365 * 24 * 3600)
+
+
+def ensure_default_network(run: Run) -> Requeue:
+    aws, name, vpc = run.aws, run.settings.default_service_network, run.settings.cluster_vpc_id
+    tags = {names.MANAGED_BY: aws.managed_by}
+    if found := run.inventory.find(NETWORKS, named(name), max_age_seconds=0):
+        network = found[0]
+    else:
+        made = aws.write("CreateServiceNetwork", f"network {name}", name=name, tags=tags)
+        network = {key: made[key] for key in ("id", "arn", "name")}
+        run.inventory.record(NETWORKS, network)
+    joined = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
+    if not joined:
+        aws.write(
+            "CreateServiceNetworkVpcAssociation",
+            f"association of {vpc} with {name}",
+            serviceNetworkIdentifier=network["arn"],
+            vpcIdentifier=vpc,
+            tags=tags,
+        )
+    elif all(item["serviceNetworkId"] != network["id"] for item in joined):
+        other = joined[0]["serviceNetworkName"]
+        log.warning("%s cannot join network %s, because it has joined %s", vpc, name, other)
+    return _REST

@@ -1,0 +1,87 @@
+"""Deploy one route, from the inside out: targets, then rules, and its networks last.
+
+So no client can reach a new service before it is complete.
+"""
+
+from dataclasses import dataclass, replace
+
+from tasks.lattice import names
+from tasks.lattice.deploy import associations
+from tasks.lattice.deploy.certificates import discover_certificate
+from tasks.lattice.deploy.groups import ensure_groups
+from tasks.lattice.deploy.imports import resolve_import
+from tasks.lattice.deploy.listeners import listener_parts, sync_listeners
+from tasks.lattice.deploy.service import ensure_service, require_active, sync_certificate
+from tasks.lattice.deploy.session import Pending, Session, user_tags_in
+from tasks.lattice.desired.shapes import Backend, Group, Import, Json, Service, Verdict, unsupported
+
+
+@dataclass(frozen=True)
+class Deployed:
+    service: Json
+    groups: dict[Group, Json]
+    unresolved: list[Verdict]
+
+
+def deploy(session: Session, wanted: Service) -> Deployed:
+    """Raises Pending while AWS works, and Refusal when the route cannot go further as it is."""
+    imported, unresolved = _imports(session, wanted)
+    wanted = _with_certificate(session, wanted)
+    service = ensure_service(session, wanted)
+    own = [backend for backend in wanted.backends if isinstance(backend, Group)]
+    groups = ensure_groups(session, own, wanted.tags)
+    require_active(session, service)
+    associations.refresh_unsettled(session, service)
+    leaving = associations.leave_networks(session, service, keep=wanted.networks)
+    if wanted.certificate_arn and service["customDomainName"] == wanted.custom_domain:
+        sync_certificate(session, service, wanted.certificate_arn)
+    sync_listeners(session, service, wanted, dict([*groups.items(), *imported.items()]))
+    associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
+    _sync_user_tags(session, service, list(groups.values()), wanted.tags)
+    for found in leaving:
+        raise Pending(f"The {associations.label(found)} is {found['status']}.")
+    return Deployed(service, groups, unresolved)
+
+
+def _imports(session: Session, wanted: Service) -> tuple[dict[Backend, Json], list[Verdict]]:
+    found: dict[Backend, Json] = {}
+    unresolved = []
+    for backend in wanted.backends:
+        if isinstance(backend, Import):
+            if isinstance(outcome := resolve_import(session, backend), Verdict):
+                unresolved.append(outcome)
+            else:
+                found[backend] = outcome
+    if wanted.passthrough and len(unresolved) == len(wanted.backends):
+        raise unsupported(f"A TLS listener must forward somewhere. {unresolved[0].message}")
+    return found, unresolved
+
+
+def _with_certificate(session: Session, wanted: Service) -> Service:
+    terminates = any(port.protocol == "HTTPS" for port in wanted.ports)
+    if wanted.certificate_arn or not (terminates and wanted.custom_domain):
+        return wanted
+    arn = discover_certificate(session.inventory, wanted.custom_domain)
+    return replace(wanted, certificate_arn=arn)
+
+
+def _sync_user_tags(
+    session: Session, service: Json, groups: list[Json], tags: dict[str, str]
+) -> None:
+    # The service goes last, so while it has no such tags, its parts need not be read.
+    if not tags and not user_tags_in(session.tags_of(service["arn"])):
+        return
+    parts = listener_parts(session, service)
+    parts += [(group["arn"], f"target group {group['name']}") for group in groups]
+    parts += [
+        (found["arn"], associations.label(found))
+        for found in associations.read_associations(session, service)
+        if found["status"] == "ACTIVE"
+        and associations.managed_by(session, found) == session.aws.managed_by
+    ]
+    for arn, what in [*parts, (service["arn"], f"service {service['name']}")]:
+        session.set_user_tags(arn, what, tags)
+
+
+def assigned_annotations(service: Json) -> dict[str, str]:
+    return {names.SERVICE_ARN: service["arn"], names.ASSIGNED_DOMAIN: service["domainName"] or ""}

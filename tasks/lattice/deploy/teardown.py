@@ -1,0 +1,68 @@
+"""Delete a route's service. It is found by its tags, so the route's spec may be anything."""
+
+from tasks.lattice.aws.errors import NOT_FOUND, tolerating
+from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
+from tasks.lattice.aws.listing import SERVICES
+from tasks.lattice.deploy.associations import delete_association, label, read_associations
+from tasks.lattice.deploy.listeners import delete_listener, read_listeners
+from tasks.lattice.deploy.ownership import Claim, judge
+from tasks.lattice.deploy.service import candidates, read_service
+from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.desired.shapes import Json
+
+
+def tear_down(session: Session, name: str) -> list[str]:
+    """Delete whatever service the route owns, and return the names that this frees.
+
+    Target groups are left to garbage collection. Raises Pending until the service has gone.
+    """
+    # A run that was killed just after creating a service left no entry, so a miss proves nothing.
+    for max_age_seconds in (USUAL_AGE_SECONDS, 0):
+        owned = [
+            entry
+            for entry in candidates(session, name, max_age_seconds)
+            if judge(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
+        ]
+        for entry in owned:
+            delete_service(session, entry)
+        if owned:
+            return [entry["name"] for entry in owned]
+    return []
+
+
+def delete_service(session: Session, entry: Json) -> None:
+    """`entry` is an inventory entry whose tags were just read and are ours."""
+    waiting = Pending(f"Service {entry['name']} is being deleted.")
+    status = entry["status"]
+    if status != "ACTIVE" and (status := _status(session, entry)).endswith("_IN_PROGRESS"):
+        raise waiting
+    if status != "GONE":
+        _leave_all_networks(session, entry)
+        # Deleting the service would take them along, but would free their target groups late.
+        for listener in list(read_listeners(session, entry)):
+            delete_listener(session, entry, listener)
+        session.inventory.record(SERVICES, entry | {"status": "DELETE_IN_PROGRESS"})
+        with tolerating(NOT_FOUND):
+            session.change(
+                "DeleteService", f"service {entry['name']}", serviceIdentifier=entry["id"]
+            )
+        if session.aws.is_real and _status(session, entry) != "GONE":
+            raise waiting
+    session.inventory.drop(SERVICES, entry)
+
+
+def _status(session: Session, service: Json) -> str:
+    with tolerating(NOT_FOUND):
+        return str(read_service(session, service)["status"])
+    return "GONE"
+
+
+def _leave_all_networks(session: Session, service: Json) -> None:
+    found = read_associations(session, service)
+    for association in found:
+        if not association["status"].endswith("_IN_PROGRESS"):
+            delete_association(session, association)
+    if found and session.aws.is_real:
+        session.memory.drop(f"associations:{service['id']}")
+        for association in read_associations(session, service):
+            raise Pending(f"The {label(association)} is {association['status']}.")

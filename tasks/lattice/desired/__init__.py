@@ -1,0 +1,1 @@
+"""Work out what Lattice should hold. Nothing here calls AWS or writes anything."""

@@ -1,0 +1,101 @@
+"""Assemble a route's Lattice service, or refuse the route before anything is changed."""
+
+from collections.abc import Sequence
+
+from tasks.lattice import names
+from tasks.lattice.desired.backends import Backends
+from tasks.lattice.desired.parents import Parent
+from tasks.lattice.desired.rules import lattice_rules, refuse_extras
+from tasks.lattice.desired.shapes import Group, Port, Refusal, Service, Shares, unsupported
+from tasks.lattice.models.gateway import Listener, Route
+from tasks.lattice.settings import LatticeSettings
+
+
+def desired_service(
+    route: Route, parents: Sequence[Parent], backends: Backends, settings: LatticeSettings
+) -> Service:
+    """`parents` are those that accepted the route. The first one's Gateway gives the listeners."""
+    annotations = route.metadata.annotations
+    listeners = [
+        listener
+        for parent in parents
+        if parent.gateway == parents[0].gateway
+        for listener in parent.listeners
+    ]
+    networks = (
+        settings.network_of(parent.gateway.metadata.name)
+        for parent in parents
+        if not _is_standalone(route, parent)
+    )
+    passes_through = route.kind == "TLSRoute"
+    service = Service(
+        owner=route.owner,
+        name=_name(route),
+        custom_domain=next(iter(route.spec.hostnames), None),
+        certificate_arn=_certificate(listeners),
+        networks=tuple(dict.fromkeys(networks)),
+        ports=_ports(listeners),
+        rules=() if passes_through else lattice_rules(route, backends.by_rule),
+        passthrough=_passthrough(route, backends) if passes_through else (),
+        tags=names.user_tags(annotations),
+        takeover_from=annotations.get(names.TAKEOVER) or None,
+    )
+    _check_quotas(service, settings)
+    return service
+
+
+def _name(route: Route) -> str:
+    name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
+    if not names.is_service_name(name):
+        raise unsupported(
+            f"{name[:100]!r} cannot name a Lattice service. Set annotation {names.NAME_OVERRIDE} "
+            "to 3-40 lower-case letters, digits and single hyphens, not starting with svc-."
+        )
+    return name
+
+
+def _is_standalone(route: Route, parent: Parent) -> bool:
+    inherited = parent.gateway.metadata.annotations.get(names.STANDALONE, "")
+    return route.metadata.annotations.get(names.STANDALONE, inherited).strip().lower() == "true"
+
+
+def _certificate(listeners: Sequence[Listener]) -> str | None:
+    terminating = (listener for listener in listeners if listener.protocol == "HTTPS")
+    arns = (listener.tls.options.get(names.CERTIFICATE_ARN) for listener in terminating)
+    return next(filter(None, arns), None)
+
+
+def _ports(listeners: Sequence[Listener]) -> tuple[Port, ...]:
+    ports: dict[int, Port] = {}
+    for listener in listeners:
+        protocol = "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
+        ports.setdefault(listener.port, Port(listener.port, protocol))
+    return tuple(ports.values())
+
+
+def _passthrough(route: Route, backends: Backends) -> Shares:
+    if not route.spec.hostnames:
+        raise unsupported("Lattice picks a TLSRoute by its hostname. Add one to spec.hostnames.")
+    if len(route.spec.rules) != 1:
+        raise unsupported(f"The route has {len(route.spec.rules)} rules. Give a TLSRoute one.")
+    refuse_extras(route.spec.rules[0], "rules[0]")
+    if not backends.by_rule[0]:
+        raise unsupported("A TLS listener must forward somewhere. Give the rule a valid backend.")
+    return backends.by_rule[0]
+
+
+def _check_quotas(service: Service, settings: LatticeSettings) -> None:
+    groups = [backend for backend in service.backends if isinstance(backend, Group)]
+    needs = [
+        (len(service.ports), "listeners", "listeners_per_service"),
+        (len(service.rules), "rules, one per match", "rules_per_listener"),
+        (len(service.backends), "target groups", "target_groups_per_service"),
+        *((len(g.targets), f"targets for {g.service}", "targets_per_group") for g in groups),
+    ]
+    for needed, what, quota in needs:
+        if needed > (allowed := getattr(settings, f"lattice_{quota}")):
+            raise Refusal(
+                "QuotaExceeded",
+                f"The route needs {needed} {what}, and the quota is {allowed}. Split the route, "
+                f"or have AWS raise the quota and set LATTICE_{quota.upper()} to match.",
+            )

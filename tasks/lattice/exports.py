@@ -1,0 +1,55 @@
+"""Reconcile ServiceExports, and let ServiceImports go."""
+
+from app.api import Object, Requeue
+from tasks.lattice import names
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.converge import Report, converge_export, is_federated, remove_export
+from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.models.aws import ServiceExport
+from tasks.lattice.run import Run
+
+_IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
+_FINALIZER = names.finalizer(names.EXPORT)
+_DELETION_POLL_SECONDS = 5
+
+
+def reconcile_export(found: Object, run: Run) -> Requeue | None:
+    owner = names.Owner(names.EXPORT, found.namespace, found.name)
+    try:
+        if is_federated(found.annotations) and "deletionTimestamp" not in found.metadata:
+            return _offer(run, owner, ServiceExport.model_validate(found))
+        return _withdraw(run, owner) if _FINALIZER in found.metadata.get("finalizers", []) else None
+    except AwsError as error:
+        run.ctx.event("FailedDeployModel", str(error), warning=True)
+        raise
+
+
+def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | None:
+    def converge(session: Session) -> None:
+        converge_export(session, export, run.cluster, report)
+
+    report = Report()
+    run.ctx.set_finalizer(_FINALIZER, present=True)
+    with run.ctx.locked("read"):
+        run.with_memory(owner, converge)
+    if report.refusal:
+        run.ctx.event(report.refusal.reason, report.refusal.message, warning=True)
+    return None if report.retry_seconds is None else Requeue(report.retry_seconds)
+
+
+def _withdraw(run: Run, owner: names.Owner) -> Requeue | None:
+    run.memories.forget(owner)
+    try:
+        with run.ctx.locked("read"):
+            remove_export(run.session(owner))
+    except Pending as pending:
+        run.ctx.event("Deleting", str(pending))
+        return Requeue(_DELETION_POLL_SECONDS)
+    run.ctx.set_finalizer(_FINALIZER, present=False)
+    return None
+
+
+def release_import(found: Object, run: Run) -> None:
+    """Take the old controller's finalizer off an import that is being deleted. We need none."""
+    if "deletionTimestamp" in found.metadata:
+        run.ctx.set_finalizer(_IMPORT_FINALIZER, present=False)

@@ -1,0 +1,70 @@
+"""Decide what is garbage. Age proves nothing, and any doubt keeps a resource."""
+
+from collections.abc import Sequence
+
+from tasks.lattice import names
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.cluster import Cluster
+from tasks.lattice.converge import is_federated
+from tasks.lattice.desired.adoption import assign
+from tasks.lattice.desired.backends import resolve_backends
+from tasks.lattice.desired.groups import export_groups
+from tasks.lattice.desired.parents import our_parents
+from tasks.lattice.desired.shapes import Group, Json, Refusal
+from tasks.lattice.models.aws import ServiceExport
+from tasks.lattice.models.gateway import Route
+
+
+def our_group_owner(entry: Json, aws: Aws) -> names.Owner | None:
+    """The group's owner, if the group is in our VPC and every one of its tags says it is ours."""
+    tags, settings = entry["tags"], aws.settings
+    found = (tags.get(names.MANAGED_BY), tags.get(names.CLUSTER_NAME), entry["vpcIdentifier"])
+    ours = (aws.managed_by, settings.cluster_name, settings.cluster_vpc_id)
+    return names.group_owner(tags) if found == ours else None
+
+
+def our_service_owner(entry: Json, aws: Aws) -> names.Owner | None:
+    tags = entry["tags"]
+    return names.service_owner(tags) if tags.get(names.MANAGED_BY) == aws.managed_by else None
+
+
+def is_idle(group: Json) -> bool:
+    return not group["serviceArns"] and not group["status"].endswith("_IN_PROGRESS")
+
+
+def is_orphaned(route: names.Owner, cluster: Cluster) -> bool:
+    """Whether nothing will ever come to keep, or to delete, the route's service."""
+    found = cluster.owner(route)
+    if found is None:
+        return True
+    if names.finalizer(route.kind) in found["metadata"].get("finalizers", []):
+        return False
+    parsed = Route.model_validate(found)
+    if parsed.metadata.deletion_timestamp:
+        return True
+    return not any(parent.verdict.ok for parent in our_parents(parsed, cluster))
+
+
+def is_wanted(
+    group: Json, siblings: Sequence[Json], owner: names.Owner, cluster: Cluster, aws: Aws
+) -> bool:
+    """Whether the owner, given all its groups, would use this one."""
+    try:
+        wanted = _wanted_groups(owner, cluster)
+    except Refusal:
+        return True
+    home = aws.settings.cluster_name, aws.settings.cluster_vpc_id
+    chosen = assign(wanted, siblings, home, targets_of=lambda arn: ())
+    return any(found["arn"] == group["arn"] for found in chosen.values())
+
+
+def _wanted_groups(owner: names.Owner, cluster: Cluster) -> list[Group]:
+    found = cluster.owner(owner)
+    if found is None or found["metadata"].get("deletionTimestamp"):
+        return []
+    if owner.kind == names.EXPORT:
+        export = ServiceExport.model_validate(found)
+        return export_groups(export, cluster) if is_federated(export.metadata.annotations) else []
+    if is_orphaned(owner, cluster):
+        return []
+    return resolve_backends(Route.model_validate(found), cluster).groups

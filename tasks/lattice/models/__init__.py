@@ -1,0 +1,1 @@
+"""The Kubernetes objects that the controller reads, as pydantic models."""

@@ -1,0 +1,148 @@
+"""Names, tags and annotations, spelled as the AWS Gateway API controller spells them.
+
+Live resources are found by these, so none of them may ever change.
+"""
+
+import hashlib
+import re
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+AWS_GROUP = "application-networking.k8s.aws"
+AWS_API = f"{AWS_GROUP}/v1alpha1"
+GATEWAY_GROUP = "gateway.networking.k8s.io"
+GATEWAY_API = f"{GATEWAY_GROUP}/v1"
+PREFIX = f"{AWS_GROUP}/"
+
+CONTROLLER_NAME = PREFIX + "gateway-api-controller"
+OLD_CONTROLLER_LEASE = "amazon-vpc-lattice.io"
+
+# Annotations
+ASSIGNED_DOMAIN = PREFIX + "lattice-assigned-domain-name"
+SERVICE_ARN = PREFIX + "lattice-service-arn"
+NAME_OVERRIDE = PREFIX + "service-name-override"
+TAKEOVER = PREFIX + "allow-takeover-from"
+STANDALONE = PREFIX + "standalone"
+USER_TAGS = PREFIX + "tags"
+CERTIFICATE_ARN = PREFIX + "certificate-arn"
+FEDERATION = PREFIX + "federation"
+EXPORTED_PORTS = PREFIX + "port"
+EXPORTED_SERVICE = PREFIX + "service-name"
+IMPORT_NAME = PREFIX + "export-name"
+IMPORT_VPC = PREFIX + "aws-vpc"
+IMPORT_CLUSTER = PREFIX + "aws-eks-cluster-name"
+IMPORT_ARN = PREFIX + "target-group-arn"
+
+# Tags
+MANAGED_BY = PREFIX + "ManagedBy"
+ROUTE_NAME = PREFIX + "RouteName"
+ROUTE_NAMESPACE = PREFIX + "RouteNamespace"
+ROUTE_TYPE = PREFIX + "RouteType"
+CLUSTER_NAME = PREFIX + "ClusterName"
+SERVICE_NAME = PREFIX + "ServiceName"
+SERVICE_NAMESPACE = PREFIX + "ServiceNamespace"
+SERVICE_PORT = PREFIX + "ServicePort"
+SOURCE_TYPE = PREFIX + "SourceTypeKey"
+PROTOCOL_VERSION = PREFIX + "ProtocolVersion"
+
+ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
+ROUTE_KINDS = tuple(ROUTE_TYPES)
+EXPORT = "ServiceExport"
+
+_MAX_TAGS = 50
+_TAG_TEXT = re.compile(r"[\w .:/=+\-@]*")
+_SERVICE_NAME = re.compile(r"(?!svc-)(?=.{3,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
+
+
+@dataclass(frozen=True, order=True)
+class Owner:
+    """The route or ServiceExport that an AWS resource exists for."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
+    def api_version(self) -> str:
+        return AWS_API if self.kind == EXPORT else GATEWAY_API
+
+
+def finalizer(kind: str) -> str:
+    return f"{kind.lower()}.k8s.aws/resources"
+
+
+def cut(text: str, length: int) -> str:
+    return text[:length].strip("-")
+
+
+def service_name(route: Owner) -> str:
+    return f"{cut(route.name, 20)}-{cut(route.namespace, 18)}"
+
+
+def is_service_name(name: str) -> bool:
+    return _SERVICE_NAME.fullmatch(name) is not None
+
+
+def listener_name(route: Owner, port: int, protocol: str) -> str:
+    scheme = "tls" if protocol == "TLS_PASSTHROUGH" else protocol.lower()
+    name = _legal(f"{service_name(route)}-{port}-{scheme}")
+    return f"k8s-{name}" if name.startswith("listener-") else name
+
+
+def group_name(namespace: str, service: str, *identity: object) -> str:
+    """Name a target group. Equal arguments give one name, so a repeat cannot make a twin."""
+    digest = hashlib.sha256("\0".join(map(str, (namespace, service, *identity))).encode()).digest()
+    letters = "".join(string.ascii_lowercase[byte % 26] for byte in digest[:10])
+    return _legal(f"k8s-{cut(namespace, 55)}-{cut(service, 55)}-{letters}")
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name)
+
+
+def route_tags(route: Owner) -> dict[str, str]:
+    """The tags that tie a Lattice service to its route."""
+    return {
+        ROUTE_NAME: route.name,
+        ROUTE_NAMESPACE: route.namespace,
+        ROUTE_TYPE: ROUTE_TYPES[route.kind],
+    }
+
+
+def service_owner(tags: Mapping[str, str]) -> Owner | None:
+    """The route that a service's tags name, or None when they are incomplete."""
+    kind = next((k for k, short in ROUTE_TYPES.items() if short == tags.get(ROUTE_TYPE)), None)
+    return _owner(kind, tags.get(ROUTE_NAMESPACE), tags.get(ROUTE_NAME))
+
+
+def group_owner(tags: Mapping[str, str]) -> Owner | None:
+    """The route or export that a target group's tags name, or None when they are incomplete."""
+    kind, namespace, service = map(tags.get, (SOURCE_TYPE, SERVICE_NAMESPACE, SERVICE_NAME))
+    if kind == EXPORT:
+        return _owner(kind, namespace, service)
+    if kind in ROUTE_TYPES and namespace and service:
+        return _owner(kind, tags.get(ROUTE_NAMESPACE), tags.get(ROUTE_NAME))
+    return None
+
+
+def _owner(kind: str | None, namespace: str | None, name: str | None) -> Owner | None:
+    return Owner(kind, namespace, name) if kind and namespace and name else None
+
+
+def is_reserved(key: str) -> bool:
+    return key.startswith(PREFIX) or key.lower().startswith("aws:")
+
+
+def user_tags(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Read the `tags` annotation, leaving out pairs that AWS would refuse or that we reserve."""
+    tags: dict[str, str] = {}
+    for pair in annotations.get(USER_TAGS, "").split(","):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        legal = 0 < len(key) <= 128 and len(value) <= 256 and _TAG_TEXT.fullmatch(key + value)
+        if equals and legal and not is_reserved(key) and len(tags) < _MAX_TAGS:
+            tags[key] = value
+    return tags

@@ -1,0 +1,22 @@
+"""What a worker may do in Kubernetes, as (API group, resource, verbs)."""
+
+from tasks.lattice.names import AWS_GROUP, GATEWAY_GROUP, ROUTE_KINDS
+
+_ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
+
+RULES: list[tuple[str, str, list[str]]] = [
+    ("", "events", ["get", "create", "patch"]),
+    ("", "namespaces", ["get"]),
+    ("", "services", ["get"]),
+    ("discovery.k8s.io", "endpointslices", ["list"]),
+    (GATEWAY_GROUP, "gatewayclasses", ["get"]),
+    (GATEWAY_GROUP, "gatewayclasses/status", ["patch"]),
+    (GATEWAY_GROUP, "gateways", ["get", "patch"]),
+    (GATEWAY_GROUP, "gateways/status", ["patch"]),
+    (GATEWAY_GROUP, "referencegrants", ["list"]),
+    *((GATEWAY_GROUP, plural, ["get", "list", "patch"]) for plural in _ROUTES),
+    *((GATEWAY_GROUP, f"{plural}/status", ["patch"]) for plural in _ROUTES),
+    (AWS_GROUP, "serviceexports", ["get", "patch"]),
+    (AWS_GROUP, "serviceimports", ["get", "patch"]),
+    (AWS_GROUP, "targetgrouppolicies", ["list"]),
+]

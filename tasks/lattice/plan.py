@@ -1,0 +1,148 @@
+"""Say what the fleet would do to AWS, and do none of it.
+
+A plan needs no Redis and no Lease, so it can run beside the old controller.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from tasks.lattice import garbage, names
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.inventory import PrivateInventory
+from tasks.lattice.aws.listing import GROUPS, SERVICES
+from tasks.lattice.aws.rehearsal import Change, Rehearsal
+from tasks.lattice.cluster import Cluster
+from tasks.lattice.converge import (
+    Report,
+    converge_export,
+    converge_route,
+    is_federated,
+    remove_export,
+    remove_route,
+)
+from tasks.lattice.deploy.groups import own_groups
+from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.deploy.teardown import delete_service
+from tasks.lattice.desired.parents import our_parents
+from tasks.lattice.desired.shapes import Json
+from tasks.lattice.models.aws import ServiceExport
+from tasks.lattice.models.base import malformed
+from tasks.lattice.models.gateway import Route
+from tasks.lattice.settings import LatticeSettings
+
+
+@dataclass
+class Plan:
+    """`notes` say what the owner's status would; `error` why its plan is incomplete."""
+
+    kind: str
+    namespace: str
+    name: str
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
+    """One plan for each route and export of ours, and for each owner of garbage."""
+    planner = _Planner(settings, cluster)
+    # Exports go first, so that a route can import one that does not exist yet.
+    for found in cluster.list(names.AWS_API, names.EXPORT):
+        planner.guarded(names.EXPORT, found, planner.export)
+    for kind in names.ROUTE_KINDS:
+        for found in cluster.list(names.GATEWAY_API, kind):
+            planner.guarded(kind, found, planner.route)
+    planner.collect()
+    return [planner.plans[owner] for owner in sorted(planner.plans)]
+
+
+class _Planner:
+    def __init__(self, settings: LatticeSettings, cluster: Cluster) -> None:
+        self.plans: dict[names.Owner, Plan] = {}
+        self._cluster = cluster
+        self._aws = Rehearsal(settings)
+        self._inventory = PrivateInventory(self._aws)
+        self._released: set[names.Owner] = set()
+        # An account that cannot be listed fails the whole plan, and fails it once.
+        for kind in (SERVICES, GROUPS):
+            self._inventory.everything(kind, 0)
+
+    def guarded(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
+        try:
+            plan(found | {"kind": kind})
+        except ValidationError as error:
+            meta = found["metadata"]
+            self._plan(names.Owner(kind, meta["namespace"], meta["name"])).error = malformed(error)
+
+    def route(self, found: Json) -> None:
+        route = Route.leniently(found)
+        meta, parents = route.metadata, our_parents(route, self._cluster)
+        accepted = [parent for parent in parents if parent.verdict.ok]
+        if accepted and not meta.deletion_timestamp:
+            with self._session(route.owner) as (session, report):
+                converge_route(session, route, accepted, self._cluster, report)
+        elif parents or names.finalizer(route.kind) in meta.finalizers:
+            self._released.add(route.owner)
+            with self._session(route.owner) as (session, _):
+                remove_route(session, meta.annotations)
+        for parent in parents:
+            if not parent.verdict.ok:
+                self._plan(route.owner).notes.append(parent.verdict.message)
+
+    def export(self, found: Json) -> None:
+        export = ServiceExport.model_validate(found)
+        meta = export.metadata
+        owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
+        if is_federated(meta.annotations) and not meta.deletion_timestamp:
+            with self._session(owner) as (session, report):
+                converge_export(session, export, self._cluster, report)
+        elif names.finalizer(names.EXPORT) in meta.finalizers:
+            with self._session(owner) as (session, _):
+                remove_export(session)
+
+    def collect(self) -> None:
+        """Plan what garbage collection would delete, once the changes above are made."""
+        for entry in self._inventory.everything(SERVICES, 0):
+            owner = garbage.our_service_owner(entry, self._aws)
+            if owner and owner not in self.plans and garbage.is_orphaned(owner, self._cluster):
+                self._released.add(owner)
+                with self._session(owner) as (session, _):
+                    delete_service(session, entry)
+        for entry in self._inventory.everything(GROUPS, 0):
+            if (owner := garbage.our_group_owner(entry, self._aws)) and self._is_garbage(
+                entry, owner
+            ):
+                what = f"target group {entry['name']}"
+                self._plan(owner).changes.append(Change("delete", what, "DeleteTargetGroup"))
+
+    def _is_garbage(self, entry: Json, owner: names.Owner) -> bool:
+        plan = self.plans.get(owner)
+        if plan and plan.error:
+            return False
+        if owner in self._released:
+            return True
+        if not garbage.is_idle(entry) and not (
+            plan and plan.changes and owner.kind != names.EXPORT
+        ):
+            return False
+        siblings = own_groups(Session(owner, self._aws, self._inventory))
+        return not garbage.is_wanted(entry, siblings, owner, self._cluster, self._aws)
+
+    def _plan(self, owner: names.Owner) -> Plan:
+        return self.plans.setdefault(owner, Plan(owner.kind, owner.namespace, owner.name))
+
+    @contextmanager
+    def _session(self, owner: names.Owner) -> Iterator[tuple[Session, Report]]:
+        plan, report = self._plan(owner), Report()
+        self._aws.changes = plan.changes
+        try:
+            yield Session(owner, self._aws, self._inventory), report
+        except Pending as pending:
+            plan.notes.append(str(pending))
+        except AwsError as error:
+            plan.error = str(error)
+        verdicts = [report.refusal or report.programmed, *report.unresolved]
+        plan.notes += [verdict.message for verdict in verdicts if not verdict.ok]

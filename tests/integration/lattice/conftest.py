@@ -1,0 +1,24 @@
+import pytest
+
+from tests.integration.lattice import manifests as m
+from tests.integration.lattice.world import World
+
+
+@pytest.fixture
+def crds():
+    """The sandbox to use. Parametrize it with `official_sandbox` for the upstream CRDs."""
+    return "sandbox"
+
+
+@pytest.fixture
+def shop(request, crds, monkeypatch, tmp_path):
+    """A namespace with Services a and b, and a Gateway for the network `mesh`."""
+    world = World(request.getfixturevalue(crds), monkeypatch, tmp_path)
+    try:
+        world.network = world.aws.create_service_network(name="mesh")["arn"]
+        world.apply(m.gateway_class(), m.gateway())
+        for name, address in {"a": "10.0.0.1", "b": "10.0.0.2"}.items():
+            world.apply(m.service(name), m.endpoints(name, [address]))
+        yield world
+    finally:
+        world.close()

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import sandbox, serve
+from app.cli import plan, sandbox, serve
 from app.core.errors import FleetError
 
 cli = typer.Typer(
@@ -23,6 +23,7 @@ cli = typer.Typer(
 for command in (serve.watch, serve.worker, serve.flower):
     cli.command(rich_help_panel="Run")(command)
 cli.command(rich_help_panel="Try it locally")(sandbox.sandbox)
+cli.command(rich_help_panel="Operate")(plan.plan)
 
 
 def _print_version(wanted: bool) -> None:

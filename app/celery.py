@@ -7,12 +7,14 @@ from app.api.loading import load_controllers
 from app.core.errors import FleetError
 from app.fleet.broker import Publisher, make_celery
 from app.settings import Settings
+from app.telemetry import set_up_logging
 from app.worker.replica import ReplicaWorker
 from tasks.reconcile import register
 
 
 def _build() -> Any:
     settings = Settings.load()
+    set_up_logging(settings)
     definitions = load_controllers(settings.controllers)
     celery = make_celery(settings)
     replica = ReplicaWorker(celery, Fleet(settings, Publisher(celery)), definitions)

@@ -3,6 +3,8 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import logging
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -13,6 +15,9 @@ from app.api.controller import Controller
 from app.api.definition import Definition
 from app.core.errors import FleetError
 from app.core.keys import Kind
+from app.settings import EnvSettings, near_misses
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = {"lattice": "tasks.lattice", "terraform": "tasks.terraform"}
 
@@ -24,7 +29,15 @@ def entries(setting: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, setting.split(",")))))
 
 
+def setting_names() -> set[str]:
+    for package in BUILT_IN.values():
+        importlib.import_module(f"{package}.settings")
+    return {name for group in EnvSettings.__subclasses__() for name in group.names()}
+
+
 def load_controllers(setting: str) -> dict[Kind, Definition]:
+    for warning in near_misses(os.environ, setting_names()):
+        log.warning("%s", warning)
     found: dict[Kind, Definition] = {}
     for entry in entries(setting):
         for controller in _controllers(entry):

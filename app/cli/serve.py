@@ -45,8 +45,8 @@ def watch(
     if enable_workspace_sharding:
         os.environ["ENABLE_WORKSPACE_SHARDING"] = "true"
     settings = Settings.load()
-    definitions = load_controllers(settings.controllers)
     telemetry.set_up_logging(settings)
+    definitions = load_controllers(settings.controllers)
     fleet = Fleet(settings, Publisher(make_celery(settings)))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: fleet.stopping.set())

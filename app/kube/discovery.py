@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from app.kube.errors import KindNotServed, NotFound
-from app.kube.transport import Transport
+from app.kube.transport import Json, Transport
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Resource:
     plural: str
     namespaced: bool
     has_status: bool
+    short_names: tuple[str, ...]
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         scope = ["namespaces", namespace] if self.namespaced and namespace else []
@@ -56,11 +57,11 @@ class Discovery:
         names = {entry["name"] for entry in entries}
         for entry in entries:
             if entry["kind"] == kind and "/" not in (plural := entry["name"]):
-                namespaced = bool(entry["namespaced"])
-                return Resource(api_version, kind, plural, namespaced, f"{plural}/status" in names)
+                has_status, short = f"{plural}/status" in names, tuple(entry.get("shortNames", ()))
+                return Resource(api_version, kind, plural, entry["namespaced"], has_status, short)
         return None
 
-    def _listing(self, path: str, field: str) -> list[dict[str, str]]:
+    def _listing(self, path: str, field: str) -> list[Json]:
         try:
             return list(self._transport.send("GET", path)[field])
         except (KindNotServed, NotFound):

@@ -58,3 +58,12 @@ class KubeLease:
         if spec != self._seen[0]:
             self._seen = (spec, time.monotonic())
         return bool(time.monotonic() - self._seen[1] > spec.get("leaseDurationSeconds", 15))
+
+
+def looks_held(lease: Json) -> bool:
+    """Judged on the wall clock, so good for telling a person and not for taking over."""
+    spec = lease.get("spec") or {}
+    if not (spec.get("holderIdentity") and spec.get("renewTime")):
+        return False
+    age = datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"])
+    return bool(age.total_seconds() < 2 * spec.get("leaseDurationSeconds", 15))

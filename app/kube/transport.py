@@ -117,6 +117,17 @@ class Transport:
         return KubeError(f"The Kubernetes API at {self.host} did not answer: {cause}")
 
 
+def default_namespace(kubeconfig: str) -> str:
+    """The namespace that kubectl would use."""
+    from kubernetes import config
+
+    try:
+        _, current = config.list_kube_config_contexts(kubeconfig or None)
+    except config.ConfigException:
+        return os.environ.get("POD_NAMESPACE") or "default"
+    return str(current["context"].get("namespace") or "default")
+
+
 def _load_configuration(kubeconfig: str) -> Any:
     from kubernetes import client, config
 

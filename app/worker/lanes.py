@@ -13,6 +13,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
+from queue import Empty
 from typing import Any
 
 import kombu
@@ -44,13 +45,16 @@ class _Lane:
         self._channel = parent.connection.channel()
         # Otherwise losing the connection would requeue the messages of running tasks.
         self._channel.do_restore = False
+        self._errors = parent.connection.connection_errors + parent.connection.channel_errors
+        self._pop, self._handle = self._channel.handlers["BRPOP"], parent.create_task_handler()
+        self._channel.handlers["BRPOP"] = self._pop_or_drop
         self._consumer = kombu.Consumer(
             self._channel,
             queues=[],
             auto_declare=False,
             accept=["json"],
             on_decode_error=parent.on_decode_error,
-            on_message=parent.create_task_handler(),
+            on_message=self._handle_or_drop,
         )
 
     def sync(self, shards: frozenset[int], slots: int) -> None:
@@ -66,6 +70,23 @@ class _Lane:
                 self._consumer.add_queue(self._queues[queue_name(self._name, shard)])
             self._consumer.consume()
         self._shards = shards
+
+    def _pop_or_drop(self) -> None:
+        """Left alone, an entry that is not a message would end the worker."""
+        try:
+            self._pop()
+        except (Empty, *self._errors):
+            raise
+        except Exception as error:
+            log.warning("Dropped an entry of the lane %s that is no message: %r", self._name, error)
+
+    def _handle_or_drop(self, message: Any) -> None:
+        try:
+            self._handle(message)
+        except Exception:
+            if not message.acknowledged:
+                message.ack()  # Or it would keep its slot for ever.
+            raise
 
     def close(self) -> None:
         """Closing ends an outstanding BRPOP, which would otherwise swallow one more message."""

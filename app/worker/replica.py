@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from celery import signals
+from celery import concurrency, signals
 from celery.utils.nodenames import default_nodename
 from kombu import Queue
 from redis import RedisError
@@ -62,7 +62,6 @@ class ReplicaWorker:
         """Having a receiver at all stops Celery from installing its own handlers."""
 
     def _prepare(self, instance: Any, options: dict[str, Any], **_: object) -> None:
-        telemetry.set_up_logging(self._fleet.settings)
         instance.quiet = True
         if instance.hostname == default_nodename(None):
             instance.hostname = f"celery@{self._fleet.settings.replica}"
@@ -73,7 +72,7 @@ class ReplicaWorker:
             raise SystemExit(str(error)) from None  # Celery would log an Exception and go on.
 
     def _refuse_overrides(self, options: dict[str, Any]) -> None:
-        pool = getattr(options.get("pool_cls"), "__module__", "") or ""
+        pool = concurrency.get_implementation(options.get("pool_cls") or "threads")
         if options.get("queues") or options.get("exclude_queues"):
             raise FleetError("A replica chooses its own queues from the roster. Drop -Q and -X.")
         if (options.get("concurrency") or self._threads) < self._threads:
@@ -81,7 +80,7 @@ class ReplicaWorker:
                 f"The lanes' limits add up to {self._threads} threads. Drop -c, and set "
                 "ROUTE_MAX_CONCURRENT_RECONCILES or WORKSPACE_MAX_CONCURRENT_RECONCILES instead."
             )
-        if not pool.endswith(".thread") or options.get("autoscale"):
+        if pool is not concurrency.get_implementation("threads") or options.get("autoscale"):
             raise FleetError("A replica needs Celery's threads pool. Drop -P and --autoscale.")
 
     def _start(self) -> None:

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: help install demo test test-install lint soak bench bench-short
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+
+# Each set of extras is installed once, and again when the dependencies change.
+.PRECIOUS: $(VENV)/.installed-%
+$(VENV)/.installed-%: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"reconfleet needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+install: $(VENV)/.installed-sandbox ## Install into .venv
+
+demo: install ## Run routes and Workspaces over three replicas, and check the result
+	$(BIN)/reconfleet demo
+
+test: $(VENV)/.installed-test ## Run the tests
+	$(BIN)/pytest -n 3 --dist loadfile
+
+test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
+	$(BIN)/pytest tests/install
+
+lint: $(VENV)/.installed-lint $(VENV)/.installed-sandbox ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(VENV)/.installed-test ## Inject faults for a long time, and check the guarantees
+	$(BIN)/python -m tests.chaos.soak
+
+bench: $(VENV)/.installed-bench ## Run every benchmark. ARGS are passed on
+	$(BIN)/python -m bench $(ARGS)
+
+bench-short: $(VENV)/.installed-bench ## Run every benchmark at a small size
+	$(BIN)/python -m bench --short $(ARGS)

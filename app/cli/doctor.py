@@ -1,0 +1,126 @@
+"""Check what a fleet needs, with the settings and the identity that this process has."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from app.api.definition import Definition
+from app.api.fleet import Fleet
+from app.api.loading import BUILT_IN, entries, load_controllers
+from app.core.errors import FleetError
+from app.core.keys import Kind
+from app.kube.client import Kube
+from app.kube.errors import KindNotServed
+from app.settings import Settings
+from app.watcher.index import Index
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warn", "FAIL"]
+    check: str
+    problem: str | None = None
+
+
+class Access(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        place = f" in {self.namespace}" if self.namespace else ""
+        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}{place}"
+
+
+def examine(role: str) -> Iterator[Finding]:
+    settings = Settings.load()
+    fleet = Fleet(settings, publish=lambda _: None)
+    yield _attempt(f"Redis at {fleet.store.address}, with noeviction", fleet.store.check)
+    cluster = _attempt("Kubernetes API", lambda: fleet.kube.transport.send("GET", "/version"))
+    yield cluster
+    for entry in entries(settings.controllers):
+        try:
+            definitions = load_controllers(entry)
+            if cluster.level == "ok":
+                yield _crds(fleet.kube, entry, definitions)
+                yield _rbac(fleet.kube, entry, _needs(fleet, role, entry, definitions))
+            if entry in BUILT_IN and role != "watcher":
+                checks = importlib.import_module(f"{BUILT_IN[entry]}.doctor").checks(fleet)
+                for check, problem in checks:
+                    yield Finding("FAIL" if problem else "ok", f"{entry}: {check}", problem)
+        except FleetError as error:
+            yield Finding("FAIL", entry, str(error))
+
+
+def _attempt(check: str, action: Callable[[], object]) -> Finding:
+    try:
+        action()
+    except FleetError as error:
+        return Finding("FAIL", check, str(error))
+    return Finding("ok", check)
+
+
+def _crds(kube: Kube, entry: str, definitions: Mapping[Kind, Definition]) -> Finding:
+    custom = {k: d.api_version for k, d in definitions.items() if not d.is_job and "." in k.group}
+    custom.pop(Kind("discovery.k8s.io", "EndpointSlice"), None)
+    missing = sorted(custom.keys() - _served(kube, custom).keys())
+    if not missing:
+        return Finding("ok", f"{entry}: CRDs")
+    names = ", ".join(f"{kind.name}.{kind.group}" for kind in missing)
+    problem = f"Not installed: {names}. Install the CRDs of the kinds that you use."
+    return Finding("FAIL" if len(missing) == len(custom) else "warn", f"{entry}: CRDs", problem)
+
+
+def _served(kube: Kube, versions: Mapping[Kind, str]) -> dict[Kind, str]:
+    """The plural of each kind that the cluster has."""
+    plurals = {}
+    for kind, api_version in versions.items():
+        with contextlib.suppress(KindNotServed):
+            plurals[kind] = kube.resource(api_version, kind.name).plural
+    return plurals
+
+
+def _needs(
+    fleet: Fleet, role: str, entry: str, definitions: Mapping[Kind, Definition]
+) -> Iterator[Access]:
+    namespace = fleet.settings.namespace
+    plurals = _served(fleet.kube, Index(definitions).watched)
+    if role != "worker":
+        for kind, plural in plurals.items():
+            yield from (Access(verb, kind.group, plural) for verb in ("list", "watch"))
+        leases = ("coordination.k8s.io", "leases")
+        yield from (Access(verb, *leases, namespace) for verb in ("get", "create", "update"))
+        if any(definition.replaces for definition in definitions.values()):
+            yield Access("list", *leases)
+    if role != "watcher":
+        yield from (
+            Access("get", kind.group, plurals[kind]) for kind in definitions.keys() & plurals
+        )
+        yield Access("create", "", "events")
+        if fleet.settings.pod_name:
+            for resource in (("", "pods"), ("apps", "replicasets")):
+                yield from (Access(verb, *resource, namespace) for verb in ("get", "list", "watch"))
+        if entry in BUILT_IN:
+            rules = importlib.import_module(f"{BUILT_IN[entry]}.permissions").RULES
+            yield from (Access(verb, group, name) for group, name, verbs in rules for verb in verbs)
+
+
+def _rbac(kube: Kube, entry: str, needs: Iterable[Access]) -> Finding:
+    denied = [str(access) for access in sorted(set(needs)) if not _allowed(kube, access)]
+    if not denied:
+        return Finding("ok", f"{entry}: RBAC")
+    problem = f"This identity may not: {'; '.join(denied)}. Grant these in a ClusterRole or Role."
+    return Finding("FAIL", f"{entry}: RBAC", problem)
+
+
+def _allowed(kube: Kube, access: Access) -> bool:
+    resource, _, subresource = access.resource.partition("/")
+    attributes = access._asdict() | {"resource": resource, "subresource": subresource}
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "metadata": {},
+        "spec": {"resourceAttributes": attributes},
+    }
+    return bool(kube.create(review)["status"]["allowed"])

@@ -1,0 +1,109 @@
+"""Answer "why is this not ready?" for one object."""
+
+import textwrap
+from collections.abc import Iterator
+
+from app.api.fleet import Fleet
+from app.cli.targets import Target
+from app.cli.words import duration, printable
+from app.fleet.epoch import current_epoch
+from app.fleet.routes import why_refused
+from app.fleet.survey import Record, Survey
+from app.kube.errors import KubeError
+from app.kube.lease import LEASE, looks_held
+from app.kube.transport import Json
+from app.watcher.election import LEASE_NAME
+
+Line = tuple[str, str]
+
+_WIDTH = 14
+
+
+def explanation(fleet: Fleet, target: Target) -> str:
+    record = Survey(fleet.store).record(target.key)
+    lines = [
+        *_ownership(fleet, target),
+        *_progress(fleet, target, record),
+        *(("In the way", obstacle) for obstacle in _obstacles(fleet, target, record)),
+        *_conditions(target.body),
+    ]
+    indent = " " * _WIDTH
+    body = (f"{name:{_WIDTH}}{textwrap.indent(text, indent).lstrip()}" for name, text in lines)
+    return printable("\n".join([target.key.label, *body]))
+
+
+def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:
+    lane, shard = target.route.lane, target.key.shard if target.route.sharded else 0
+    yield "Shard", f"{shard} of the lane {lane}"
+    owners = [r.name for r in fleet.roster.replicas() if shard in r.shards.get(lane, ())]
+    nobody = f"none. Start a `reconfleet worker` whose CONTROLLERS runs {target.key.kind}."
+    yield "Owner", ", ".join(owners) or nobody
+
+
+def _progress(fleet: Fleet, target: Target, record: Record | None) -> Iterator[Line]:
+    if record is None:
+        yield "Queue", "idle: nothing is waiting, and no run is failing"
+        return
+    due_in = record.due_in_seconds or 0
+    if record.holder:
+        again = ", and will run again for a newer change" if record.dirty else ""
+        yield (
+            "Queue",
+            f"running on {record.holder} for {duration(record.running_seconds or 0)}{again}",
+        )
+    elif due_in > 0:
+        yield "Queue", "backing off" if record.failures else "resting"
+        yield "Next attempt", f"in {duration(due_in)}, or at once after a change or a requeue"
+    else:
+        survey, name = Survey(fleet.store), target.route.name
+        place = f"place {survey.place(name, target.key) or 1} of {survey.depth(name)}"
+        priority = record.priority.name.lower()
+        yield "Queue", f"waiting for {duration(-due_in)}, in {place}, at {priority} priority"
+    if record.error:
+        yield "Failures", f"{record.failures} in a row"
+        yield "Last error", record.error
+
+
+def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[str]:
+    if reason := why_refused(fleet.store, target.route.permit):
+        yield reason
+    if seconds := current_epoch(fleet.store).closed_seconds:
+        yield f"Redis lost its data. Work resumes in {duration(seconds)}."
+    if _no_watcher(fleet):
+        yield "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
+    if record and record.holder and target.key.kind.endswith("Route"):
+        lock = Survey(fleet.store).lock()
+        if lock.writer or lock.writer_waiting:
+            yield "Garbage collection has the lock, or is waiting for it."
+    metadata = target.body.get("metadata", {})
+    if "deletionTimestamp" in metadata:
+        yield f"It is being deleted, and waits for: {', '.join(metadata.get('finalizers', []))}"
+    if target.key.kind == "Workspace" and target.key.group.endswith(".upbound.io"):
+        from tasks.terraform.explain import obstacles
+
+        yield from obstacles(fleet, target.body)
+
+
+def _no_watcher(fleet: Fleet) -> bool:
+    try:
+        leases = fleet.kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
+    except KubeError:
+        return False
+    return not any(map(looks_held, leases))
+
+
+def _conditions(body: Json) -> Iterator[Line]:
+    status = body.get("status") or {}
+    generation = body.get("metadata", {}).get("generation")
+    holders = [("", status)]
+    holders += [(f" for {p['parentRef']['name']}", p) for p in status.get("parents") or []]
+    for scope, holder in holders:
+        for condition in holder.get("conditions") or []:
+            text = f"{condition.get('type')}={condition.get('status')}{scope}"
+            if condition.get("observedGeneration", generation) != generation:
+                text += " (before the last edit)"
+            if condition.get("status") != "True":
+                text += f": {condition.get('reason')}. {condition.get('message', '')}".rstrip()
+            yield "Condition", text
+    if body.get("spec", {}).get("parentRefs") and not status.get("parents"):
+        yield "Condition", "none yet. Does a parentRef name a Gateway of our GatewayClass?"

@@ -1,0 +1,120 @@
+"""Replicas and watchers that come and go."""
+
+import signal
+
+import pytest
+import redis
+
+from app.core.keys import SHARDS, Key
+from app.fleet.roster import Roster
+from app.fleet.store import Store
+from app.sandbox.fleet import address, fetch, log_lines, replica_name
+from app.settings import Settings
+from tests.support import probes as probe_kinds
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def roster(sandbox):
+    return Roster(Store(Settings(redis_url=sandbox.env["REDIS_URL"])))
+
+
+def settled(roster, count):
+    def each_shard_has_one_consumer():
+        replicas = roster.replicas()
+        shards = sorted(shard for replica in replicas for shard in replica.shards["probe"])
+        even = all(len(replica.shards["probe"]) >= SHARDS // count for replica in replicas)
+        return len(replicas) == count and shards == list(range(SHARDS)) and even and replicas
+
+    return until(each_shard_has_one_consumer)
+
+
+def test_going_from_3_workers_to_1_to_4_loses_nothing(probes, probe_fleet, roster):
+    names = [f"p{n}" for n in range(40)]
+
+    def edit_all(value):
+        for name in names:
+            probes.put(name, value=value, seconds=0.1)
+
+    with probe_fleet(workers=3) as fleet:
+        settled(roster, 3)
+        edit_all(1)
+        for worker in fleet.workers[1:]:
+            worker.signal(signal.SIGTERM)
+        edit_all(2)
+        assert [worker.stop() for worker in fleet.workers[1:]] == [0, 0]
+        settled(roster, 1)
+        for _ in range(3):
+            fleet.add_worker()
+        edit_all(3)
+        owners = {shard: r.name for r in settled(roster, 4) for shard in r.shards["probe"]}
+        probes.settle()
+        edit_all(4)
+        probes.settle()
+        replicas = {worker.pid: replica_name(worker) for worker in fleet.workers}
+    assert {probes.peak(name=name) for name in names} == {1}
+    for run in probes.runs("start", value=4):
+        key = Key("test.reconfleet.io", "Probe", probes.namespace, run["name"])
+        assert replicas[run["pid"]] == owners[key.shard]
+
+
+def test_a_stopping_worker_leaves_at_once_and_finishes_its_run(probes, probe_fleet, roster):
+    with probe_fleet() as fleet:
+        [first] = fleet.workers
+        probes.put("long", value=1, gate="g")
+        until(lambda: probes.runs("start"))
+        first.signal(signal.SIGTERM)
+        until(lambda: roster.replicas() == [])
+        fleet.add_worker()
+        probes.put("long", value=2, gate="g")
+        probes.put("short", value=1)
+        until(lambda: probes.status("short"))
+        assert first.running
+        probes.open("g")
+        probes.settle()
+        assert first.wait(30) == 0
+    assert [(run["what"], run["value"]) for run in probes.runs(name="long")] == [
+        ("start", 1), ("end", 1), ("start", 2), ("end", 2),
+    ]  # fmt: skip
+
+
+def test_a_lane_keeps_its_limit_across_a_reconnect(probes, probe_fleet, sandbox):
+    with probe_fleet(PROBE_LIMIT="1") as fleet:
+        probes.put("first", value=1, gate="g")
+        until(lambda: probes.runs("start"))
+        redis.Redis.from_url(sandbox.env["REDIS_URL"]).client_kill_filter(_type="normal")
+        until(lambda: "re-establish" in fleet.workers[0].log_text())
+        probes.put("second", value=1)
+        probes.put("elsewhere", "Other", value=1)
+        probes.settle("Other")
+        probes.open("g")
+        probes.settle()
+    assert probes.peak(kind="Probe") == 1
+
+
+def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):
+    def depth_reported(watcher):
+        return 'workqueue_depth{name="probe"}' in fetch(
+            address(watcher, "metrics_port") + "/metrics"
+        )
+
+    with probe_fleet(watchers=2) as fleet:
+        standby, leader = sorted(fleet.watchers, key=depth_reported)
+        assert (depth_reported(standby), depth_reported(leader)) == (False, True)
+        assert leader.stop() == 0
+        probes.put("meanwhile", value=1)
+        probes.settle()
+        assert depth_reported(standby)
+
+
+def test_a_crd_that_is_installed_later_is_picked_up(probes, probe_fleet, kube):
+    crd = probe_kinds.crd("Other")
+    where = (crd["apiVersion"], crd["kind"], "", crd["metadata"]["name"])
+    kube.delete(*where)
+    until(lambda: kube.get(*where) is None)
+    with probe_fleet() as fleet:
+        assert any("Install its CRD" in line["msg"] for line in log_lines(fleet.watchers[0]))
+        kube.apply(crd)
+        probes.sandbox.kubectl("wait", "crd", where[3], "--for=condition=Established")
+        probes.put("late", "Other", value=1)
+        probes.settle("Other")

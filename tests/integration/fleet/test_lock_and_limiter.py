@@ -1,0 +1,112 @@
+"""The reader-writer lock, the limiter and the roster."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from app.core.errors import FleetError
+from app.fleet.holds import Keeper
+from app.fleet.roster import Replica, Roster
+from app.fleet.rwlock import LockBusy, ReaderWriterLock
+from app.fleet.survey import Survey
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def lock(store):
+    return ReaderWriterLock(store, Keeper(store.lease_seconds))
+
+
+def is_free(lock, side):
+    try:
+        with lock.holding(side, wait_seconds=0):
+            return True
+    except LockBusy:
+        return False
+
+
+def test_readers_overlap_each_other_and_never_a_writer(lock):
+    inside, seen, guard = [], set(), threading.Lock()
+    all_in = threading.Barrier(6, timeout=30)
+    written = threading.Event()
+
+    def visit(side, wait=lambda: None):
+        with lock.holding(side, wait_seconds=60):
+            with guard:
+                inside.append(side)
+                seen.add(tuple(sorted(inside)))
+            wait()
+            is_free(lock, "read")  # Stay for a round trip.
+            with guard:
+                inside.remove(side)
+
+    def read():
+        while not written.is_set():
+            visit("read")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: visit("read", all_in.wait), range(6)))
+        readers = [pool.submit(read) for _ in range(6)]
+        try:
+            list(pool.map(visit, ["write"] * 6))
+        finally:
+            written.set()
+        assert [reader.result() for reader in readers] == [None] * 6
+    assert ("read",) * 6 in seen
+    assert {together for together in seen if "write" in together} == {("write",)}
+
+
+def test_a_waiting_writer_stops_new_readers_until_it_vanishes(lock, store):
+    with lock.holding("read", wait_seconds=0):
+        until(
+            lambda: (
+                store.run("lock", op="acquire", side="write", token="w") == {}
+                and not is_free(lock, "read")
+            )
+        )
+        until(lambda: is_free(lock, "read"))
+
+
+def test_a_dead_holders_hold_expires(connect):
+    store = connect(lease_seconds=1)
+    lock = ReaderWriterLock(store, Keeper(1))
+    assert store.run("lock", op="acquire", side="write", token="dead")
+    until(lambda: is_free(lock, "read"))
+    assert not store.run("lock", op="renew", side="write", token="dead")
+
+
+def test_a_flush_does_not_let_a_writer_in_beside_a_reader(lock, store):
+    with lock.holding("read", wait_seconds=0) as hold:
+        store.redis.flushall()
+        assert not is_free(lock, "write")
+        assert hold.renew()
+        assert Survey(store).lock().readers == 1
+
+
+def test_the_rate_falls_when_throttled_and_rises_while_calls_wait(store):
+    for _ in range(30):
+        low = store.run("limit", api="a", throttled=True)["rate"]
+    turns = [store.run("limit", api="a") for _ in range(200)]
+    assert 2 <= low < 15
+    assert low < turns[-1]["rate"] < 100
+    assert turns[-1]["wait_ms"] > 5000
+    assert store.run("limit", api="b") == {"rate": 100, "wait_ms": 0}
+
+
+def test_a_replica_drops_out_when_it_leaves_or_falls_silent(store):
+    roster = Roster(store)
+    a, b, c = (Replica(name, {"things": [1]}, {"things": 1}) for name in "abc")
+    assert [roster.beat(replica) for replica in (c, a, b)][-1] == [a, b, c]
+    roster.leave("a")
+    store.redis.zadd("rf:beats", {"b": 1})
+    assert roster.replicas() == [c]
+
+
+def test_a_redis_that_may_evict_is_refused(store):
+    store.redis.config_set("maxmemory-policy", "allkeys-lru")
+    try:
+        with pytest.raises(FleetError, match=r"allkeys-lru.*Set maxmemory-policy to noeviction"):
+            store.check()
+    finally:
+        store.redis.config_set("maxmemory-policy", "noeviction")

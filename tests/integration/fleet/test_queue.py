@@ -1,0 +1,190 @@
+"""The work queue."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from app.core.keys import Key
+from app.core.priority import Priority
+from app.fleet.epoch import current_epoch
+from app.fleet.holds import Keeper
+from app.fleet.queue import Message, WorkQueue
+from app.fleet.routes import Route, grant_permit, publish_routes, read_routes
+from app.fleet.survey import Survey
+from tests.support.waiting import until
+
+KEY = Key("example.org", "Thing", "shop", "a")
+QUEUE = f"things.{KEY.shard}"
+
+
+def lapse(store, key):
+    """Make Redis see the key's lease as having run out."""
+    store.redis.hset(f"rf:key:{key}", "expires", 1)
+    store.redis.zadd("rf:wake", {str(key): 1})
+
+
+def test_many_adds_make_one_message_and_one_run(queue, sent, store):
+    for _ in range(10):
+        queue.add(KEY)
+    assert sent == [Message(str(KEY), QUEUE, 0)]
+    assert queue.finish(queue.claim(KEY))
+    assert queue.claim(KEY) is None
+    assert sorted(store.redis.keys()) == ["rf:claims", "rf:epoch", "rf:routes"]
+
+
+def test_one_of_many_racing_claims_wins(queue):
+    queue.add(KEY)
+    with ThreadPoolExecutor(16) as pool:
+        assert len(list(filter(None, pool.map(queue.claim, [KEY] * 64)))) == 1
+
+
+def test_an_add_during_a_run_earns_another_run(queue, sent):
+    queue.add(KEY)
+    lease = queue.claim(KEY)
+    queue.add(KEY, verify=True)
+    assert (len(sent), queue.claim(KEY), lease.verify) == (1, None, False)
+    queue.finish(lease, after_seconds=600)
+    assert len(sent) == 2
+    assert queue.claim(KEY).verify
+
+
+def test_a_users_change_overtakes_the_resync_of_the_same_key(queue, sent):
+    queue.add(KEY, Priority.ROUTINE, verify=True)
+    queue.add(KEY, Priority.URGENT)
+    queue.add(KEY, Priority.ROUTINE)
+    assert [message.priority for message in sent] == [9, 0]
+    lease = queue.claim(KEY)
+    assert (lease.priority, lease.verify) == (Priority.URGENT, True)
+
+
+def test_a_stream_of_changes_does_not_starve_a_resync(queue, sent):
+    patient = KEY._replace(name="patient")
+    queue.add(patient, Priority.ROUTINE)
+    for _ in range(8):
+        queue.add(KEY)
+        queue.finish(queue.claim(KEY))
+    assert [m.priority for m in sent if m.key == str(patient)] == [9, 0]
+
+
+def test_a_key_that_comes_back_later_waits_unless_it_changes(queue, sent):
+    queue.add(KEY)
+    queue.finish(queue.claim(KEY), after_seconds=600)
+    queue.tick()
+    assert (len(sent), queue.claim(KEY)) == (1, None)
+    queue.add(KEY)
+    queue.finish(queue.claim(KEY), after_seconds=0.05)
+    until(lambda: queue.tick() or len(sent) == 3)
+    assert queue.claim(KEY)
+
+
+def test_failures_are_counted_until_a_success(queue, store):
+    queue.add(KEY)
+    for failures in range(3):
+        lease = queue.claim(KEY)
+        assert lease.failures == failures
+        queue.finish(lease, after_seconds=0, error='"quoted" \ud800 é')
+    assert [(r.failures, r.error) for r in Survey(store).failing()] == [(3, '"quoted" ? é')]
+    queue.finish(queue.claim(KEY))
+    assert Survey(store).failing() == []
+
+
+def test_a_stale_finish_leaves_the_new_lease_and_earns_another_run(queue, store):
+    queue.add(KEY)
+    stale = queue.claim(KEY)
+    lapse(store, KEY)
+    queue.tick()
+    fresh = queue.claim(KEY)
+    assert (fresh.failures, fresh.verify) == (1, True)
+    assert not stale.hold.renew()
+    assert not queue.finish(stale)
+    assert queue.claim(KEY) is None
+    assert queue.finish(fresh)
+    assert queue.claim(KEY)
+
+
+def test_a_key_that_keeps_crashing_its_worker_backs_off(queue, store):
+    queue.add(KEY)
+    for _ in range(2):
+        assert queue.claim(KEY)
+        lapse(store, KEY)
+        queue.tick()
+    assert queue.claim(KEY) is None
+    assert 0 < Survey(store).record(KEY).due_in_seconds <= 5
+
+
+def test_a_lost_message_is_resent_and_a_waiting_one_is_not(queue, sent, store):
+    waiting = KEY._replace(name="waiting")
+    queue.add(waiting, Priority.ROUTINE)
+    queue.add(KEY)
+    store.redis.lpush(f"things.{waiting.shard}\x06\x169", "its message")
+    until(lambda: queue.tick() or len(sent) > 2)
+    assert [message.key for message in sent] == [str(waiting), str(KEY), str(KEY)]
+
+
+def test_a_replayed_claim_keeps_its_lease(queue, store):
+    queue.add(KEY)
+    answers = [store.run("claim", key=str(KEY), token="t") for _ in range(2)]
+    assert answers[0]["epoch"] == answers[1]["epoch"]
+    assert queue.claim(KEY) is None
+
+
+def test_the_keeper_carries_a_lease_past_its_time(connect):
+    store = connect(lease_seconds=2)
+    queue = WorkQueue(store, lambda _: None)
+    queue.add(KEY)
+    lease = queue.claim(KEY)
+    with Keeper(2).keeping(lease.hold):
+        until(lambda: queue.tick() or Survey(store).record(KEY).running_seconds > 2.5)
+        assert lease.hold.valid
+    until(lambda: not lease.hold.valid)
+    assert not lease.hold.renew()
+
+
+def test_after_a_flush_the_holder_reasserts_and_nobody_else_may_claim(queue, store):
+    routes, other = read_routes(store), KEY._replace(name="b")
+    queue.add(KEY)
+    lease = queue.claim(KEY)
+    store.redis.flushall()
+    publish_routes(store, routes)
+    queue.add(KEY)
+    queue.add(other)
+    assert (queue.claim(KEY), queue.claim(other)) == (None, None)
+    assert lease.hold.renew()
+    assert queue.finish(lease)
+    assert Survey(store).depth("thing") == 2
+
+
+def test_a_snapshot_starts_an_epoch_in_which_its_ghost_lease_gives_way(queue, store, redis_server):
+    queue.add(KEY)
+    ghost = queue.claim(KEY)
+    store.redis.save()
+    queue.finish(ghost, after_seconds=0)
+    live, before = queue.claim(KEY), current_epoch(store)
+    redis_server.kill()
+    redis_server.start()
+    assert store.redis.hget(f"rf:key:{KEY}", "token") == ghost.token
+    assert current_epoch(store).id != before.id
+    assert live.hold.renew()
+    assert not queue.finish(ghost)
+    assert queue.finish(live)
+
+
+def test_an_unsharded_kind_uses_shard_0(queue, sent, store):
+    publish_routes(store, {KEY.type: Route("thing", "things", sharded=False)})
+    queue.add(KEY)
+    assert (KEY.shard != 0, sent[0].queue) == (True, "things.0")
+
+
+def test_keys_wait_for_their_permit(queue, sent, store):
+    publish_routes(store, {KEY.type: Route("thing", "things", permit="old")})
+    queue.add(KEY)
+    assert (sent, queue.claim(KEY)) == ([], None)
+    grant_permit(store, "old", 60)
+    until(lambda: queue.tick() or sent)
+    assert queue.claim(KEY)
+
+
+def test_a_name_is_only_ever_text(queue, store):
+    odd = KEY._replace(name=json.dumps("a:b {c} 100% \\ ü"))
+    queue.add(odd)
+    assert queue.claim(odd)
+    assert [record.key for record in Survey(store).running()] == [odd]

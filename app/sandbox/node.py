@@ -1,31 +1,45 @@
 """Stand in for the scheduler and the kubelet, so that Services get real EndpointSlices.
 
-No container runs, and a pod's address is only data: nothing listens there.
+A pod's address is only data: nothing listens there. No container runs unless the node is given
+a `runtime`.
 """
 
 import contextlib
 import ipaddress
+import itertools
 import json
 import logging
 import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from kubernetes import client, config
 
 from app.sandbox import pods
 
 NAME = "sandbox"
+_POD_NETWORK = ipaddress.ip_network("10.244.0.0/14")
 log = logging.getLogger(__name__)
+
+
+class Runtime(Protocol):
+    """Runs pods. Its methods must not block: it calls `Node.refresh` when an answer changes."""
+
+    def run(self, pod: dict[str, Any]) -> bool:
+        """Start the pod if it is new. Return whether it is ready."""
+
+    def stop(self, pod: dict[str, Any]) -> bool:
+        """End the pod within its grace period. Return whether it has ended."""
 
 
 class Node:
     def __init__(self, kubeconfig: Path) -> None:
+        self.runtime: Runtime | None = None
         self._api = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
         self._api.api_client.configuration.retries = False
-        self._addresses = ipaddress.ip_network("10.244.0.0/14").hosts()
+        self._hosts = itertools.count(1)
         self._stopping = threading.Event()
 
     def __enter__(self) -> Self:
@@ -35,6 +49,12 @@ class Node:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
+
+    def refresh(self, pod: dict[str, Any]) -> None:
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        with contextlib.suppress(client.ApiException):
+            fresh = self._api.read_namespaced_pod(name, namespace, _preload_content=False)
+            self._step(json.loads(fresh.read()))
 
     def _run(self) -> None:
         every = self._api.list_pod_for_all_namespaces
@@ -57,10 +77,11 @@ class Node:
         name, namespace = meta["name"], meta["namespace"]
         if spec["schedulerName"] != "default-scheduler" or spec.get("nodeName", NAME) != NAME:
             return
-        raw = {"_preload_content": False}
+        raw, runtime = {"_preload_content": False}, self.runtime
         with contextlib.suppress(client.ApiException):
             if "deletionTimestamp" in meta:
-                if meta.get("deletionGracePeriodSeconds"):
+                ended = runtime is None or runtime.stop(pod)
+                if ended and meta.get("deletionGracePeriodSeconds"):
                     self._api.delete_namespaced_pod(
                         name, namespace, grace_period_seconds=0, **raw
                     ).read()
@@ -68,9 +89,10 @@ class Node:
                 body = {"metadata": {"name": name}, "target": {"kind": "Node", "name": NAME}}
                 self._api.create_namespaced_pod_binding(name, namespace, body, **raw).read()
             else:
-                address = pod["status"].get("podIP") or str(next(self._addresses))
+                address = pod["status"].get("podIP") or str(_POD_NETWORK[next(self._hosts)])
                 now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-                status = pods.wanted_status(pod, address, healthy=True, now=now)
+                healthy = runtime is None or runtime.run(pod)
+                status = pods.wanted_status(pod, address, healthy=healthy, now=now)
                 if pods.differs(pod, status):
                     version = {"resourceVersion": meta["resourceVersion"]}
                     self._api.patch_namespaced_pod_status(

@@ -16,7 +16,7 @@ from app.kube.transport import Json
 log = logging.getLogger(__name__)
 
 _POD, _REPLICA_SET = ("v1", "Pod"), ("apps/v1", "ReplicaSet")
-_PER_REPLICA_SET = "pod-template-hash"
+_PER_REPLICA_SET = "pod-template-hash"  # Argo Rollouts puts a prefix on it.
 _PATIENCE_SECONDS = 60
 
 
@@ -43,6 +43,7 @@ class Siblings:
     def __init__(self, kube: Kube, namespace: str, pod_name: str) -> None:
         self.deployment = ""
         """`namespace/Kind/name` of the ReplicaSet's owner, or of the ReplicaSet if it has none."""
+        self._replica_set = ""
         self._kube, self._namespace, self._pod_name = kube, namespace, pod_name
         self._pods, self._replica_sets = _Owners(), _Owners()
 
@@ -67,9 +68,11 @@ class Siblings:
         pods, replica_sets = self._pods.of, self._replica_sets.of
         if pods is None or replica_sets is None:
             return None
-        owners = {f"ReplicaSet/{name}": owner for name, owner in replica_sets.items()}
         top = self.deployment.partition("/")[2]
-        return frozenset(p for p, owner in pods.items() if top in (owner, owners.get(owner or "")))
+        # Our own always counts. If its Deployment is deleted and it is left, its pods must go on.
+        ours = {self._replica_set, *(name for name, owner in replica_sets.items() if owner == top)}
+        owners = {f"ReplicaSet/{name}" for name in ours}
+        return frozenset(name for name, owner in pods.items() if owner in owners)
 
     def _start(self) -> None:
         pod = self._kube.get(*_POD, self._namespace, self._pod_name)
@@ -85,9 +88,10 @@ class Siblings:
         if found is None:
             log.info("The pod has no ReplicaSet, so heartbeats alone make the roster")
             return
+        self._replica_set = name
         self.deployment = f"{self._namespace}/{_controller(found) or owner}"
         selector = found["spec"]["selector"].get("matchLabels") or {}
-        labels = ",".join(f"{k}={v}" for k, v in selector.items() if k != _PER_REPLICA_SET)
+        labels = ",".join(f"{k}={v}" for k, v in selector.items() if _PER_REPLICA_SET not in k)
         for resource in (_POD, _REPLICA_SET):
             self._try_watching(resource, labels)
         for resource, owners in ((_POD, self._pods), (_REPLICA_SET, self._replica_sets)):

@@ -1,0 +1,83 @@
+{{- if .Values.webhook.enabled }}
+{{- $this := list $ "webhook" }}
+{{- $name := include "reconfleet.componentName" $this }}
+{{- /* The certificate is kept across upgrades, so that old and new pods are trusted alike. */}}
+{{- $tls := (lookup "v1" "Secret" .Release.Namespace $name).data }}
+{{- if not $tls }}
+{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
+{{- $authority := genCA $name 3650 }}
+{{- $leaf := genSignedCert $name nil (list $host) 3650 $authority }}
+{{- $tls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
+{{- end -}}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "reconfleet.metadata" $this | nindent 2 }}
+type: kubernetes.io/tls
+data:
+  {{- toYaml $tls | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "reconfleet.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  {{- include "reconfleet.pod" $this | nindent 2 }}
+      serviceAccountName: {{ include "reconfleet.serviceAccount" $this }}
+      containers:
+        - args: [reconfleet, webhook, --port, "9443", --cert-dir, /etc/webhook]
+          {{- include "reconfleet.container" $this | nindent 10 }}
+          env:
+            {{- include "reconfleet.env" (list $ dict) | trim | nindent 12 }}
+          ports:
+            - {name: webhook, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /healthz, port: webhook, scheme: HTTPS}
+            timeoutSeconds: 5
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: webhook, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 12
+          volumeMounts:
+            - {name: certificate, mountPath: /etc/webhook, readOnly: true}
+      volumes:
+        - name: certificate
+          secret: {secretName: {{ $name }}}
+---
+{{ include "reconfleet.disruptionBudget" $this }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "reconfleet.metadata" $this | nindent 2 }}
+spec:
+  selector:
+    {{- include "reconfleet.selector" $this | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ $name }}.{{ .Release.Namespace }}
+webhooks:
+  - name: pod-readiness-gate.reconfleet.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A pod let in without its gate would be counted ready before Lattice can reach it.
+    failurePolicy: Fail
+    clientConfig:
+      caBundle: {{ get $tls "ca.crt" }}
+      service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, path: /mutate-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector:
+      matchLabels:
+        application-networking.k8s.aws/pod-readiness-gate-inject: enabled
+    # The webhook's own pods must be able to start while it is down.
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [reconfleet]}
+{{- end }}

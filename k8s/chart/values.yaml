@@ -1,0 +1,103 @@
+image:
+  # No image is published: build the Dockerfile and push it to a registry of yours.
+  repository: reconfleet
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Built-in names, or module:object. Only the built-in controllers listed here get permissions.
+controllers: [lattice, terraform]
+# Per replica, for each of HTTPRoute, GRPCRoute and TLSRoute.
+routeMaxConcurrentReconciles: 1
+# Per replica.
+workspaceMaxConcurrentReconciles: 1
+# Off, one replica runs every Workspace and the rest stand by.
+enableWorkspaceSharding: false
+
+# The lattice controller needs these three, here or through envFrom.
+awsRegion: ""
+clusterName: ""
+clusterVpcId: ""
+
+# Any other setting, as NAME: value. Every pod but Redis gets them.
+env: {}
+# As in a container: ConfigMaps and Secrets that hold settings.
+envFrom: []
+
+# A Secret of yours with the keys redis-url, redis-password (for the bundled Redis) and
+# flower-basic-auth (user:password). Empty makes one with random passwords, kept across upgrades.
+existingSecret: ""
+
+watcher:
+  replicas: 2
+  serviceAccount: {name: "", annotations: {}}
+  # Rules to list and watch the kinds of controllers of your own.
+  extraRules: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+worker:
+  replicas: 3
+  # Give this account the AWS role.
+  serviceAccount: {name: "", annotations: {}}
+  # Rules for what controllers of your own read and write. Events are granted already.
+  extraRules: []
+  # Covers WORKSPACE_TIMEOUT (20 minutes), and the 2 that Terraform then gets to save its state.
+  # A worker with nothing running stops at once.
+  terminationGracePeriodSeconds: 1320
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+
+# Runs Workspaces in a Deployment of their own. Their code then runs under another
+# ServiceAccount and AWS role than the other workers, and those lose their access to Secrets.
+terraformWorker:
+  enabled: false
+  replicas: 3
+  serviceAccount: {name: "", annotations: {}}
+  extraRules: []
+  terminationGracePeriodSeconds: 1320
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+
+flower:
+  enabled: true
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+
+# Adds the readiness gate to pods in namespaces that ask for it.
+webhook:
+  enabled: false
+  replicas: 2
+  serviceAccount: {name: "", annotations: {}}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+redis:
+  # To use a Redis of your own, turn this off and give its address here or in existingSecret.
+  enabled: true
+  url: ""
+  image: redis:8.8-alpine
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+networkPolicy:
+  enabled: true
+  # Peers that may scrape metrics.
+  metricsFrom:
+    - namespaceSelector: {}
+  # Peers that may open Flower. kubectl port-forward works without any.
+  flowerFrom: []
+
+# Scales each worker Deployment on queue depth, from its `replicas` up to maxReplicas.
+keda:
+  enabled: false
+  # A Prometheus that scrapes the watchers as k8s/monitoring/podmonitor.yaml does.
+  prometheusAddress: ""
+  maxReplicas: 10
+  waitingKeysPerReplica: 20
+
+# For every pod.
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,564 @@
+# Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
+# `kubectl delete -f` loses no object and no Terraform state. Make these first (docs/deploying.md):
+#   the namespace reconfleet
+#   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
+#   the ConfigMap reconfleet, with REGION, CLUSTER_NAME and CLUSTER_VPC_ID
+---
+# Source: reconfleet/templates/networkpolicy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: reconfleet
+  namespace: "reconfleet"
+spec:
+  podSelector: {"matchLabels":{"app.kubernetes.io/instance":"reconfleet","app.kubernetes.io/name":"reconfleet"}}
+  policyTypes: [Ingress]
+  # A named port matches only the pods that declare it.
+  ingress:
+    - ports: [{port: redis}]
+      from:
+        - podSelector: {"matchLabels":{"app.kubernetes.io/instance":"reconfleet","app.kubernetes.io/name":"reconfleet"}}
+    - ports: [{port: metrics}]
+      from: [{"namespaceSelector":{}}]
+
+---
+# Source: reconfleet/templates/watcher.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reconfleet-watcher
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: watcher
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: watcher
+
+---
+# Source: reconfleet/templates/workers.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reconfleet-worker
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: worker
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: worker
+
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: reconfleet-watcher
+  namespace: "reconfleet"
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: reconfleet-worker
+  namespace: "reconfleet"
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-watcher.reconfleet
+rules:
+  - {"apiGroups":[""],"resources":["namespaces","services"],"verbs":["list","watch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["list","watch"]}
+  - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
+  - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["list","watch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","referencegrants","tlsroutes"],"verbs":["list","watch"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["amazon-vpc-lattice.io"],"resources":["leases"],"verbs":["get","list","update"]}
+  - {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["list","watch"]}
+  - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["list","watch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["get","list","update"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-worker.reconfleet
+rules:
+  - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
+  - {"apiGroups":[""],"resources":["namespaces","pods","services"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","vpcassociationpolicies"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies/status","iamauthpolicies/status","servicenetworks/status","targetgrouppolicies/status","vpcassociationpolicies/status"],"verbs":["patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["serviceexports","serviceimports","servicenetworks"],"verbs":["get","patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["targetgrouppolicies"],"verbs":["get","list"]}
+  - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get","list"]}
+  - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["create","delete","get","patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses"],"verbs":["get"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
+  - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","patch","update"]}
+  - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: reconfleet-watcher.reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-watcher.reconfleet}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-watcher, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: reconfleet-worker.reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-worker.reconfleet}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-worker, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: reconfleet-watcher
+  namespace: reconfleet
+rules:
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get","update"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: reconfleet-worker
+  namespace: reconfleet
+rules:
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get","list","watch"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: reconfleet-watcher
+  namespace: reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reconfleet-watcher}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-watcher, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: reconfleet-worker
+  namespace: reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reconfleet-worker}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-worker, namespace: "reconfleet"}
+
+---
+# Source: reconfleet/templates/flower.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: reconfleet-flower
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: flower
+spec:
+  selector:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: flower
+  ports:
+    - {name: http, port: 5555, targetPort: http}
+
+---
+# Source: reconfleet/templates/redis.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: reconfleet-redis
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: redis
+spec:
+  selector:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: redis
+  ports:
+    - {name: redis, port: 6379, targetPort: redis}
+
+---
+# Source: reconfleet/templates/flower.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reconfleet-flower
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: flower
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: flower
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reconfleet
+        app.kubernetes.io/instance: "reconfleet"
+        app.kubernetes.io/component: flower
+    spec:
+      # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reconfleet
+              app.kubernetes.io/instance: "reconfleet"
+              app.kubernetes.io/component: flower
+      automountServiceAccountToken: false
+      containers:
+        - args: [reconfleet, flower, --address, 0.0.0.0, --port, "5555"]
+          name: flower
+          image: "reconfleet:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"requests":{"cpu":"50m","memory":"192Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          envFrom: [{"configMapRef":{"name":"reconfleet"}}]
+          env:
+            - name: "BIND_ADDRESS"
+              value: "0.0.0.0"
+            - name: "CONTROLLERS"
+              value: "lattice,terraform"
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: REDIS_URL
+              valueFrom: {secretKeyRef: {name: reconfleet, key: redis-url}}
+            - name: FLOWER_BASIC_AUTH
+              valueFrom: {secretKeyRef: {name: reconfleet, key: flower-basic-auth}}
+          ports:
+            - {name: http, containerPort: 5555}
+          readinessProbe:
+            httpGet: {path: /healthcheck, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthcheck, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 12
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+---
+# Source: reconfleet/templates/redis.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reconfleet-redis
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: redis
+spec:
+  replicas: 1
+  # Two servers behind one Service would each grant a lease on the same key.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: redis
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reconfleet
+        app.kubernetes.io/instance: "reconfleet"
+        app.kubernetes.io/component: redis
+    spec:
+      # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reconfleet
+              app.kubernetes.io/instance: "reconfleet"
+              app.kubernetes.io/component: redis
+      automountServiceAccountToken: false
+      containers:
+        - name: redis
+          image: "redis:8.8-alpine"
+          # Nothing is saved: the fleet rebuilds all that Redis holds.
+          command: [redis-server]
+          args: [--bind, 0.0.0.0, --port, "6379", --requirepass, $(REDIS_PASSWORD), --save, "", --maxmemory-policy, noeviction]
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom: {secretKeyRef: {name: reconfleet, key: redis-password}}
+          ports:
+            - {name: redis, containerPort: 6379}
+          readinessProbe:
+            tcpSocket: {port: redis}
+            periodSeconds: 2
+          livenessProbe:
+            tcpSocket: {port: redis}
+          resources: {"requests":{"cpu":"100m","memory":"128Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+# Source: reconfleet/templates/watcher.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reconfleet-watcher
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: watcher
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: watcher
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reconfleet
+        app.kubernetes.io/instance: "reconfleet"
+        app.kubernetes.io/component: watcher
+    spec:
+      # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reconfleet
+              app.kubernetes.io/instance: "reconfleet"
+              app.kubernetes.io/component: watcher
+      serviceAccountName: reconfleet-watcher
+      containers:
+        - args: [reconfleet, watch]
+          name: watcher
+          image: "reconfleet:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          envFrom: [{"configMapRef":{"name":"reconfleet"}}]
+          env:
+            - name: "BIND_ADDRESS"
+              value: "0.0.0.0"
+            - name: "CONTROLLERS"
+              value: "lattice,terraform"
+            - name: "HEALTH_PORT"
+              value: "8081"
+            - name: "METRICS_PORT"
+              value: "8080"
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: REDIS_URL
+              valueFrom: {secretKeyRef: {name: reconfleet, key: redis-url}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+---
+# Source: reconfleet/templates/workers.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reconfleet-worker
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: worker
+spec:
+  replicas: 3
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: worker
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reconfleet
+        app.kubernetes.io/instance: "reconfleet"
+        app.kubernetes.io/component: worker
+    spec:
+      # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reconfleet
+              app.kubernetes.io/instance: "reconfleet"
+              app.kubernetes.io/component: worker
+      serviceAccountName: reconfleet-worker
+      terminationGracePeriodSeconds: 1320
+      containers:
+        - args: [reconfleet, worker]
+          name: worker
+          image: "reconfleet:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"requests":{"cpu":"250m","memory":"512Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          envFrom: [{"configMapRef":{"name":"reconfleet"}}]
+          env:
+            - name: "BIND_ADDRESS"
+              value: "0.0.0.0"
+            - name: "CONTROLLERS"
+              value: "lattice,terraform"
+            - name: "HEALTH_PORT"
+              value: "8081"
+            - name: "METRICS_PORT"
+              value: "8080"
+            - name: "ROUTE_MAX_CONCURRENT_RECONCILES"
+              value: "1"
+            - name: "WORKSPACE_MAX_CONCURRENT_RECONCILES"
+              value: "1"
+            - name: "XP_TF_DIR"
+              value: "/tf"
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: REDIS_URL
+              valueFrom: {secretKeyRef: {name: reconfleet, key: redis-url}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: home, mountPath: /home/reconfleet}
+            - {name: tf, mountPath: /tf}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {name: home, emptyDir: {}}
+        - {name: tf, emptyDir: {}}

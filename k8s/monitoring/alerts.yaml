@@ -1,0 +1,90 @@
+# A Prometheus rule file. For the Prometheus Operator, this is the spec of a PrometheusRule.
+groups:
+  - name: reconfleet
+    rules:
+      - alert: ReconfleetNotScraped
+        expr: absent(up{job="reconfleet"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No pod of the fleet answers Prometheus.
+          description: Check the pods, and networkPolicy.metricsFrom in the chart's values.
+
+      - alert: ReconfleetNotWatching
+        expr: |
+          count by (namespace) (up{job="reconfleet"})
+          unless count by (namespace) (reconfleet_replicas{job="reconfleet"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No watcher leads in {{ $labels.namespace }}, or Redis is away.
+          description: Changes are not being noticed. Read the watchers' logs.
+
+      - alert: ReconfleetLaneUnserved
+        expr: max by (namespace, lane) (reconfleet_replicas{job="reconfleet"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica serves the lane {{ $labels.lane }}.
+          description: Its keys wait. Check the worker pods, and their CONTROLLERS.
+
+      - alert: ReconfleetShardsUnowned
+        expr: sum by (namespace, lane) (reconfleet_shards_owned{job="reconfleet"}) < 64
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Only {{ $value }} of the 64 shards of {{ $labels.lane }} have a consumer.
+          description: Run `reconfleet status`. A worker that is not scraped also causes this.
+
+      - alert: ReconfleetHeld
+        expr: max by (namespace, name) (reconfleet_held{job="reconfleet"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The fleet is not acting on any {{ $labels.name }}.
+          description: The controller that it replaces holds its Lease. Scale that one to zero.
+
+      - alert: ReconfleetKeysFailing
+        expr: max by (namespace, name) (reconfleet_failing_keys{job="reconfleet"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects of kind {{ $labels.name }} keep failing."
+          description: "`reconfleet status` lists them, and `reconfleet explain` says why."
+
+      - alert: ReconfleetKeysWaiting
+        expr: |
+          histogram_quantile(0.9, sum by (namespace, name, le) (
+            rate(workqueue_queue_duration_seconds_bucket{job="reconfleet"}[15m])
+          )) > 300
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Objects of kind {{ $labels.name }} wait over five minutes for a slot.
+          description: Raise the concurrency or add workers, unless AWS is throttling.
+
+      - alert: ReconfleetRunStuck
+        expr: |
+          max by (namespace, name) (workqueue_longest_running_processor_seconds{job="reconfleet"})
+          > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: A run of a {{ $labels.name }} has lasted over 30 minutes.
+          description: "`reconfleet status` names the key and its replica."
+
+      - alert: ReconfleetLeasesLost
+        expr: sum by (namespace) (increase(reconfleet_leases_lost_total{job="reconfleet"}[30m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: Runs are outliving their leases, and being repeated.
+          description: Look for workers that are short of CPU, and for a slow or restarting Redis.
+
+      - alert: ReconfleetAwsThrottling
+        expr: |
+          sum by (namespace) (rate(aws_api_requests_total{job="reconfleet", error_code=~"Throttl.*"}[10m]))
+          / sum by (namespace) (rate(aws_api_requests_total{job="reconfleet"}[10m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS throttles {{ $value | humanizePercentage }} of the fleet's requests.
+          description: Look for another client of the account's API budget. More workers will not help.

@@ -1,0 +1,178 @@
+"""What the chart renders. tests/e2e/test_chart.py runs it."""
+
+import base64
+import importlib
+import tomllib
+
+import pytest
+import yaml
+
+from app.api.loading import load_controllers
+from k8s import render as generated
+from tasks.terraform.settings import TerraformSettings
+from tests.support.chart import K8S, HelmError, render
+
+STALE = "Run: python k8s/render.py"
+KEDA = {"enabled": True, "prometheusAddress": "http://prometheus.monitoring:9090"}
+
+
+@pytest.fixture(autouse=True)
+def lattice_settings(monkeypatch):
+    for name, value in generated.LATTICE_SETTINGS.items():
+        monkeypatch.setenv(name, value)
+
+
+def pod(objects, component):
+    return objects["Deployment", component]["spec"]["template"]["spec"]
+
+
+def settings(objects, component):
+    [container] = pod(objects, component)["containers"]
+    return {entry["name"]: entry.get("value") for entry in container["env"]}
+
+
+def granted(objects, component):
+    return {
+        (group, resource, verb)
+        for rule in objects["ClusterRole", f"{component}.fleet"]["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def needed(*controllers):
+    modules = [importlib.import_module(f"tasks.{name}.permissions") for name in controllers]
+    rules = [("", "events", ["create", "get", "patch"]), *(r for m in modules for r in m.RULES)]
+    return {(group, resource, verb) for group, resource, verbs in rules for verb in verbs}
+
+
+def test_the_rules_are_those_that_the_controllers_ask_for():
+    assert generated.RULES.read_text() == generated.rules_text(), STALE
+
+
+def test_install_yaml_is_the_chart_rendered():
+    assert generated.INSTALL.read_text() == generated.install_text(), STALE
+
+
+def test_deleting_install_yaml_deletes_no_state_and_it_holds_no_password():
+    kinds = {found["kind"] for found in yaml.safe_load_all(generated.INSTALL.read_text()) if found}
+    assert "Deployment" in kinds
+    assert not kinds & {"Namespace", "CustomResourceDefinition", "Secret"}
+
+
+def test_the_chart_names_the_image_of_this_version():
+    version = tomllib.loads((K8S.parent / "pyproject.toml").read_text())["project"]["version"]
+    assert pod(render(), "worker")["containers"][0]["image"] == f"reconfleet:{version}"
+
+
+def test_a_worker_may_do_exactly_what_its_controllers_need():
+    assert granted(render(), "worker") == needed("lattice", "terraform")
+    assert granted(render(controllers=["terraform"]), "worker") == needed("terraform")
+
+
+def test_a_watcher_writes_nothing_but_leases():
+    rights = granted(render(), "watcher")
+    assert {verb for _, resource, verb in rights if resource != "leases"} == {"list", "watch"}
+    rules = render()["ClusterRole", "watcher.fleet"]["rules"]
+    assert all(rule["resourceNames"] for rule in rules if "leases" in rule["resources"])
+
+
+def test_terraform_workers_can_have_their_own_deployment_and_identity():
+    account = {"name": "terraform", "annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1"}}
+    objects = render(terraformWorker={"enabled": True, "serviceAccount": account})
+    assert pod(objects, "terraform-worker")["serviceAccountName"] == "terraform"
+    assert objects["ServiceAccount", "terraform"]["metadata"].items() >= account.items()
+    assert "annotations" not in objects["ServiceAccount", "worker"]["metadata"]
+    for component, controller in (("worker", "lattice"), ("terraform-worker", "terraform")):
+        assert settings(objects, component)["CONTROLLERS"] == controller
+        assert granted(objects, component) == needed(controller)
+    assert all(resource != "secrets" for _, resource, _ in granted(objects, "worker"))
+    assert settings(objects, "watcher")["CONTROLLERS"] == "lattice,terraform"
+
+
+def test_the_two_kinds_of_worker_share_no_lane():
+    lattice, terraform = (
+        {definition.lane for definition in load_controllers(name).values()}
+        for name in ("lattice", "terraform")
+    )
+    assert not lattice & terraform
+
+
+def test_a_controller_of_ones_own_gets_its_settings_and_only_its_own_rules():
+    rule = {"apiGroups": ["example.org"], "resources": ["mirrors"], "verbs": ["get"]}
+    objects = render(
+        controllers=["mirror:mirrors"],
+        awsRegion="",
+        env={"LIMIT": 1000000, "DRY": False, "NOTE": 'a: "b"\n# c'},
+        worker={"extraRules": [rule]},
+    )
+    expected = {"LIMIT": "1000000", "DRY": "false", "NOTE": 'a: "b"\n# c'}
+    assert settings(objects, "worker").items() >= expected.items()
+    assert granted(objects, "worker") == needed() | {("example.org", "mirrors", "get")}
+    assert ("ClusterRole", "watcher.fleet") not in objects
+
+
+def test_values_reach_the_processes_that_read_them():
+    objects = render(routeMaxConcurrentReconciles=25, enableWorkspaceSharding=True)
+    assert settings(objects, "worker")["ROUTE_MAX_CONCURRENT_RECONCILES"] == "25"
+    assert "--enable-workspace-sharding" in pod(objects, "watcher")["containers"][0]["args"]
+    assert pod(render(), "watcher")["containers"][0]["args"] == ["reconfleet", "watch"]
+
+
+def test_the_grace_period_covers_an_apply():
+    objects = render(terraformWorker={"enabled": True})
+    timeout = TerraformSettings.model_fields["workspace_timeout"].default
+    for component in ("worker", "terraform-worker"):
+        assert pod(objects, component)["terminationGracePeriodSeconds"] >= timeout + 120
+
+
+def test_an_external_redis_replaces_the_bundled_one():
+    url = "sentinel://:secret@a:26379/0;sentinel://:secret@b:26379/0"
+    objects = render(redis={"enabled": False, "url": url})
+    assert ("Deployment", "redis") not in objects
+    assert base64.b64decode(objects["Secret", "reconfleet"]["data"]["redis-url"]).decode() == url
+
+
+def test_only_the_fleet_may_reach_redis_and_nobody_flower():
+    objects = render()
+    policy = objects["NetworkPolicy", "reconfleet"]["spec"]
+    peers = {rule["ports"][0]["port"]: rule["from"] for rule in policy["ingress"]}
+    assert peers.keys() == {"redis", "metrics"}
+    assert peers["redis"] == [{"podSelector": policy["podSelector"]}]
+    for component in ("watcher", "worker", "flower", "redis"):
+        labels = objects["Deployment", component]["spec"]["template"]["metadata"]["labels"]
+        assert policy["podSelector"]["matchLabels"].items() <= labels.items()
+
+
+@pytest.mark.parametrize("sharding", [False, True])
+def test_keda_scales_only_workers_that_gain_from_it(sharding):
+    objects = render(keda=KEDA, terraformWorker={"enabled": True}, enableWorkspaceSharding=sharding)
+    for component, scaled in (("worker", True), ("terraform-worker", sharding)):
+        assert (("ScaledObject", component) in objects) == scaled
+        assert ("replicas" in objects["Deployment", component]["spec"]) != scaled
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        *(
+            ({"routeMaxConcurrentReconciles": bad}, "routeMaxConcurrentReconciles")
+            for bad in ("abc", 0, -1, 2.5, 501)
+        ),
+        ({"routeMaxConcurrentReconcile": 5}, "routeMaxConcurrentReconcile"),
+        ({"enableWorkspaceSharding": "yes"}, "enableWorkspaceSharding"),
+        ({"controllers": ["latice"]}, "controllers"),
+        ({"clusterVpcId": ""}, "needs clusterVpcId"),
+        ({"worker": {"serviceAccount": {"name": "No Spaces"}}}, "serviceAccount"),
+        ({"worker": {"serviceAccount": {"name": "reconfleet-watcher"}}}, "Give each its own"),
+        ({"redis": {"enabled": False}}, "set redis.url"),
+        ({"redis": {"url": "redis://other"}}, "would not be used"),
+        ({"env": {"REDIS_URL": "redis://other"}}, "sets REDIS_URL itself"),
+        ({"keda": {"enabled": True}}, "needs keda.prometheusAddress"),
+    ],
+    ids=str,
+)
+def test_a_bad_value_is_refused_by_name(values, complaint):
+    with pytest.raises(HelmError, match=complaint):
+        render(**values)

@@ -1,0 +1,42 @@
+# Points the stack at a real cluster and real AWS in place of the sandbox. See docs/sandbox.md.
+
+# A name with no value is passed on from your shell or from .env.
+x-settings: &settings
+  REDIS_URL: redis://redis:6379/0
+  KUBECONFIG: /run/secrets/kubeconfig
+  CONTROLLERS:
+  REGION:
+  AWS_ACCOUNT_ID:
+  CLUSTER_NAME:
+  CLUSTER_VPC_ID:
+  DEFAULT_SERVICE_NETWORK:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_EC2_METADATA_DISABLED: "true"
+
+services:
+  sandbox: !reset null
+
+  watcher:
+    environment: !override
+      <<: *settings
+      BIND_ADDRESS: 0.0.0.0
+    secrets: [kubeconfig]
+    volumes: !reset []
+    depends_on: !override
+      redis: {condition: service_healthy}
+
+  worker:
+    environment: !override
+      <<: *settings
+      ROUTE_MAX_CONCURRENT_RECONCILES:
+      WORKSPACE_MAX_CONCURRENT_RECONCILES:
+    secrets: [kubeconfig]
+    volumes: !reset []
+    depends_on: !override
+      redis: {condition: service_healthy}
+
+# Copied in rather than mounted: the containers' user could not read a file of mode 0600.
+secrets:
+  kubeconfig: {environment: KUBECONFIG_CONTENT}

@@ -19,6 +19,7 @@ end
 if args.op == 'release' then
   if redis.call('GET', 'rf:lock:intent') == token then
     redis.call('DEL', 'rf:lock:intent')
+    remember('withdraw', {token = token})
     redis.call('SET', 'rf:lock:rest', 1, 'PX', REST_MS)
   end
   if redis.call('ZREM', side, token) == 1 then
@@ -45,6 +46,7 @@ elseif redis.call('EXISTS', 'rf:lock:rest') == 1 or (intent and intent ~= token)
   return '{}'
 elseif redis.call('EXISTS', 'rf:lock:read') == 1 then
   redis.call('SET', 'rf:lock:intent', token, 'PX', INTENT_MS)
+  remember('intend', {token = token})
   return '{}'
 end
 redis.call('DEL', 'rf:lock:intent')

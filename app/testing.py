@@ -53,7 +53,8 @@ class Harness:
             child = cleanup.enter_context(
                 subprocess.Popen(argv + self._arguments, stdin=pipe, stdout=pipe, stderr=errors)
             )
-            assert child.stdin and child.stdout
+            assert child.stdin
+            assert child.stdout
             # The fleet can then import whatever the test can.
             env = {"PYTHONPATH": os.pathsep.join(_importable()), **self._env}
             child.stdin.write(json.dumps(env).encode() + b"\n")

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import plan, sandbox, serve
+from app.cli import demo, operate, plan, sandbox, serve, webhook
 from app.core.errors import FleetError
 
 cli = typer.Typer(
@@ -20,8 +20,11 @@ cli = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (serve.watch, serve.worker, serve.flower):
+for command in (serve.watch, serve.worker, serve.flower, webhook.webhook):
     cli.command(rich_help_panel="Run")(command)
+for inquiry in (operate.status, operate.explain, operate.requeue, operate.doctor):
+    cli.command(rich_help_panel="Operate")(inquiry)
+cli.command(rich_help_panel="Try it locally")(demo.demo)
 cli.command(rich_help_panel="Try it locally")(sandbox.sandbox)
 cli.command(rich_help_panel="Operate")(plan.plan)
 

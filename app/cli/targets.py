@@ -71,7 +71,7 @@ def _kinds(fleet: Fleet, word: str) -> dict[Kind, Route]:
     if not matching:
         known = ", ".join(sorted({route.name for route in routes.values()}))
         raise FleetError(
-            f"The fleet runs no kind called {word!r}, or its CRD is not installed. It runs: {known}."
+            f"The fleet runs no kind called {word!r}, or its CRD is missing. It runs: {known}."
         )
     return matching
 

@@ -1,0 +1,1 @@
+"""The demo: samples, a fleet to run them, and a check of the result."""

@@ -8,6 +8,7 @@ from tasks.lattice import names
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.models.aws import TargetGroupPolicy, TargetGroupPolicySpec
 from tasks.lattice.models.gateway import Gateway
+from tasks.lattice.policies.targeting import ranked
 
 SLICE_API = "discovery.k8s.io/v1"
 SLICE_LABEL = "kubernetes.io/service-name"
@@ -81,8 +82,5 @@ class Cluster:
             TargetGroupPolicy.model_validate,
             self.list(names.AWS_API, "TargetGroupPolicy", namespace),
         )
-        rivals = [
-            p for p in found if (p.spec.target_ref.kind, p.spec.target_ref.name) == (kind, name)
-        ]
-        rivals.sort(key=lambda policy: (policy.metadata.creation_timestamp, policy.metadata.name))
+        rivals = ranked(found, kind, name)
         return rivals[0].spec if rivals else None

@@ -7,6 +7,8 @@ from tasks.lattice.collector import collect
 from tasks.lattice.default_network import ensure_default_network
 from tasks.lattice.exports import reconcile_export, release_import
 from tasks.lattice.gateways import reconcile_class, reconcile_gateway
+from tasks.lattice.policies.controllers import controllers as policy_controllers
+from tasks.lattice.policies.watches import watch_networks, watch_route_attachments
 from tasks.lattice.routes import reconcile_route
 from tasks.lattice.settings import LatticeSettings
 
@@ -14,11 +16,13 @@ from tasks.lattice.settings import LatticeSettings
 def controllers() -> list[FleetController]:
     settings = LatticeSettings.load()
     routes = [lanes.route_kind(kind, settings, reconcile_route) for kind in names.ROUTE_KINDS]
-    for controller in routes:
+    for kind, controller in zip(names.ROUTE_KINDS, routes, strict=True):
         watches.watch_route_inputs(controller)
+        watch_route_attachments(controller, kind)
     routes[0].on_worker_start(lambda _: sdk.warm_up(settings))
     gateways = lanes.small_kind(names.GATEWAY_API, "Gateway", settings, reconcile_gateway)
     watches.watch_gateway_inputs(gateways)
+    watch_networks(gateways)
     exports = lanes.small_kind(names.AWS_API, names.EXPORT, settings, reconcile_export)
     watches.watch_export_inputs(exports)
     found = [
@@ -26,6 +30,7 @@ def controllers() -> list[FleetController]:
         gateways,
         exports,
         *routes,
+        *policy_controllers(settings),
         lanes.small_kind(names.AWS_API, "ServiceImport", settings, release_import),
         lanes.job("TargetGroupGC", settings, collect),
     ]

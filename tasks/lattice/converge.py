@@ -6,6 +6,7 @@ pretends to write.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from tasks.lattice import names
 from tasks.lattice.cluster import Cluster
@@ -23,6 +24,7 @@ from tasks.lattice.desired.service import desired_service
 from tasks.lattice.desired.shapes import Group, Json, Refusal, Verdict, unsupported
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.models.gateway import Route
+from tasks.lattice.policies.guard import require_auth
 
 # How soon to look again at what no Kubernetes event announces.
 _SLOW_POLL_SECONDS = 60.0
@@ -71,7 +73,8 @@ def _deploy_route(
     report.unresolved = list(backends.problems)
     wanted = desired_service(route, accepted, backends, session.settings)
     forget_who_serves(session)
-    deployed = deploy(session, wanted)
+    joined = [parent.gateway for parent in accepted] if wanted.networks else []
+    deployed = deploy(session, wanted, partial(require_auth, session, cluster, joined))
     session.memory.prune()
     report.service, report.groups = deployed.service, deployed.groups
     report.unresolved += deployed.unresolved

@@ -1,6 +1,7 @@
 """What a worker may do in Kubernetes, as (API group, resource, verbs)."""
 
 from tasks.lattice.names import AWS_GROUP, GATEWAY_GROUP, ROUTE_KINDS
+from tasks.lattice.policies import permissions as policies
 
 _ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
 
@@ -19,4 +20,7 @@ RULES: list[tuple[str, str, list[str]]] = [
     (AWS_GROUP, "serviceexports", ["get", "patch"]),
     (AWS_GROUP, "serviceimports", ["get", "patch"]),
     (AWS_GROUP, "targetgrouppolicies", ["list"]),
+    *policies.RULES,
 ]
+
+WEBHOOK_RULES = policies.WEBHOOK_RULES

@@ -27,10 +27,11 @@ from tasks.lattice.deploy.groups import own_groups
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.deploy.teardown import delete_service
 from tasks.lattice.desired.parents import our_parents
-from tasks.lattice.desired.shapes import Json
+from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.models.base import malformed
 from tasks.lattice.models.gateway import Route
+from tasks.lattice.policies.plan import Steps, network_steps, policy_steps
 from tasks.lattice.settings import LatticeSettings
 
 
@@ -47,14 +48,16 @@ class Plan:
 
 
 def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
-    """One plan for each route and export of ours, and for each owner of garbage."""
+    """One plan for each route, export, network and policy, and for each owner of garbage."""
     planner = _Planner(settings, cluster)
+    planner.rehearse(network_steps(cluster))
     # Exports go first, so that a route can import one that does not exist yet.
     for found in cluster.list(names.AWS_API, names.EXPORT):
         planner.guarded(names.EXPORT, found, planner.export)
     for kind in names.ROUTE_KINDS:
         for found in cluster.list(names.GATEWAY_API, kind):
             planner.guarded(kind, found, planner.route)
+    planner.rehearse(policy_steps(cluster))
     planner.collect()
     return [planner.plans[owner] for owner in sorted(planner.plans)]
 
@@ -76,6 +79,11 @@ class _Planner:
         except ValidationError as error:
             meta = found["metadata"]
             self._plan(names.Owner(kind, meta["namespace"], meta["name"])).error = malformed(error)
+
+    def rehearse(self, steps: Steps) -> None:
+        for owner, step in steps:
+            with self._session(owner) as (session, _):
+                step(session)
 
     def route(self, found: Json) -> None:
         route = Route.leniently(found)
@@ -140,8 +148,8 @@ class _Planner:
         self._aws.changes = plan.changes
         try:
             yield Session(owner, self._aws, self._inventory), report
-        except Pending as pending:
-            plan.notes.append(str(pending))
+        except (Pending, Refusal) as obstacle:
+            plan.notes.append(str(obstacle))
         except AwsError as error:
             plan.error = str(error)
         verdicts = [report.refusal or report.programmed, *report.unresolved]

@@ -16,6 +16,7 @@ from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.desired.parents import Parent, our_parents
 from tasks.lattice.desired.shapes import Json, Verdict
 from tasks.lattice.models.gateway import Route
+from tasks.lattice.policies.dns import publish_dns
 from tasks.lattice.run import Run
 from tasks.lattice.status import parent_verdicts, route_parents
 
@@ -42,6 +43,7 @@ def reconcile_route(found: Object, run: Run) -> Requeue | None:
     if not (released and route.metadata.deletion_timestamp):
         _write_status(run.ctx, route, parents, report)
     if released and names.finalizer(route.kind) in route.metadata.finalizers:
+        publish_dns(run.ctx, None)
         _annotate(run.ctx, dict.fromkeys([names.SERVICE_ARN, names.ASSIGNED_DOMAIN]))
         run.ctx.set_finalizer(names.finalizer(route.kind), present=False)
     return None if report.retry_seconds is None else Requeue(report.retry_seconds)
@@ -60,6 +62,7 @@ def _serve(run: Run, route: Route, accepted: Sequence[Parent], report: Report) -
         run.redis.expire(waiting, _WAITING_SECONDS)
     if report.service:
         _annotate(run.ctx, assigned_annotations(report.service))
+        publish_dns(run.ctx, report.service)
 
 
 def _withdraw(run: Run, route: Route, report: Report) -> None:

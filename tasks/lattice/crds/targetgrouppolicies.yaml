@@ -120,5 +120,17 @@ spec:
                       type: string
                     observedGeneration:
                       type: integer
+        required:
+        - spec
     subresources:
       status: {}
+    additionalPrinterColumns:
+    - name: Target
+      type: string
+      jsonPath: .spec.targetRef.name
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp

@@ -81,6 +81,11 @@ def delete_association(session: Session, association: Json) -> None:
     association["status"] = "DELETE_IN_PROGRESS"
 
 
+def unjoined(session: Session, service: Json, networks: Collection[str]) -> list[str]:
+    associations = read_associations(session, service)
+    return [name for name in networks if not any(_joins(found, [name]) for found in associations)]
+
+
 def join_networks(session: Session, service: Json, networks: Collection[str], tags: Json) -> None:
     associations, missing = read_associations(session, service), []
     for name in networks:

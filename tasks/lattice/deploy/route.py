@@ -3,6 +3,7 @@
 So no client can reach a new service before it is complete.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tasks.lattice import names
@@ -10,7 +11,7 @@ from tasks.lattice.deploy import associations
 from tasks.lattice.deploy.certificates import discover_certificate
 from tasks.lattice.deploy.groups import ensure_groups
 from tasks.lattice.deploy.imports import resolve_import
-from tasks.lattice.deploy.listeners import listener_parts, sync_listeners
+from tasks.lattice.deploy.listeners import listener_parts, read_listeners, sync_listeners
 from tasks.lattice.deploy.service import ensure_service, require_active, sync_certificate
 from tasks.lattice.deploy.session import Pending, Session, user_tags_in
 from tasks.lattice.desired.shapes import Backend, Group, Import, Json, Service, Verdict, unsupported
@@ -23,8 +24,11 @@ class Deployed:
     unresolved: list[Verdict]
 
 
-def deploy(session: Session, wanted: Service) -> Deployed:
-    """Raises Pending while AWS works, and Refusal when the route cannot go further as it is."""
+def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> Deployed:
+    """Raises Pending while AWS works, and Refusal when the route cannot go further as it is.
+
+    `guard` is given the service before each step that lets new clients reach it, and may raise.
+    """
     imported, unresolved = _imports(session, wanted)
     wanted = _with_certificate(session, wanted)
     service = ensure_service(session, wanted)
@@ -35,7 +39,11 @@ def deploy(session: Session, wanted: Service) -> Deployed:
     leaving = associations.leave_networks(session, service, keep=wanted.networks)
     if wanted.certificate_arn and service["customDomainName"] == wanted.custom_domain:
         sync_certificate(session, service, wanted.certificate_arn)
+    if not read_listeners(session, service):
+        guard(service)
     sync_listeners(session, service, wanted, dict([*groups.items(), *imported.items()]))
+    if associations.unjoined(session, service, wanted.networks):
+        guard(service)
     associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
     _sync_user_tags(session, service, list(groups.values()), wanted.tags)
     for found in leaving:

@@ -16,6 +16,7 @@ class Metadata(Model):
     name: str
     namespace: str = ""
     uid: str = ""
+    resource_version: str = ""
     generation: int = 0
     creation_timestamp: str = ""
     deletion_timestamp: str | None = None

@@ -1,0 +1,1 @@
+"""What attaches to routes and Gateways: policies, networks, DNS records and readiness gates."""

@@ -1,0 +1,91 @@
+"""IAMAuthPolicy: put the document first and require authentication second. Undo in reverse."""
+
+import json
+import re
+from contextlib import suppress
+
+from tasks.lattice.aws.errors import NOT_FOUND, tolerating
+from tasks.lattice.deploy.session import Session
+from tasks.lattice.desired.shapes import Refusal
+from tasks.lattice.names import PREFIX
+from tasks.lattice.policies.effect import Effect, Record
+from tasks.lattice.policies.models import IAMAuthPolicy
+from tasks.lattice.policies.places import Place
+
+RESOURCE_ID = PREFIX + "iam-auth-policy-resource-id"
+RESOURCE_TYPE = PREFIX + "iam-auth-policy-resource-type"
+RESOURCE_NAME = PREFIX + "iam-auth-policy-resource-name"
+
+_ID = re.compile(r"(sn|svc)-[0-9a-z]{17}")
+
+
+class Auth(Effect[IAMAuthPolicy]):
+    model = IAMAuthPolicy
+    finalizer = PREFIX + "iam-auth-policy"
+    annotations = (RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME)
+
+    def recorded(self, session: Session, policy: IAMAuthPolicy) -> str | None:
+        id_ = policy.metadata.annotations.get(RESOURCE_ID, "")
+        return id_ if _ID.fullmatch(id_) else None
+
+    def apply(self, session: Session, policy: IAMAuthPolicy, place: Place) -> Record:
+        wanted = document(policy.spec.policy)
+        if _current_document(session, place) != wanted:
+            session.write(
+                "PutAuthPolicy",
+                f"auth policy of {place}",
+                resourceIdentifier=place.id,
+                policy=json.dumps(wanted, separators=(",", ":")),  # Lattice refuses newlines.
+            )
+        if not requires_auth(session, place):
+            _set_auth_type(session, place, "AWS_IAM")
+        kind = "Service" if place.route else "ServiceNetwork"
+        return {RESOURCE_ID: place.id, RESOURCE_TYPE: kind, RESOURCE_NAME: place.name}
+
+    def undo(self, session: Session, policy: IAMAuthPolicy, place: Place) -> None:
+        current = _current_document(session, place)
+        is_ours = self.recorded(session, policy) == place.id
+        with suppress(Refusal):
+            is_ours = is_ours or current == document(policy.spec.policy)
+        if not is_ours:
+            return
+        if requires_auth(session, place):
+            _set_auth_type(session, place, "NONE")
+        if current is not None:
+            what = f"auth policy of {place}"
+            session.write("DeleteAuthPolicy", what, resourceIdentifier=place.id)
+
+
+def document(text: str) -> object:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("Invalid", f"spec.policy is not JSON: {error}. Correct it.") from None
+    if not isinstance(parsed, dict):
+        raise Refusal("Invalid", "spec.policy is not a JSON object. Give it an IAM policy.")
+    return parsed
+
+
+def requires_auth(session: Session, place: Place) -> bool:
+    if place.route:
+        found = session.aws.call("GetService", serviceIdentifier=place.id)
+    else:
+        found = session.aws.call("GetServiceNetwork", serviceNetworkIdentifier=place.id)
+    return found.get("authType") == "AWS_IAM"
+
+
+def _current_document(session: Session, place: Place) -> object:
+    with tolerating(NOT_FOUND):
+        text = session.aws.call("GetAuthPolicy", resourceIdentifier=place.id).get("policy")
+        return json.loads(text) if text else None
+    return None
+
+
+def _set_auth_type(session: Session, place: Place, auth_type: str) -> None:
+    what = f"auth type of {place}: {auth_type}"
+    if place.route:
+        session.write("UpdateService", what, serviceIdentifier=place.id, authType=auth_type)
+    else:
+        session.write(
+            "UpdateServiceNetwork", what, serviceNetworkIdentifier=place.id, authType=auth_type
+        )

@@ -1,0 +1,41 @@
+"""What one kind of policy must say for itself. The rest of its life is in `lifecycle`."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from tasks.lattice.deploy.session import Session
+from tasks.lattice.policies.models import Policy
+from tasks.lattice.policies.places import Place
+
+P = TypeVar("P", bound=Policy)
+
+Record = dict[str, str]
+"""The annotations in which a policy notes what it has applied."""
+
+
+class Effect(ABC, Generic[P]):
+    """Every method reads AWS afresh, is safe to repeat, and may raise Pending or Refusal."""
+
+    model: type[P]
+    finalizer: str
+    annotations: tuple[str, ...]
+    exclusive = True
+    """Whether only one policy can apply to a place."""
+
+    @property
+    def kind(self) -> str:
+        return self.model.__name__
+
+    def record_of(self, policy: P) -> Record:
+        return {k: v for k, v in policy.metadata.annotations.items() if k in self.annotations}
+
+    @abstractmethod
+    def recorded(self, session: Session, policy: P) -> str | None:
+        """The id of the service or network where its record says that the policy applies."""
+
+    @abstractmethod
+    def apply(self, session: Session, policy: P, place: Place) -> Record: ...
+
+    @abstractmethod
+    def undo(self, session: Session, policy: P, place: Place) -> None:
+        """Remove what the policy put there, if anything: it may never have applied."""

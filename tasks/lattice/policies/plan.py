@@ -1,0 +1,55 @@
+"""The steps that `reconfleet plan` rehearses for networks and policies."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from tasks.lattice.cluster import Cluster
+from tasks.lattice.deploy.session import Session
+from tasks.lattice.models.base import Metadata, Resource
+from tasks.lattice.names import AWS_API, Owner
+from tasks.lattice.policies import networks
+from tasks.lattice.policies.effect import Effect, P, Record
+from tasks.lattice.policies.kinds import EFFECTS
+from tasks.lattice.policies.lifecycle import Lifecycle
+from tasks.lattice.policies.models import Policy
+from tasks.lattice.policies.places import policies
+
+Steps = Iterator[tuple[Owner, Callable[[Session], None]]]
+"""A step may raise Pending or Refusal."""
+
+
+class _NoLedger:
+    """A plan writes nothing to Kubernetes."""
+
+    def hold(self) -> None:
+        return
+
+    def record(self, annotations: Mapping[str, str | None]) -> None:
+        return
+
+    def hand_over(self, heir: Policy, record: Record) -> None:
+        return
+
+
+def network_steps(cluster: Cluster) -> Steps:
+    for found in cluster.list(AWS_API, networks.KIND):
+        meta = Resource.model_validate(found).metadata
+        yield Owner(networks.KIND, "", meta.name), partial(_network, cluster, meta)
+
+
+def policy_steps(cluster: Cluster) -> Steps:
+    for effect in EFFECTS:
+        for policy in policies(cluster, effect.model):
+            owner = Owner(effect.kind, policy.metadata.namespace, policy.metadata.name)
+            yield owner, partial(_policy, cluster, effect, policy)
+
+
+def _network(cluster: Cluster, meta: Metadata, session: Session) -> None:
+    if not meta.deletion_timestamp:
+        networks.ensure_network(session, meta)
+    elif networks.FINALIZER in meta.finalizers:
+        networks.remove_network(session, cluster, meta.name)
+
+
+def _policy(cluster: Cluster, effect: Effect[P], policy: P, session: Session) -> None:
+    Lifecycle(effect, policy, session, cluster, _NoLedger()).converge()

@@ -4,8 +4,8 @@ Losing the key's lease is not among the reasons. An interrupted apply taints wha
 and its record on the Workspace keeps other replicas away while it finishes.
 """
 
-import time
 from collections.abc import Callable
+from time import monotonic
 
 from tasks.terraform.durations import format_duration
 from tasks.terraform.errors import Postponed, WorkspaceError
@@ -23,7 +23,7 @@ class Clock:
         self._timeout_seconds = timeout_seconds
         self._drain_seconds = drain_seconds
         self._stopping = stopping
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._stop_seen: float | None = None
 
     def while_reading(self) -> Exception | None:
@@ -40,7 +40,7 @@ class Clock:
             raise objection
 
     def _objection(self, patience_seconds: float) -> Exception | None:
-        now = time.monotonic()
+        now = monotonic()
         if now - self._started > self._timeout_seconds:
             return WorkspaceError(
                 f"timed out after {format_duration(self._timeout_seconds)}. If the module needs "

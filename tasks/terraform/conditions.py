@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
+
+from app.kube.conditions import with_condition
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,7 @@ def merged(
     existing: Sequence[dict[str, Any]], updates: Iterable[Condition], generation: int
 ) -> list[dict[str, Any]]:
     """Return `existing` with `updates` in place. A condition that is unchanged keeps its time."""
-    by_type = {condition["type"]: condition for condition in existing}
-    for update in updates:
-        old = by_type.get(update.type, {})
-        status = str(update.holds)
-        unchanged = (old.get("status"), old.get("reason")) == (status, update.reason)
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        by_type[update.type] = {
-            "type": update.type,
-            "status": status,
-            "reason": update.reason,
-            "lastTransitionTime": old["lastTransitionTime"] if unchanged else now,
-            "observedGeneration": generation,
-            **({"message": update.message} if update.message else {}),
-        }
-    return list(by_type.values())
+    result = list(existing)
+    for new in updates:
+        result = with_condition(result, new.type, new.holds, new.reason, new.message, generation)
+    return result

@@ -1,12 +1,16 @@
 """Keep a ProviderConfig for as long as a Workspace uses it, since a destroy needs it too."""
 
+from contextlib import suppress
 from typing import Any
 
+from app.api import Requeue
 from tasks.terraform import conditions, kinds
 from tasks.terraform.cluster import Cluster, Name
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.models import KeyRef, ProviderConfigSpec
 from tasks.terraform.workspace import Workspace
+
+_RECOUNT_SECONDS = 2
 
 
 def use_config(workspace: Workspace, cluster: Cluster) -> ProviderConfigSpec:
@@ -17,9 +21,9 @@ def use_config(workspace: Workspace, cluster: Cluster) -> ProviderConfigSpec:
         raise WorkspaceError(f"{name} does not exist. Create it, or change spec.providerConfigRef.")
     usage_name = Name(name.api_version, kinds.USAGE, workspace.name.namespace, workspace.uid)
     usage = cluster.get(usage_name)
-    if usage is None or config_of(usage) != name:
-        history = workspace.history
-        if "deletionTimestamp" in config["metadata"] and not (history.record or history.applied):
+    # A namespace that is being deleted takes no new usage, and the destroy must still run.
+    if not workspace.deleting and (usage is None or config_of(usage) != name):
+        if "deletionTimestamp" in config["metadata"] and not workspace.history.has_run:
             raise WorkspaceError(f"{name} is being deleted. Change spec.providerConfigRef.")
         metadata, fields = _usage(workspace)
         if usage is None:
@@ -48,28 +52,37 @@ def secrets_of(config: dict[str, Any]) -> list[Name]:
     return [locate_secret(Name.of(config), ref) for ref in refs if ref]
 
 
-def reconcile_config(config: dict[str, Any], cluster: Cluster) -> None:
+def reconcile_config(config: dict[str, Any], cluster: Cluster) -> Requeue | None:
     """Count a ProviderConfig's users, and let it go only when it has none."""
     name, metadata = Name.of(config), config["metadata"]
     deleting, finalizers = "deletionTimestamp" in metadata, metadata.get("finalizers", [])
     users = _count_users(name, cluster)
-    wanted = [finalizer for finalizer in finalizers if finalizer != kinds.IN_USE_FINALIZER]
-    held = len(wanted) != len(finalizers)
-    precondition = {"resourceVersion": metadata["resourceVersion"]}
-    if deleting and not users:
-        if held:
-            cluster.patch(name, {"metadata": {**precondition, "finalizers": wanted}})
-        return
-    if not held and not deleting:
-        wanted.append(kinds.IN_USE_FINALIZER)
-        cluster.patch(name, {"metadata": {**precondition, "finalizers": wanted}})
+    unlisted = _count_workspaces(name, cluster) if deleting and not users else 0
+    needed = bool(not deleting or users or unlisted)
+    held = kinds.IN_USE_FINALIZER in finalizers
+    # A finalizer cannot be added during deletion.
+    if needed != held and not (deleting and needed):
+        others = [finalizer for finalizer in finalizers if finalizer != kinds.IN_USE_FINALIZER]
+        change = {"finalizers": others + [kinds.IN_USE_FINALIZER] * needed}
+        cluster.patch(name, {"metadata": change | {"resourceVersion": metadata["resourceVersion"]}})
     old = config.get("status") or {}
-    new = {**old, "users": users}
+    new = {**old, "users": users or unlisted}
     if deleting:
         existing = old.get("conditions", [])
         new["conditions"] = conditions.merged(existing, [conditions.IN_USE], metadata["generation"])
-    if new != old:
+    if needed and new != old:
         cluster.put_status(name, metadata["uid"], new)
+    return Requeue(_RECOUNT_SECONDS) if unlisted else None
+
+
+def _count_workspaces(name: Name, cluster: Cluster) -> int:
+    """Deleting a namespace, or deleting in the foreground, removes usages before the destroy."""
+    count = 0
+    for found in cluster.list(name.api_version, kinds.WORKSPACE, name.namespace, ""):
+        workspace = Workspace(found)
+        with suppress(WorkspaceError):
+            count += workspace.config_name == name and workspace.history.has_run
+    return count
 
 
 def _count_users(name: Name, cluster: Cluster) -> int:

@@ -37,8 +37,7 @@ def converge(visit: Visit) -> None:
 
 
 def _is_new(session: Session) -> bool:
-    history = session.subject.latest.history
-    if history.record or history.applied or history.interrupted:
+    if session.subject.latest.history.has_run:
         return False
     return not (session.peek() or Snapshot()).populated
 

@@ -8,7 +8,7 @@ RULES: list[tuple[str, str, list[str]]] = [
         rule
         for group in _GROUPS
         for rule in (
-            (group, "workspaces", ["get", "patch"]),
+            (group, "workspaces", ["get", "list", "patch"]),
             (group, "workspaces/status", ["patch"]),
             # Some clusters ask this of whoever makes an object that blocks its owner's deletion.
             (group, "workspaces/finalizers", ["update"]),

@@ -38,6 +38,7 @@ _CONFIGURATION = "crossplane-provider-config.tf"
 _BACKEND_FILE = "crossplane.remote.tfbackend"
 _VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
 _SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
+_GIT_CREDENTIALS = "git-credentials"
 _INIT_RACE = re.compile(r"already exists|already locked|Error acquiring|has been modified")
 _INIT_ATTEMPTS = 4
 
@@ -89,8 +90,9 @@ def prepare(site: Site, inputs: Inputs) -> Prepared:
 def _launcher(site: Site, inputs: Inputs, entrypoint: str) -> Launcher:
     workdir = site.workdir
     git_credentials = None
+    workdir.forget(_GIT_CREDENTIALS)
     if ".git-credentials" in inputs.credentials:
-        git_credentials = workdir.private / "git-credentials"
+        git_credentials = workdir.private / _GIT_CREDENTIALS
         write_private(git_credentials, inputs.credentials[".git-credentials"])
     has_cli_config = ".terraformrc" in inputs.credentials
     env = launch_environment(

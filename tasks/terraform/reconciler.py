@@ -2,8 +2,9 @@
 
 import logging
 import time
+import traceback
 
-from app.kube.errors import KubeError
+from app.core.errors import FleetError
 from tasks.terraform import conditions, kinds, limits
 from tasks.terraform.cli.binary import find_binary
 from tasks.terraform.cli.diagnostics import CommandFailed
@@ -40,30 +41,39 @@ def reconcile_workspace(
 
     A failure is put in the status and raised as a `WorkspaceError` that holds no secret.
     """
-    subject, redactor, progress = Subject(workspace, cluster), Redactor(), Progress()
+    try:
+        return _reconcile(Subject(workspace, cluster), cluster, settings, replica)
+    except Gone:
+        return None
+
+
+def _reconcile(
+    subject: Subject, cluster: Cluster, settings: TerraformSettings, replica: Replica
+) -> float | None:
+    workspace, redactor, progress = subject.first, Redactor(), Progress()
     if workspace.paused:
         subject.report(conditions.PAUSED)
         return None
     if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
         return None  # Either we are done, or something else still needs the resources.
     try:
-        clock = Clock(settings.workspace_timeout, replica.drain_seconds, replica.stopping)
         interval = None if workspace.deleting else workspace.poll_seconds(settings.workspace_poll)
-        _visit(subject, cluster, settings, replica, clock, redactor, progress)
+        _visit(subject, cluster, settings, replica, redactor, progress)
     except Postponed as reason:
         log.info("%s waits: %s", workspace.name, reason)
         return _POSTPONED_SECONDS
     except Gone:
-        return None
-    except (WorkspaceError, KubeError, OSError) as error:
-        message = f"{progress.step} failed: {_shorten(redactor(str(error)))}"
+        raise
+    except (FleetError, OSError) as error:
+        cause = str(error)
+    except Exception as error:
+        log.error("%s", redactor(traceback.format_exc()))
+        cause = f"{type(error).__name__}: {error}"
     else:
-        if interval is None:
-            return None
-        return seconds_until_poll(
-            workspace.uid, time.time(), interval, settings.workspace_poll_jitter
-        )
+        jitter = settings.workspace_poll_jitter
+        return interval and seconds_until_poll(workspace.uid, time.time(), interval, jitter)
     # Raised out here, so that the unredacted error is not its context in a traceback.
+    message = f"{progress.step} failed: {_shorten(redactor(cause))}"
     subject.report(conditions.failed(message))
     subject.warn(progress.event_reason, message)
     raise WorkspaceError(message)
@@ -74,7 +84,6 @@ def _visit(
     cluster: Cluster,
     settings: TerraformSettings,
     replica: Replica,
-    clock: Clock,
     redactor: Redactor,
     progress: Progress,
 ) -> None:
@@ -87,7 +96,7 @@ def _visit(
             label=str(workspace.name),
             workdir=workdir,
             binary=find_binary(settings.terraform_binary),
-            clock=clock,
+            clock=Clock(settings.workspace_timeout, replica.drain_seconds, replica.stopping),
             redactor=redactor,
             supplied=supplied_secret(workspace.identity, namespace, workspace.external_name),
             allow_local_state=settings.workspace_allow_local_state,

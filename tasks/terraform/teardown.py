@@ -24,7 +24,7 @@ _NO_SUCH_WORKSPACE = re.compile(r'Workspace "[^"]*" (doesn\'t|does not) exist')
 def tear_down(visit: Visit) -> None:
     workspace, history = visit.subject.first, visit.subject.latest.history
     destroying = workspace.permissions.destroy
-    if destroying and (history.record or history.applied or history.interrupted):
+    if destroying and history.has_run:
         visit.subject.report(conditions.DELETING)
         workspace.check_no_create_pending()
         if session := _connect(visit):

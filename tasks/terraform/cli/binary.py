@@ -32,13 +32,13 @@ class Binary:
 
 
 @functools.cache
-def find_binary(setting: str | None) -> Binary:
+def find_binary(setting: str) -> Binary:
     """Return the CLI that TERRAFORM_BINARY names, or else `terraform`, or else `tofu`."""
     names = [setting] if setting else ["terraform", "tofu"]
     found = next(filter(None, map(shutil.which, names)), None)
     if found is None:
         raise WorkspaceError(
-            f"cannot find {' or '.join(names)}. Install one of terraform and tofu, set "
+            f"Cannot find {' or '.join(names)}. Install one of terraform and tofu, set "
             "TERRAFORM_BINARY to its path, or leave terraform out of CONTROLLERS."
         )
     path = str(Path(found).absolute())
@@ -57,4 +57,4 @@ def _version_text(path: str) -> str:
             [path, "version"], env=env, capture_output=True, text=True, timeout=120, check=False
         ).stdout
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise WorkspaceError(f"cannot run {path}: {error}. Check TERRAFORM_BINARY.") from error
+        raise WorkspaceError(f"Cannot run {path}: {error}. Check TERRAFORM_BINARY.") from error

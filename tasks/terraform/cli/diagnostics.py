@@ -54,6 +54,8 @@ def error_text(finished: Finished) -> str:
     # What precedes the first error is progress, or a whole state that could not be saved.
     if first := re.search(r"^Error\b", text, re.MULTILINE):
         text = text[first.start() :]
+    elif text.lstrip().startswith("Usage:"):
+        return "it did not accept its arguments. Check the extra ones in spec.forProvider."
     return re.sub(r"\n\s*\n+", "\n", text).strip() or f"exit status {finished.code}"
 
 

@@ -5,6 +5,7 @@ import binascii
 import re
 import shlex
 
+from tasks.terraform.cli.diagnostics import CommandFailed
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.sources.address import Address
 from tasks.terraform.sources.fetcher import Fetched, Fetcher, Revision
@@ -32,11 +33,12 @@ def fetch_git(address: Address, fetcher: Fetcher) -> Fetched:
 
     git("init", "--quiet")
     git("remote", "add", "origin", "--", address.location)
-    if name or _COMMIT.fullmatch(ref):
+    try:
         git("fetch", "--quiet", "--depth=1", "origin", name or ref)
         commit = "FETCH_HEAD"
-    else:
-        git("fetch", "--quiet", "--tags", "origin")  # Only history can expand a short commit.
+    except CommandFailed:
+        # Only history can expand a short commit, and not every server gives out less.
+        git("fetch", "--quiet", "--tags", "origin", *([name] if name else []))
     git("checkout", "--quiet", "--detach", commit, "--")
     if (checkout / ".gitmodules").exists():
         git("submodule", "update", "--quiet", "--init", "--recursive")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,11 @@ class StateSecret:
     def lock_name(self) -> str:
         return f"lock-{self.name}"
 
+    def address(self, other_cluster: Sequence[Any] = ()) -> str:
+        # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.
+        place = {"cluster": other_cluster, "state": [self.namespace, self.name]}
+        return _address("kubernetes", place)
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -77,19 +82,15 @@ class Backend:
     @property
     def address(self) -> str:
         """A digest that two Workspaces share if they would write the same state."""
-        place: dict[str, Any]
         if secret := self.secret:
-            # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.
-            place = {"cluster": self._other_cluster(), "state": [secret.namespace, secret.name]}
-        else:
-            locators = _LOCATORS.get(self.type, dict.fromkeys(self.config, ""))
-            place = {name: self._setting(name, variable) for name, variable in locators.items()}
-            place["state"] = self.workspace
+            return secret.address(self._other_cluster())
+        locators = _LOCATORS.get(self.type, dict.fromkeys(self.config, ""))
+        place = {name: self._setting(name, variable) for name, variable in locators.items()}
+        place["state"] = self.workspace
         if self.type == "local":
             named = place["path" if self.workspace == "default" else "workspace_dir"]
             place["directory"] = str(self.directory / named)
-        document = json.dumps([self.type, place], sort_keys=True)
-        return hashlib.sha256(document.encode()).hexdigest()[:32]
+        return _address(self.type, place)
 
     def _other_cluster(self) -> list[Any]:
         """Return the settings that may lead a `kubernetes` backend away from our cluster."""
@@ -103,6 +104,11 @@ class Backend:
 
     def _setting(self, name: str, variable: str) -> Any:
         return self.config.get(name) or self.env.get(variable) or ""
+
+
+def _address(backend_type: str, place: Mapping[str, Any]) -> str:
+    document = json.dumps([backend_type, place], sort_keys=True)
+    return hashlib.sha256(document.encode()).hexdigest()[:32]
 
 
 def initialised_backend(directory: Path, env: Mapping[str, str], workspace: str) -> Backend:

@@ -26,6 +26,10 @@ class History:
     """The lineage that a person has told us to give up."""
 
     @property
+    def has_run(self) -> bool:
+        return bool(self.record or self.applied or self.interrupted)
+
+    @property
     def expects_state(self) -> bool:
         return bool(self.record.lineage) if self.record else self.applied
 

@@ -37,6 +37,7 @@ RUN_NOTE = "run.json"
 """Exists from a run's start until its result is recorded. Its mtime is its last sign of life."""
 
 _PERSIST_SECONDS = 180
+_UNSEEN_SECONDS = 1  # A run can take its lock between the last touch of its note and its death.
 _MOST_LEFTOVERS = 8
 _KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|Error unlocking")
 
@@ -70,7 +71,8 @@ class Journal:
             self._rescue(self._new_run("apply"), _now())
             return
         run = Run.model_validate_json(note["run"])
-        seen = datetime.fromtimestamp((self._workdir.private / RUN_NOTE).stat().st_mtime, UTC)
+        touched = (self._workdir.private / RUN_NOTE).stat().st_mtime
+        seen = datetime.fromtimestamp(touched + _UNSEEN_SECONDS, UTC)
         recorded = next((other for other in self._runs() if other.id == run.id), None)
         if self._workdir.errored_state():
             self._rescue(recorded or run, seen)

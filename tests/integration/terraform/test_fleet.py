@@ -1,17 +1,203 @@
 """Workspaces under a real watcher and real Celery workers."""
 
-from app.sandbox.fleet import replica_name
+import os
+import signal
+from collections import Counter
+from itertools import count, islice
+
+import redis
+
+from app.core.keys import Kind
+from app.sandbox.fleet import log_lines, replica_name
+from tasks.terraform.kinds import NAMESPACED_API
 from tests.support.waiting import until
 
+SHARDING = ["--enable-workspace-sharding"]
+APPLIED_BY = "reconfleet.io/applied-by"
+WORKSPACES = Kind.of(NAMESPACED_API, "Workspace")
+SMALL = 'output "done" { value = true }'
 
-def test_a_workspace_is_applied_once_and_destroyed(project, start_fleet):
-    fleet = start_fleet()
-    workspace = project.add_workspace()
+
+def settled(workers):
+    """Wait until the workers have divided the shards, and return them by index."""
+
+    def by_index():
+        said = [[line for line in log_lines(w) if "replicas" in line][-1:] for w in workers]
+        assert all(last and last[0]["replicas"] == len(workers) for last in said)
+        return [
+            w
+            for _, w in sorted(
+                zip((s[0]["index"] for s in said), workers, strict=True), key=lambda p: p[0]
+            )
+        ]
+
+    return until(by_index)
+
+
+def names_for(project, index, replicas):
+    """Names of Workspaces whose shard belongs to one replica."""
+    names = (f"w{n}" for n in count())
+    return (n for n in names if WORKSPACES.key(project.namespace, n).shard % replicas == index)
+
+
+def applies(project):
+    return Counter(one.directory for one in project.launches if one.command == "apply")
+
+
+def waiting(project):
+    with redis.Redis.from_url(project.sandbox.env["REDIS_URL"]) as client:
+        return client.zcard("rf:ready:workspace")
+
+
+def test_with_sharding_every_replica_works_and_each_workspace_is_applied_once(project, start_fleet):
+    workers = settled(start_fleet(workers=3, flags=SHARDING).workers)
+    owners = {
+        project.add_workspace(SMALL, name): replica_name(worker)
+        for index, worker in enumerate(workers)
+        for name in islice(names_for(project, index, 3), 2)
+    }
+    for workspace, owner in owners.items():
+        workspace.wait_ready()
+        assert workspace.annotations[APPLIED_BY] == owner
+    until(lambda: project.config.status.get("users") == 6)
+    assert Counter(project.launched()) == {"init": 6, "apply": 6}
+
+
+def test_without_sharding_one_replica_works_and_sigterm_lets_its_apply_finish(project, start_fleet):
+    fleet = start_fleet(workers=2, WORKSPACE_MAX_CONCURRENT_RECONCILES="2")
+    active, standby = settled(fleet.workers)
+    gate = project.gate()
+    slow = project.add_workspace(gate.resource, next(names_for(project, 1, 2)))
+    gate.wait()
+    quick = project.add_workspace(SMALL, next(names_for(project, 0, 2)))
+    quick.wait_ready()
+    assert quick.annotations[APPLIED_BY] == replica_name(active)
+
+    active.signal(signal.SIGTERM)
+    settled([standby])
+    quick.edit(module='output "done" { value = "again" }')
+    until(lambda: quick.outputs == {"done": "again"})
+    assert quick.annotations[APPLIED_BY] == replica_name(standby)
+    assert active.running
+    gate.open()
+    assert active.wait(60) == 0
+    assert slow.ready
+    assert slow.annotations[APPLIED_BY] == replica_name(active)
+    assert gate.entries == 1
+
+
+def test_a_shard_move_and_a_watcher_restart_neither_interrupt_nor_repeat_an_apply(
+    project, start_fleet
+):
+    fleet = start_fleet(flags=SHARDING, WORKSPACE_MAX_CONCURRENT_RECONCILES="2")
+    gates = [project.gate(f"g{index}") for index in range(2)]
+    # One for each index, so that one moves wherever the newcomer sorts.
+    workspaces = [
+        project.add_workspace(gate.resource, next(names_for(project, index, 2)))
+        for index, gate in enumerate(gates)
+    ]
+    for gate in gates:
+        gate.wait()
+    fleet.watchers[0].stop()
+    watcher = fleet.add_watcher(*SHARDING)
+    fleet.add_worker()
+    settled(fleet.workers)
+    until(lambda: any(line["msg"] == "Adding every key" for line in log_lines(watcher)))
+    for workspace in workspaces:
+        workspace.annotate("example.test/touched", "yes")
+    project.open_gates()
+    until(lambda: len({one.root for one in project.launches if one.command == "plan"}) == 2)
+    for workspace in workspaces:
+        workspace.wait_ready()
+    assert [gate.entries for gate in gates] == list(applies(project).values()) == [1, 1]
+
+
+def test_kill_9_loses_no_apply_that_lives_and_leaves_no_lock_of_one_that_died(project, start_fleet):
+    fleet = start_fleet(WORKSPACE_MAX_CONCURRENT_RECONCILES="2")
+    lives, dies = project.gate("lives"), project.gate("dies")
+    survivor = project.add_workspace(lives.resource, "survivor")
+    lives.wait()
+    victim = project.add_workspace(dies.resource, "victim")
+    dies.wait()
+    fleet.workers[0].kill()
+    os.killpg(project.launches[-1].pid, signal.SIGKILL)
+    dies.open()
+    fleet.add_worker(XP_TF_DIR=project.launches[-1].root)  # As a restarted container has.
+
+    victim.wait_ready()
+    assert "ReleasedStateLock" in victim.events
+    assert len(project.held_locks) == 1
+    lives.open()
+    survivor.wait_ready()
+    assert (lives.entries, survivor.runs, project.held_locks) == (1, {}, [])
+    assert "ReleasedStateLock" not in survivor.events
+    assert project.resources("survivor") == {"before_lives": "ok", "lives": "ok"}
+
+
+def test_edits_to_what_a_workspace_reads_reach_it_and_no_other(project, start_fleet):
+    start_fleet()
+    secret, key = project.add_secret("input", a="old-a"), project.add_secret("cloud", c="old-c")
+    config_map = project.add("v1", "ConfigMap", "input", data={"b": "old-b"})
+    ref = {"namespace": project.namespace, "name": "cloud", "key": "c"}
+    config = project.add_config(
+        "ProviderConfig",
+        "own",
+        credentials=[{"filename": "c", "source": "Secret", "secretRef": ref}],
+        configuration='locals { d = "old-d" }',
+    )
+    bystander = project.add_workspace(SMALL, "bystander")
+    workspace = project.add_workspace(
+        'variable "a" {}\nvariable "b" {}\n'
+        'output "all" { value = [var.a, var.b, file("c"), local.d] }',
+        spec={"providerConfigRef": {"kind": "ProviderConfig", "name": "own"}},
+        env=[
+            {"name": "TF_VAR_a", "secretKeyRef": {"name": "input", "key": "a"}},
+            {"name": "TF_VAR_b", "configMapKeyRef": {"name": "input", "key": "b"}},
+        ],
+    )
     workspace.wait_ready()
-    assert workspace.outputs == {"greeting": "Hello, world"}
-    assert workspace.annotations["reconfleet.io/applied-by"] == replica_name(fleet.workers[0])
-    until(lambda: project.config.status.get("users") == 1)
+    bystander.wait_ready()
+    mark = len(project.launches)
+    edits = {
+        "new-a": (secret, {"stringData": {"a": "new-a"}}),
+        "new-b": (config_map, {"data": {"b": "new-b"}}),
+        "new-c": (key, {"stringData": {"c": "new-c"}}),
+        "new-d": (config, {"spec": {"configuration": 'locals { d = "new-d" }'}}),
+    }
+    for value, (target, patch) in edits.items():
+        target.patch(patch)
+        until(lambda value=value: value in workspace.outputs["all"], what=value)
+    assert not any(bystander.uid in launch.directory for launch in project.launches[mark:])
     workspace.delete()
-    until(lambda: workspace.read() is None)
-    until(lambda: project.config.status["users"] == 0)
-    assert project.launched() == ["init", "apply", "destroy", "workspace delete"]
+    config.delete()
+    until(lambda: config.read() is None)
+    assert workspace.read() is None
+
+
+def test_an_edit_overtakes_polls_and_one_namespaces_burst(project, start_fleet):
+    gate, polled = project.gate(), project.add_workspace(SMALL, "polled")
+    fleet = start_fleet()
+    polled.wait_ready()
+    project.add_workspace(gate.resource, "slow")
+    gate.wait()
+    fleet.watchers[0].restart()  # Its relist is routine work, as a poll is.
+    until(lambda: waiting(project) == 1)
+    # A paused Workspace takes its turn like any other, and costs no launch.
+    paused = {"annotations": {"crossplane.io/paused": "true"}}
+    for n in range(30):
+        project.add_workspace(name=f"burst-{n}", metadata=paused)
+    until(lambda: waiting(project) == 31)
+    project.add_workspace(name="single", metadata=paused | {"namespace": project.add_namespace()})
+    until(lambda: waiting(project) == 32)
+    before = len(log_lines(fleet.workers[0]))
+    gate.open()
+
+    def finished():
+        lines = log_lines(fleet.workers[0])[before:]
+        keys = [line["key"] for line in lines if line["msg"] == "Reconciled"]
+        names = [key.rpartition("/")[2] for key in keys if "/Workspace/" in key]
+        return {"polled", "single"} <= set(names) and names
+
+    order = until(finished)
+    assert order.index("single") < order.index("polled")
+    assert order.index("single") < 15

@@ -1,0 +1,49 @@
+"""Check that this host and this cluster could run Workspaces, for `reconfleet doctor`."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from app.api.fleet import Fleet
+from app.kube.errors import KubeError
+from tasks.terraform.cli.binary import find_binary
+from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.replica import Replica
+from tasks.terraform.settings import TerraformSettings
+
+
+def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
+    settings = TerraformSettings.load()
+    yield "Terraform CLI", _cli(settings.terraform_binary)
+    missing = "git is not on PATH. Install it, or modules in git cannot be fetched."
+    yield "git", None if shutil.which("git") else missing
+    yield "Work directories", _writable(settings.xp_tf_dir)
+    yield "State namespace", _namespace(fleet, Replica(fleet, settings).state_namespace)
+
+
+def _cli(setting: str) -> str | None:
+    try:
+        find_binary(setting)
+    except WorkspaceError as error:
+        return str(error)
+    return None
+
+
+def _writable(root: Path) -> str | None:
+    nearest = next(path for path in (root, *root.parents) if os.path.lexists(path))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return None
+    return f"{root} cannot be written. Set XP_TF_DIR to a folder that the worker may write."
+
+
+def _namespace(fleet: Fleet, name: str) -> str | None:
+    try:
+        # Every namespace has this ConfigMap, which a worker may read; the Namespace it may not.
+        if fleet.kube.get("v1", "ConfigMap", name, "kube-root-ca.crt"):
+            return None
+        if fleet.kube.get("v1", "Namespace", "", name):
+            return None
+    except KubeError as error:
+        return f"Cannot tell whether the namespace {name} exists: {error}"
+    return f"The namespace {name} does not exist. Create it, or set WORKSPACE_STATE_NAMESPACE."

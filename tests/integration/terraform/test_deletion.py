@@ -1,0 +1,91 @@
+"""Deletion ends, whatever has broken, and never hides a resource that is left."""
+
+import pytest
+
+from app.core.errors import Interrupted
+from tasks.terraform.cli.commands import Terraform
+from tasks.terraform.explain import obstacles
+from tasks.terraform.kinds import FINALIZER
+from tasks.terraform.state.claims import Claims
+from tests.integration.terraform.project import GREETING, LEASE
+
+
+def assert_gone_without_trace(project, workspace):
+    assert workspace.read() is None
+    assert project.names("v1", "Secret") == project.names(*LEASE) == []
+
+
+def test_an_empty_state_releases_the_finalizer_although_no_plan_can_succeed(project, replica):
+    workspace = project.add_workspace('output "vpc" { value = file("/no/such/vpc") }')
+    replica.fail(workspace)
+    workspace.delete()
+    replica.converge(workspace)
+    assert_gone_without_trace(project, workspace)
+    assert "plan" not in project.launched()
+
+
+def test_a_failed_destroy_keeps_the_finalizer_and_says_why(project, replica):
+    vpc = project.folder / "vpc"
+    vpc.touch()
+    workspace = project.add_workspace(f"""
+        resource "terraform_data" "subnet" {{
+          provisioner "local-exec" {{
+            when    = destroy
+            command = "cat {vpc}"
+          }}
+        }}
+    """)
+    replica.converge(workspace)
+    vpc.unlink()
+    workspace.delete()
+    error = replica.fail(workspace)
+    assert error.startswith("delete failed: destroy: Error")
+    assert "No such file" in " ".join(error.split())
+    assert workspace.condition("Ready")["reason"] == "Deleting"
+    assert project.resources() == {"subnet": "ok"}
+    vpc.touch()
+    replica.converge(workspace)
+    assert_gone_without_trace(project, workspace)
+
+
+def test_a_destroy_that_leaves_resources_keeps_the_finalizer(project, replica):
+    module = GREETING + 'resource "terraform_data" "other" {}'
+    workspace = project.add_workspace(module, destroyArgs=["-target=terraform_data.other"])
+    replica.converge(workspace)
+    workspace.delete()
+    assert "left 1 resources" in replica.fail(workspace)
+    assert project.resources() == {"greeting": "ok"}
+
+
+def test_a_destroy_waits_for_other_finalizers(project, replica):
+    workspace = project.add_workspace(metadata={"finalizers": ["example.test/backup"]})
+    replica.converge(workspace)
+    workspace.delete()
+    replica.converge(workspace)
+    assert project.resources() == {"greeting": "ok"}
+    assert obstacles(replica.fleet, workspace.read()) == [
+        "Its destroy waits for these finalizers to go: example.test/backup."
+    ]
+    workspace.patch({"metadata": {"finalizers": [FINALIZER]}})
+    replica.converge(workspace)
+    assert_gone_without_trace(project, workspace)
+
+
+@pytest.mark.parametrize("step", ["destroy", "workspace delete", "release"])
+def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, monkeypatch, step):
+    workspace = project.add_workspace()
+    replica.converge(workspace)
+    workspace.delete()
+    launch, release = Terraform.launch, Claims.release
+
+    def after(name, result):
+        if name == step:
+            raise Interrupted("crashed")
+        return result
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Terraform, "launch", lambda s, c, w: after(c.name, launch(s, c, w)))
+        patched.setattr(Claims, "release", lambda *given: after("release", release(*given)))
+        assert replica.attempt(workspace).error == "crashed"
+    replica.converge(workspace)
+    assert_gone_without_trace(project, workspace)

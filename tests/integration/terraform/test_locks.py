@@ -1,0 +1,159 @@
+"""An apply is stopped gently, and a state lock is released only if its holder is ours and dead."""
+
+import json
+import os
+import signal
+from datetime import timedelta
+
+import pytest
+
+from app.kube.conditions import timestamp
+from tasks.terraform.explain import obstacles
+from tasks.terraform.state import holders
+from tests.integration.terraform.project import GREETING
+from tests.support.waiting import until
+
+DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
+
+
+def add_pod(project, name, grace_seconds=0):
+    """A Pod that the sandbox's node leaves alone, so that the test can play its kubelet."""
+    spec = {
+        "schedulerName": "none",
+        "terminationGracePeriodSeconds": grace_seconds,
+        "containers": [{"name": "worker", "image": "worker"}],
+        "automountServiceAccountToken": False,
+    }
+    return project.add("v1", "Pod", name, metadata={"namespace": "default"}, spec=spec)
+
+
+def kill_cli(project):
+    os.killpg(project.launches[-1].pid, signal.SIGKILL)
+
+
+def test_a_pod_that_must_stop_saves_the_state_and_another_carries_on(
+    project, new_replica, background
+):
+    gate, pod = project.gate(), add_pod(project, project.namespace, grace_seconds=1)
+    workspace, stopping = project.add_workspace(gate.resource), new_replica(pod.name)
+    run = background(stopping.attempt, workspace)
+    gate.wait()
+    stopping.fleet.stopping.set()
+    assert run.result().error is None
+    assert project.resources() == {"before_gate": "ok", "gate": "tainted"}
+    assert (project.held_locks, workspace.runs) == ([], {})
+    gate.open()
+    new_replica("next").converge(workspace)
+    assert project.resources() == {"before_gate": "ok", "gate": "ok"}
+
+
+def test_a_timeout_stops_the_apply_with_its_state_saved(
+    project, new_replica, background, monkeypatch
+):
+    gate = project.gate()
+    workspace = project.add_workspace(gate.resource)
+    run = background(new_replica(WORKSPACE_TIMEOUT="1h").fail, workspace)
+    gate.wait()
+    monkeypatch.setattr("tasks.terraform.clock.monotonic", lambda: float("inf"))
+    assert run.result().startswith("create failed: timed out after 1h")
+    assert project.resources() == {"before_gate": "ok", "gate": "tainted"}
+    assert project.held_locks == []
+
+
+def test_a_replica_waits_for_an_apply_even_when_redis_has_forgotten_it(
+    project, new_replica, background
+):
+    gate = project.gate()
+    workspace, first, second = (
+        project.add_workspace(gate.resource),
+        new_replica("a"),
+        new_replica("b"),
+    )
+    run = background(first.attempt, workspace)
+    gate.wait()
+    second.fleet.store.redis.flushdb()
+    until(lambda: second.fleet.store.redis.flushdb() and second.converge(workspace))
+    (said,) = obstacles(second.fleet, workspace.read())
+    assert said.startswith("Its apply on a has been running for")
+    gate.open()
+    run.result()
+    assert project.launched() == ["init", "apply"]
+    assert project.resources() == {"before_gate": "ok", "gate": "ok"}
+
+
+def test_a_killed_clis_lock_is_released_and_every_launch_has_the_same_environment(
+    project, replica, background
+):
+    gate = project.gate()
+    workspace = project.add_workspace(gate.resource, env=[{"name": "PROBE", "value": "set"}])
+    run = background(replica.fail, workspace)
+    gate.wait()
+    kill_cli(project)
+    assert "killed by signal 9" in run.result()
+    (lock,) = project.held_locks
+    assert f"left the state lock {lock}" in obstacles(replica.fleet, workspace.read())[-1]
+    gate.open()
+    replica.converge(workspace)
+    assert lock in workspace.events["ReleasedStateLock"]
+    assert (workspace.ready, workspace.runs) == (True, {})
+    workspace.delete()
+    replica.converge(workspace)
+    assert {"force-unlock", "destroy", "workspace delete"} <= set(project.launched())
+    assert {launch.probe for launch in project.launches} == {"set"}
+
+
+@pytest.mark.parametrize("evidence", ["container exited", "pod replaced"])
+def test_another_pod_releases_a_lock_only_on_proof_of_death(
+    project, new_replica, background, monkeypatch, evidence
+):
+    gate, pod, began = project.gate(), add_pod(project, project.namespace), timestamp()
+    workspace = project.add_workspace(gate.resource)
+    run = background(new_replica(pod.name).attempt, workspace)
+    gate.wait()
+    ((key, record),) = workspace.runs.items()
+    kill_cli(project)
+    run.result()
+    workspace.annotate(key, json.dumps(record))  # As if its worker had died with it.
+    gate.open()
+    monkeypatch.setattr(holders, "SILENT_AFTER", timedelta(0))
+    monkeypatch.setattr(holders, "RENEW_EVERY", timedelta(minutes=5))
+    (lock,) = project.held_locks
+
+    if evidence == "pod replaced":
+        pod.delete()
+        add_pod(project, pod.name)
+        error = new_replica("next").fail(workspace)
+        assert f"ID {lock}, age " in error
+        assert f"Pod UID {pod.uid}" in error
+        assert project.held_locks == [lock]
+    else:
+        exit_ = {"exitCode": 137, "startedAt": began, "finishedAt": timestamp()}
+        status = {"name": "worker", "image": "worker", "imageID": "", "ready": False}
+        status |= {"restartCount": 1, "lastState": {"terminated": exit_}}
+        pod.patch({"status": {"containerStatuses": [status]}}, "status")
+        new_replica("next").converge(workspace)
+        assert (workspace.ready, project.held_locks) == (True, [])
+
+
+def test_a_persons_live_lock_survives_even_after_a_crash_of_ours(project, replica, background):
+    ours, theirs = project.gate("ours"), project.gate("theirs")
+    workspace = project.add_workspace(
+        GREETING + ours.resource + project.backend(), metadata=DEFAULT
+    )
+    run = background(replica.fail, workspace)
+    ours.wait()
+    kill_cli(project)
+    run.result()
+    cli = project.by_hand(theirs.resource + project.backend())
+    assert cli("init").wait() == cli("force-unlock", "-force", *project.held_locks).wait() == 0
+    with cli("apply", "-auto-approve") as person:
+        try:
+            theirs.wait()
+            (lock,) = project.held_locks
+            assert f"ID {lock}, age " in replica.fail(workspace)
+            assert f"`force-unlock {lock}`" in obstacles(replica.fleet, workspace.read())[-1]
+            assert project.held_locks == [lock]
+        finally:
+            theirs.open()
+    assert person.returncode == 0
+    assert "force-unlock" not in project.launched()

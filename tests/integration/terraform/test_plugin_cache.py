@@ -1,0 +1,49 @@
+"""Inits share a plugin cache beside running applies, and wait for none of them."""
+
+import shutil
+from pathlib import Path
+
+from tests.integration.terraform.project import real_cli
+
+NULL = 'resource "null_resource" "a" {}'
+
+
+def packed_mirror(project):
+    """A mirror of zip files, which init must unpack into the cache as it would a download."""
+    unpacked = project.sandbox.directory / "providers"
+    for platform in unpacked.glob("*/hashicorp/null/*/*"):
+        name = f"terraform-provider-null_{platform.parent.name}_{platform.name}"
+        folder = project.folder / "mirror" / platform.parents[1].relative_to(unpacked)
+        if folder.parts[-3] == REGISTRY[real_cli().name]:
+            shutil.make_archive(folder / name, "zip", platform)
+    config = project.folder / "mirror.rc"
+    mirror = f'filesystem_mirror {{ path = "{project.folder}/mirror" }}'
+    config.write_text(f"provider_installation {{\n{mirror}\n}}")
+    return str(config)
+
+
+REGISTRY = {"tofu": "registry.opentofu.org", "terraform": "registry.terraform.io"}
+
+
+def test_cold_and_warm_inits_succeed_while_an_apply_runs_the_provider(
+    project, replica, background, monkeypatch
+):
+    monkeypatch.setenv("TF_CLI_CONFIG_FILE", packed_mirror(project))
+    gate = project.gate()
+    busy = gate.resource.replace("terraform_data", "null_resource")
+    slow = background(replica.converge, project.add_workspace(busy, "slow"))
+    cold = [
+        background(replica.converge, project.add_workspace(NULL, f"cold-{n}")) for n in range(3)
+    ]
+    for run in cold:
+        run.result()
+    gate.wait()
+    warm = project.add_workspace(NULL, "warm")
+    replica.converge(warm)
+    assert warm.ready
+    assert not slow.done()
+    cache = Path(project.env["XP_TF_DIR"], "plugin-cache")
+    (provider,) = cache.rglob("terraform-provider-null*")
+    assert provider.resolve().is_relative_to(cache)
+    gate.open()
+    slow.result()

@@ -1,0 +1,131 @@
+"""State is never lost, shared or mistaken for another."""
+
+import pytest
+
+from tasks.terraform.cluster import Cluster
+from tasks.terraform.explain import obstacles
+from tasks.terraform.replica import Replica
+from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.sweep import sweep
+from tests.integration.terraform.project import GREETING, LEASE
+from tests.integration.terraform.servers import StateStore, serving
+
+DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
+
+
+@pytest.fixture
+def store():
+    with serving(StateStore) as server:
+        server.state, server.down = b"", False
+        server.backend = f'terraform {{\n backend "http" {{ address = "{server.url}" }}\n}}'
+        yield server
+
+
+def test_a_move_to_another_replica_costs_an_init_and_applies_nothing(project, new_replica):
+    workspace = project.add_workspace()
+    new_replica("a").converge(workspace)
+    new_replica("b").converge(workspace)
+    assert project.launched() == ["init", "apply", "init", "plan"]
+    assert workspace.annotations["reconfleet.io/applied-by"] == "a"
+
+
+def test_lost_state_halts_both_apply_and_destroy_until_it_is_given_up(project, replica):
+    workspace = project.add_workspace()
+    replica.converge(workspace)
+    project.kube.delete(
+        "v1", "Secret", project.namespace, project.state_secret()["metadata"]["name"]
+    )
+    error = replica.fail(workspace)
+    assert "halted: it was applied before" in error
+    (said,) = obstacles(replica.fleet, workspace.read())
+    assert said.startswith("At its last pass, it halted: it was applied before")
+    workspace.delete()
+    assert "halted" in replica.fail(workspace)
+    assert project.launched() == ["init", "apply", "plan"]
+
+    workspace.annotate(*error.split()[-1].rstrip(".").split("="))
+    replica.converge(workspace)
+    assert workspace.read() is None
+    assert project.names("v1", "Secret") == project.names(*LEASE) == []
+
+
+def test_a_changed_backend_halts_until_it_is_changed_back(project, replica):
+    workspace = project.add_workspace(GREETING + project.backend("one"))
+    replica.converge(workspace)
+    workspace.edit(module=GREETING + project.backend("two"))
+    assert "halted" in replica.fail(workspace)
+    workspace.edit(module=GREETING + project.backend("one"))
+    replica.converge(workspace)
+    assert project.launched().count("apply") == 1
+
+
+def test_a_namesake_is_refused_the_state_and_its_deletion_destroys_nothing(project, replica):
+    project.config.patch({"spec": {"configuration": project.backend()}})
+    owner = project.add_workspace()
+    namesake = project.add_workspace("", metadata={"namespace": project.add_namespace()})
+    replica.converge(owner)
+    assert f"belongs to Workspace {project.namespace}/app" in replica.fail(namesake)
+    namesake.delete()
+    replica.converge(namesake)
+    assert namesake.read() is None
+    assert project.resources() == {"greeting": "ok"}
+
+
+def test_what_provider_terraform_left_in_doubt_is_not_applied_again(project, replica):
+    for mark, said in (("pending", "stopped during its first apply"), ("succeeded", "is empty")):
+        annotations = {f"crossplane.io/external-create-{mark}": "2024-01-01T00:00:00Z"}
+        workspace = project.add_workspace(name=mark, metadata={"annotations": annotations})
+        assert said in replica.fail(workspace)
+    assert "apply" not in project.launched()
+
+
+def test_another_backend_costs_one_pull_for_each_change(project, replica, store):
+    workspace = project.add_workspace(GREETING + store.backend, metadata=DEFAULT)
+    replica.converge(workspace)
+    assert project.launched() == ["init", "apply", "state pull"]
+    assert workspace.outputs == {"greeting": "Hello, world"}
+    replica.converge(workspace)
+    assert project.launched() == ["plan"]
+    workspace.delete()
+    replica.converge(workspace)
+    assert project.launched() == ["state pull", "destroy", "state pull"]
+    assert b"greeting" not in store.state
+
+
+def test_a_state_that_could_not_be_saved_is_pushed_by_another_replica(project, new_replica, store):
+    gate = project.gate()
+    gate.open()
+    workspace = project.add_workspace(gate.resource + store.backend, metadata=DEFAULT)
+    store.down = True
+    assert "the state could not be saved" in new_replica("a").fail(workspace)
+    assert not list(project.folder.rglob("errored.tfstate"))
+    (kept,) = project.names("v1", "Secret")
+    assert kept.startswith("reconfleet-unsaved-")
+
+    other = new_replica("b")
+    assert "could not save its state" in obstacles(other.fleet, workspace.read())[0]
+    other.fail(workspace)
+    assert project.names("v1", "Secret") == [kept]
+    store.down = False
+    other.converge(workspace)
+    assert (gate.entries, workspace.ready, workspace.runs) == (1, True, {})
+    assert "RecoveredState" in workspace.events
+    assert project.names("v1", "Secret") == []
+
+
+def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica):
+    replica = new_replica(WORKSPACE_ALLOW_LOCAL_STATE="true")
+    cached = project.add_workspace(name="cached")
+    local = project.add_workspace(GREETING + 'terraform {\n backend "local" {}\n}', "local")
+    for workspace in (cached, local):
+        replica.converge(workspace)
+    settings, fleet = TerraformSettings.load(), replica.fleet
+    for idle_seconds, kept in ((3600, [True, True]), (0, [False, True])):
+        sweep(
+            settings.xp_tf_dir, idle_seconds, Cluster(fleet.kube, fleet), Replica(fleet, settings)
+        )
+        assert [project.work_directory(w).exists() for w in (cached, local)] == kept
+    project.launched()
+    local.edit(module=local.read()["spec"]["forProvider"]["module"] + "\n# A comment.")
+    replica.converge(local)
+    assert project.launched() == ["init", "plan"]

@@ -1,0 +1,290 @@
+"""Hold a history against the twelve invariants of docs/guarantees.md. No I/O.
+
+Each function yields what breaks its invariant. None judges speed, so a slow machine fails none.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from app.core.keys import SHARDS, Key
+from tests.chaos.history import COLLECTOR, Hold, grouped, overlaps
+
+ROUNDING = 0.002
+"""Redis rounds its times down to the millisecond."""
+_INTENT_SECONDS, _REST_SECONDS = 0.5, 0.25
+_LATE_SECONDS = 3
+_APIS = {"lattice": "vpc-lattice", "tagging": "resourcegroupstaggingapi"}
+
+
+class Violation(NamedTuple):
+    invariant: int
+    what: str
+
+    def __str__(self):
+        return f"Invariant {self.invariant}: {self.what}"
+
+
+def violations(history):
+    return [
+        Violation(number, what)
+        for number, checks in INVARIANTS.items()
+        for check in checks
+        for what in check(history)
+    ]
+
+
+def leases_never_overlap(history):
+    for key, leases in grouped(history.leases.values(), lambda h: h.grant["key"]).items():
+        for lease, others in overlaps(leases):
+            yield f"{key} was leased to {lease} during {others[0]}."
+
+
+def stale_tokens_change_nothing(history):
+    # An epoch that has not opened cannot tell a delayed request from a live holder's. What it
+    # reasserts so is no hold to the other invariants, so a write made under it still fails them.
+    opens, reasserted, latest = 0, set(), {}
+    for event in history.of("epoch", "claim", "renew", "finish"):
+        if event["op"] == "epoch":
+            opens = event["opens"]
+            latest.clear()
+            continue
+        key, token = event["key"], event["token"]
+        if event["op"] == "claim":
+            latest[key] = token
+            continue
+        lease = history.leases.get(token)
+        live = lease and (event is lease.released or event["at"] < lease.end)
+        if lease and event["at"] < opens:
+            reasserted.add(token)
+        if latest.get(key, token) != token or not (live or token in reasserted):
+            yield f"The stale token {token} could {event['op']} {key} at {event['at']:.3f}."
+
+
+def every_add_earns_a_run(history):
+    for rest in history.rests:
+        owed, claimed = {}, defaultdict(int)
+        for place, event in enumerate(history.of("add", "claim", "finish")):
+            key = event["key"]
+            if event["at"] > rest.drained_at:
+                break
+            if event["op"] == "add" and key == COLLECTOR:
+                owed.clear()  # Only a relist adds a job.
+            elif event["op"] == "add" and event["at"] < rest.start:
+                owed[key] = place, event["at"]
+            elif event["op"] == "claim":
+                claimed[event["token"]] = place
+            elif event["op"] == "finish" and key in owed and claimed[event["token"]] > owed[key][0]:
+                del owed[key]
+        for key, (_, at) in owed.items():
+            yield f"No run of {key} followed its add at {at:.3f}."
+
+
+def an_add_during_a_run_is_kept(history):
+    """Under churn a later edit would make up for the loss, and hide it."""
+    running, dirty = {}, set()
+    for event in history.of("epoch", "add", "claim", "finish"):
+        if event["op"] == "epoch":
+            running.clear()
+            dirty.clear()
+        elif event["op"] == "claim":
+            running[event["key"]] = event["token"]
+        elif event["op"] == "add":
+            dirty.add(running.get(event["key"]))
+        elif event["token"] in dirty and not event["dirty"]:
+            yield f"{event['key']} finished clean at {event['at']:.3f}, though added meanwhile."
+
+
+def every_run_has_a_cause(history):
+    # A new epoch may bring back a record that was due, or reassert a lease as dirty.
+    credit, epochs = Counter(), 0
+    for event in history.of("epoch", "add", "finish", "expire", "stale", "claim"):
+        if event["op"] == "epoch":
+            epochs += 1
+        elif event["op"] != "claim":
+            credit[event["key"]] += event["op"] != "finish" or event["again"]
+        elif credit[event["key"]] + max(0, epochs - 1) > 0:
+            credit[event["key"]] -= 1
+        else:
+            yield f"Nothing asked for the run of {event['key']} at {event['at']:.3f}."
+
+
+def writes_are_made_inside_their_lease(history):
+    excused = set()
+    for call in _late_writes(history):
+        lease = history.leases.get(call["run"])
+        if lease and history.was_frozen(lease) and call["run"] not in excused:
+            excused.add(call["run"])
+            again = (h for h in history.leases.values() if h.start >= call["time"] - ROUNDING)
+            if not any(h.grant["key"] == lease.grant["key"] for h in again):
+                yield f"{_describe(call)} came from a frozen run, and its key never ran again."
+        else:
+            yield f"{_describe(call)} was outside its lease, {lease}."
+
+
+def applies_never_overlap(history):
+    for key, applies in grouped(history.applies, lambda apply: apply.key).items():
+        for apply, others in overlaps(applies):
+            yield f"{key} was applied at {apply.start:.3f} during {others[0]}."
+
+
+def lanes_keep_their_limits(history):
+    # A run has its slot until its last sign of life. Its lease may last longer, if the answer to
+    # its claim or its finish was lost. What a hung link delivers late is no sign of life.
+    hangs = [fault for fault in history.faults if fault.name == "hang redis"]
+    last_sign, ended = {}, set()
+    for event in history.of("renew", "finish", "stale"):
+        late = any(f.start <= event["at"] <= f.end + _LATE_SECONDS for f in hangs)
+        if not late and event["token"] not in ended:
+            last_sign[event["token"]] = event["at"]
+        if event["op"] != "renew":
+            ended.add(event["token"])
+    runs = [Hold(h.grant, last_sign[t]) for t, h in history.leases.items() if t in last_sign]
+    for (_, lane), own in grouped(runs, lambda h: (h.grant["replica"], h.grant["lane"])).items():
+        for run, others in overlaps(own):
+            if len(others) >= history.limits[lane]:
+                yield f"{run} made {len(others) + 1} runs at once in the lane {lane}."
+
+
+def a_writer_is_alone(history):
+    for hold, others in overlaps(history.locks.values()):
+        for other in others:
+            if "write" in (sides := (hold.grant["side"], other.grant["side"])):
+                yield f"The {sides[0]} hold {hold} began during the {sides[1]} hold {other}."
+
+
+def neither_side_starves(history):
+    """No reader passes a waiting writer, and readers get a turn after each writer."""
+    waiting_until = resting_until = 0
+    for event in history.of("intend", "withdraw", "lock", "unlock"):
+        at, side = event["at"], event.get("side")
+        if event["op"] == "intend":
+            waiting_until = at + _INTENT_SECONDS
+        elif event["op"] == "withdraw":
+            waiting_until = 0
+        elif event["op"] == "unlock":
+            resting_until = at + _REST_SECONDS if side == "write" else resting_until
+        elif side == "write":
+            waiting_until = 0
+            if at < resting_until - ROUNDING:
+                yield f"A writer followed another at {at:.3f}, with no turn for readers."
+        elif at < waiting_until - ROUNDING:
+            yield f"A reader passed a waiting writer at {at:.3f}."
+
+
+def collection_takes_only_garbage(history):
+    forwards = defaultdict(set)
+    locks = grouped(history.locks.values(), lambda hold: hold.grant["run"])
+    for call in history.writes:
+        if history.key_of(call) == COLLECTOR:
+            began = [h.start for h in locks[call["run"]] if _inside(call, h)]
+            if not began and not history.was_frozen(history.leases[call["run"]]):
+                yield f"{_describe(call)} was made without the write lock."
+            for group in _ids(call, "tg-"):
+                owner = history.groups.get(group, ())
+                # An edit that comes after the lock was taken may be missed. The owner then runs.
+                wants = (w for w in history.wants if (w.key, w.backend) == owner and began)
+                if owner is None:
+                    yield f"{_describe(call)} touched a foreign group."
+                elif any(group in groups for groups in forwards.values()):
+                    yield f"{_describe(call)} touched an attached group."
+                elif any(w.start < began[0] and call["time"] < w.end for w in wants):
+                    yield f"{_describe(call)} touched a group that {owner[0]} wanted."
+        if not call["error"]:
+            _follow_forwards(forwards, call)
+
+
+def finalizers_cover_every_effect(history):
+    frozen = {call["service"] for call in _late_writes(history)}
+    effects = [(apply.key, apply.start, apply.end) for apply in history.applies]
+    owners = {life.service: key for key, life in history.lives.items() if life.service}
+    for call in history.writes:
+        if not call["error"] and (call["service"] is None or call["service"] not in frozen):
+            key = owners.get(call["service"]) or history.key_of(call)
+            effects.append((key, call["time"], call["time"]))
+    for key, start, end in effects:
+        if (life := history.lives.get(key)) and start < life.bare_at:
+            yield f"{key} had an effect at {start:.3f}, before it had a finalizer."
+        elif life and end > life.gone_at:
+            yield f"{key} had gone before its cleanup at {end:.3f}."
+
+
+def each_queue_has_one_consumer(history):
+    for rest in history.rests:
+        for lane in history.limits:
+            served = Counter(s for lanes in rest.shards.values() for s in lanes.get(lane, ()))
+            if wrong := {shard: served[shard] for shard in range(SHARDS) if served[shard] != 1}:
+                yield f"At {rest.end:.3f}, shards of {lane} had these many consumers: {wrong}."
+        for claim in history.of("claim"):
+            own = rest.shards.get(claim["replica"], {}).get(claim["lane"], ())
+            if (
+                rest.drained_at < claim["at"] < rest.end
+                and Key.parse(claim["key"]).shard not in own
+            ):
+                yield f"{claim['replica']} ran {claim['key']}, which is not in its shards."
+
+
+def attempts_stay_within_grants(history):
+    grants = grouped(history.of("grant"), lambda event: (event["api"], event["token"]))
+    spent = Counter()
+    for call in history.calls:
+        account = _APIS.get(call["api"], call["api"]), call["run"]
+        unspent = grants[account][spent[account] :]
+        if unspent and unspent[0]["at"] <= call["time"] + ROUNDING:
+            spent[account] += 1
+        else:
+            yield f"{_describe(call)} had no grant from the limiter."
+
+
+def the_fleet_converges(history):
+    for rest in history.rests:
+        yield from rest.differences
+        yield from (f"A resync rewrote {name}." for name in rest.rewritten)
+        for call in history.writes:
+            if rest.drained_at < call["time"] < rest.end:
+                yield f"A resync made {_describe(call)}."
+        for apply in history.applies:
+            if rest.drained_at < apply.start < rest.end:
+                yield f"A resync applied {apply.key}."
+
+
+INVARIANTS = {
+    1: [leases_never_overlap],
+    2: [stale_tokens_change_nothing],
+    3: [every_add_earns_a_run, an_add_during_a_run_is_kept],
+    4: [every_run_has_a_cause],
+    5: [writes_are_made_inside_their_lease, applies_never_overlap],
+    6: [lanes_keep_their_limits],
+    7: [a_writer_is_alone, neither_side_starves],
+    8: [collection_takes_only_garbage],
+    9: [finalizers_cover_every_effect],
+    10: [each_queue_has_one_consumer],
+    11: [attempts_stay_within_grants],
+    12: [the_fleet_converges],
+}
+
+
+def _inside(call, hold):
+    return hold is not None and hold.start <= call["time"] <= hold.end + ROUNDING
+
+
+def _late_writes(history):
+    return [c for c in history.writes if not _inside(c, history.leases.get(c["run"]))]
+
+
+def _ids(call, *prefixes):
+    return [name for name in call["resources"] if name.startswith(prefixes)]
+
+
+def _follow_forwards(forwards, call):
+    """Keep the groups that each listener and rule forwards to, under the path of its ids."""
+    path = frozenset(_ids(call, "svc-", "listener-", "rule-"))
+    operation = call["operation"]
+    if operation in ("DeleteService", "DeleteListener", "DeleteRule"):
+        for inner in [other for other in forwards if path <= other]:
+            del forwards[inner]
+    elif operation.endswith(("Listener", "Rule")):
+        forwards[path] = set(_ids(call, "tg-"))
+
+
+def _describe(call):
+    return f"{call['operation']} of {' '.join(call['resources'])} at {call['time']:.3f}"

@@ -1,0 +1,86 @@
+"""A TCP proxy on loopback, whose connections can be cut or hung."""
+
+import asyncio
+import contextlib
+import threading
+
+from app.sandbox.ports import LOOPBACK
+
+
+class Proxy:
+    def __init__(self, target_port):
+        self._target_port = target_port
+        self._loop = asyncio.new_event_loop()
+        self._flowing = asyncio.Event()
+        self._refusing = False
+        self._connections = {}
+
+    def __enter__(self):
+        self._flowing.set()
+        self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, LOOPBACK))
+        self.port = self._server.sockets[0].getsockname()[1]
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    @contextlib.contextmanager
+    def cut(self):
+        """Close every connection, and each new one as it comes."""
+        self._refusing = True
+        self._loop.call_soon_threadsafe(self._abort)
+        try:
+            yield
+        finally:
+            self._refusing = False
+
+    @contextlib.contextmanager
+    def hung(self):
+        """Pass nothing on. Afterwards all is delivered, even if its sender has given up."""
+        self._loop.call_soon_threadsafe(self._flowing.clear)
+        try:
+            yield
+        finally:
+            self._loop.call_soon_threadsafe(self._flowing.set)
+
+    async def _serve(self, from_client, to_client):
+        writers = self._connections[asyncio.current_task()] = [to_client]
+        try:
+            if not self._refusing:
+                with contextlib.suppress(OSError):
+                    server = await asyncio.open_connection(LOOPBACK, self._target_port)
+                    writers.append(server[1])
+                    await asyncio.gather(
+                        self._pass_on(from_client, server[1]), self._pass_on(server[0], to_client)
+                    )
+        finally:
+            del self._connections[asyncio.current_task()]
+            for writer in writers:
+                writer.close()
+
+    async def _pass_on(self, reader, writer):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                await self._flowing.wait()
+                writer.write(data)
+                await writer.drain()
+        await self._flowing.wait()
+        writer.close()
+
+    def _abort(self):
+        for writers in self._connections.values():
+            for writer in writers:
+                writer.transport.abort()
+
+    async def _close(self):
+        self._refusing = True
+        self._server.close()
+        self._flowing.set()
+        while self._connections:
+            self._abort()
+            await asyncio.wait(list(self._connections), timeout=0.1)

@@ -1,0 +1,97 @@
+"""Time how soon work resumes after each loss, on a fleet with default settings.
+
+Each time runs from the fault to a claim in the history. Slow AWS keeps a run in progress, and a
+holder is killed just after its claim, when its lease has longest to go.
+"""
+
+import signal
+import time
+
+from app.core.keys import Key
+from app.sandbox.fleet import replica_name
+from tests.chaos.churn import ROUTE, key_of
+from tests.chaos.scene import LATENCY_MS
+from tests.support.waiting import until
+
+TARGET_SECONDS = {
+    "a killed worker's shards": 8,
+    "a killed worker's running key": 20,
+    "a stopped worker's shards": 2,
+    "a killed watcher": 20,
+    "an emptied Redis": 30,
+}
+
+
+def recovery_times(scene):
+    """Cause each loss once, and return the seconds in the order of TARGET_SECONDS."""
+    times = []
+    for trial in (_kill_worker, _stop_worker, _kill_watcher, _empty_redis):
+        scene.rest()
+        times += trial(scene)
+    return times
+
+
+def _kill_worker(scene):
+    running, *waiting = _routes_of(scene, slot := _busiest(scene))
+    scene.simulator.configure(latency_ms=2000)
+    scene.churn.edit_route(running)
+    until(lambda: key_of(ROUTE, running) in scene.holders())
+    since = time.time()
+    scene.workers[slot].kill()
+    scene.simulator.configure(latency_ms=LATENCY_MS)
+    times = [_until_edits_run(scene, waiting, since), _until_claimed(scene, [running], since)]
+    scene.start_worker(slot)
+    return times
+
+
+def _stop_worker(scene):
+    routes = _routes_of(scene, slot := _busiest(scene))
+    worker, since = scene.workers[slot], time.time()
+    worker.signal(signal.SIGTERM)
+    seconds = _until_edits_run(scene, routes, since, but=replica_name(worker))
+    worker.wait(60)
+    worker.kill()
+    scene.start_worker(slot)
+    return [seconds]
+
+
+def _kill_watcher(scene):
+    slot, since = scene.leader(), time.time()
+    scene.watchers[slot].kill()
+    seconds = _until_edits_run(scene, sorted(scene.churn.routes), since)
+    scene.start_watcher(slot)
+    return [seconds]
+
+
+def _empty_redis(scene):
+    scene.redis.restart(5, empty=True)
+    since = time.time()
+    return [_until_edits_run(scene, sorted(scene.churn.routes), since)]
+
+
+def _busiest(scene):
+    return max(scene.workers, key=lambda slot: len(_routes_of(scene, slot)))
+
+
+def _routes_of(scene, slot):
+    shards = scene.rests[-1].shards[replica_name(scene.workers[slot])]["httproute"]
+    return [r for r in sorted(scene.churn.routes) if Key.parse(key_of(ROUTE, r)).shard in shards]
+
+
+def _until_edits_run(scene, routes, since, but=None):
+    for route in routes:
+        scene.churn.edit_route(route)
+    return _until_claimed(scene, routes, since, but)
+
+
+def _until_claimed(scene, routes, since, but=None):
+    """Seconds until every survivor that has one of the routes has claimed its first."""
+    keys = {key_of(ROUTE, route) for route in routes}
+
+    def first_claims():
+        claims = [e for e in scene.redis.events if e["op"] == "claim" and e["at"] > since]
+        claims = [claim for claim in claims if claim["key"] in keys]
+        assert {claim["key"] for claim in claims} == keys
+        return {c["replica"]: c["at"] for c in reversed(claims) if c["replica"] != but}
+
+    return max(until(first_claims, 120).values()) - since

@@ -1,0 +1,203 @@
+"""A fleet with its own sandbox and Redis, its objects, and a record of all that happens."""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from app.core.keys import Key
+from app.core.priority import Priority
+from app.fleet.queue import Request, WorkQueue
+from app.fleet.roster import Roster
+from app.fleet.store import Store
+from app.kube.client import Kube
+from app.kube.errors import KubeError
+from app.kube.lease import LEASE
+from app.sandbox.fleet import LocalFleet, replica_name
+from app.sandbox.ports import LOOPBACK
+from app.sandbox.simulator.control import Simulator
+from app.sandbox.world import Sandbox
+from app.settings import Settings
+from app.watcher.election import LEASE_NAME
+from tests.chaos.churn import Churn, patiently
+from tests.chaos.history import COLLECTOR, History, Rest
+from tests.chaos.proxy import Proxy
+from tests.chaos.redises import SingleRedis
+from tests.support.fleet import ROOT
+from tests.support.waiting import until
+
+LATENCY_MS = 100
+BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
+
+
+@contextlib.contextmanager
+def repeating(action, seconds):
+    """Call `action` from a thread for the length of a `with`, which raises if it does."""
+    stopped = threading.Event()
+
+    def repeat():
+        while not stopped.wait(seconds):
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            stopped.set()
+        future.result()
+
+
+@contextlib.contextmanager
+def staged(folder, *, redis=SingleRedis, workers=3, watchers=2, routes=12, workspaces=2, **env):
+    """A ready fleet. `env` is added to the default settings. XP_TF_DIR may hold `{slot}`."""
+    with contextlib.ExitStack() as stack:
+        sandbox = stack.enter_context(Sandbox(folder / "sandbox"))
+        scene = Scene(sandbox, stack.enter_context(redis(sandbox, folder)), folder)
+        scene.api_link = stack.enter_context(Proxy(sandbox.ports["apiserver"]))
+        kubeconfig = folder / "kubeconfig"
+        server = f"https://{LOOPBACK}:{scene.api_link.port}"
+        kubeconfig.write_text(sandbox.credentials.kubeconfig(server))
+        env |= {"KUBECONFIG": str(kubeconfig), "PYTHONPATH": str(ROOT)}
+        env |= {"RECORD_HISTORY": "true", "DEFAULT_SERVICE_NETWORK": "mesh"}
+        scene.fleet = stack.enter_context(LocalFleet(sandbox.env | env, folder / "logs"))
+        scene.start(workers, watchers, routes, workspaces)
+        stack.enter_context(repeating(scene.observe, 0.7))
+        yield scene
+
+
+class Scene:
+    """A process has a slot, which its successor takes over with its link and its work folder."""
+
+    fleet: LocalFleet
+    api_link: Proxy
+
+    def __init__(self, sandbox, redis, folder):
+        self.sandbox, self.redis = sandbox, redis
+        self.kube = Kube(sandbox.env["KUBECONFIG"])
+        self.simulator = Simulator(sandbox.env["LATTICE_ENDPOINT"])
+        self.churn = Churn(self.kube, self.simulator, folder)
+        self.workers, self.watchers = {}, {}
+        self.faults, self.rests = [], []
+
+    def start(self, workers, watchers, routes, workspaces):
+        self.churn.set_up(routes, workspaces)
+        self._own_calls = len(self.simulator.log())
+        self.simulator.configure(latency_ms=LATENCY_MS)
+        for slot in range(watchers):
+            self.start_watcher(slot)
+        for slot in range(workers):
+            self.start_worker(slot)
+        self.fleet.wait_ready()
+        self._limits = self.roster()[0].limits
+
+    def start_worker(self, slot):
+        work = self.fleet.env["XP_TF_DIR"].format(slot=slot)
+        self.workers[slot] = self.fleet.add_worker(REDIS_URL=self.redis.url(slot), XP_TF_DIR=work)
+        return self.workers[slot]
+
+    def start_watcher(self, slot):
+        flag, url = "--enable-workspace-sharding", self.redis.url(slot + 1)
+        self.watchers[slot] = self.fleet.add_watcher(flag, REDIS_URL=url)
+        return self.watchers[slot]
+
+    def leader(self):
+        """The slot of the watcher that holds the Lease, once a live one does."""
+
+        def a_live_leader():
+            lease = patiently(self.kube.get, *LEASE, "default", LEASE_NAME)
+            holder = lease["spec"]["holderIdentity"].rpartition("_")[0]
+            return [slot for slot, p in self.watchers.items() if holder.endswith(f"-{p.pid}")]
+
+        return until(a_live_leader, 120)[0]
+
+    def holders(self):
+        """The replica that holds each running key."""
+        with self.redis.client() as client:
+            keys = client.smembers("rf:running")
+            return {key: client.hget(f"rf:key:{key}", "holder") for key in keys}
+
+    def roster(self):
+        with self._store() as store:
+            return Roster(store).replicas()
+
+    def observe(self):
+        self.redis.take_history()
+        with contextlib.suppress(KubeError):
+            self.churn.observe()
+
+    def rest(self, patience_seconds=400):
+        """Give the fleet time to converge, run every key again, and note what came of it."""
+        self.fleet.wait_ready()
+        with contextlib.suppress(AssertionError):
+            until(lambda: self._drained() and not self._pause_and_compare(), patience_seconds)
+        start = time.time()
+        with contextlib.suppress(AssertionError):
+            until(self._drained, patience_seconds)
+        differences, before = [*self.churn.differences(), *self._leftovers()], self._versions()
+        drained_at = time.time()
+        with self._store() as store:
+            # Its messages are left to the workers' timers, which must resend what was lost.
+            queue = WorkQueue(store, lambda messages: None)
+            queue.add_all(Request(Key.parse(key), Priority.ROUTINE, verify=True) for key in before)
+        try:
+            until(self._drained, patience_seconds)
+        except AssertionError:
+            differences.append("The resync did not end.")
+        rewritten = [key for key, now in self._versions().items() if now != before.get(key)]
+        live = {replica_name(worker) for worker in self.workers.values()}
+        shards = {r.name: r.shards for r in self.roster() if r.name in live}
+        self.rests.append(Rest(start, drained_at, time.time(), differences, rewritten, shards))
+        self.fleet.check()
+
+    def history(self):
+        calls = self.simulator.log(self._own_calls)
+        assert calls[0]["seq"] == self._own_calls + 1, "The simulator's log has overflowed."
+        self.redis.take_history()
+        return History(
+            events=list(self.redis.events),
+            calls=calls,
+            faults=list(self.faults),
+            applies=self.churn.applies(),
+            wants=self.churn.wants(),
+            lives=dict(self.churn.lives),
+            groups=dict(self.churn.groups),
+            limits=self._limits,
+            rests=list(self.rests),
+        )
+
+    def _pause_and_compare(self):
+        time.sleep(0.5)  # Comparing is costly.
+        return list(self.churn.differences())
+
+    def _drained(self):
+        """Whether the roster is whole, the watcher has relisted, and only polls are to come."""
+        if len(self.roster()) != len(self.workers):
+            return False
+        with self.redis.client() as client, client.pipeline() as transaction:
+            transaction.exists(f"rf:key:{COLLECTOR}").sunion("rf:running", "rf:failing")
+            for name in client.keys("rf:ready:*"):
+                transaction.zrange(name, 0, -1)
+            relisted, *busy = transaction.execute()
+        return relisted and not {key for keys in busy for key in keys} - {COLLECTOR}
+
+    def _leftovers(self):
+        """Redis keys about deleted objects, which nothing would ever remove."""
+        lives = dict(self.churn.lives)
+        gone = {Key.parse(key).name for key, life in lives.items() if life.gone_at < time.time()}
+        with self.redis.client() as client:
+            about = [name for name in client.keys("*/*") if name.rpartition("/")[2] in gone]
+            kept = [n for n in about if client.ttl(n) == -1 and not n.startswith("rf:key:")]
+        return [f"Redis still has {name}." for name in kept]
+
+    def _versions(self):
+        objects = patiently(self.churn.objects)
+        return {key: found["metadata"]["resourceVersion"] for key, found in objects.items()}
+
+    @contextlib.contextmanager
+    def _store(self):
+        with self.redis.client():
+            url = f"redis://{LOOPBACK}:{self.redis.primary.port}/0"
+            store = Store(Settings(redis_url=url, record_history=True))
+            with store.redis:
+                yield store

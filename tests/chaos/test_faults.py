@@ -1,0 +1,41 @@
+"""The invariants hold through one of each fault. CHAOS_SEED chooses another run."""
+
+import os
+
+import pytest
+
+from tests.chaos.faults import ON_ONE_REDIS, plan, play
+from tests.chaos.invariants import violations
+from tests.chaos.redises import SentinelRedis
+from tests.chaos.scene import BUSY, staged
+
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+def survive(scene, deck):
+    print(f"CHAOS_SEED={SEED}")
+    play(scene, SEED, plan(SEED, deck, long_seconds=6), gap_seconds=1.2)
+    history = scene.history()
+    print(*history.faults, sep="\n")
+    assert len(history.faults) == len(deck)
+    assert not [str(found) for found in violations(history)]
+    return history
+
+
+def test_the_invariants_hold_through_every_fault(tmp_path):
+    # With work folders of their own, a killed worker's Workspace would wait for a minute.
+    with staged(tmp_path, routes=6, workspaces=1, **BUSY) as scene:
+        history = survive(scene, ON_ONE_REDIS)
+    assert history.applies
+    assert history.of("expire", "stale")
+    assert any(hold.grant["side"] == "write" for hold in history.locks.values())
+
+
+def test_the_invariants_hold_through_a_failover(tmp_path):
+    size = {"workers": 2, "watchers": 1, "routes": 4, "workspaces": 0}
+    with staged(tmp_path, redis=SentinelRedis, **size, **BUSY) as scene:
+        scene.rest()
+        history = survive(scene, ["fail redis over"])
+    assert len({lease.grant["epoch"] for lease in history.leases.values()}) == 2

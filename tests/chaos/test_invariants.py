@@ -1,0 +1,148 @@
+"""Each invariant accepts a small good history, and fails on a small bad one."""
+
+import pytest
+
+from app.core.keys import SHARDS, Key
+from tests.chaos.history import COLLECTOR, Apply, Fault, History, Life, Rest, Want
+from tests.chaos.invariants import INVARIANTS, violations
+from tests.chaos.vitals import grows
+
+KEY, OTHER = "g/Route/shop/a", "g/Route/shop/b"
+EVERY_SHARD = {"w": {"lane": list(range(SHARDS))}}
+
+
+def event(op, at, token="t", key=KEY, **fields):
+    usual = {"replica": "w", "lane": "lane", "expires": at + 15, "again": False, "dirty": False}
+    return {"op": op, "at": at, "token": token, "key": key, **usual, **fields}
+
+
+def run(start, end, token="t", key=KEY, **fields):
+    """An add and its run, which never finishes if `end` is None."""
+    begun = [event("add", start, key=key), event("claim", start, token, key, **fields)]
+    return begun + ([event("finish", end, token, key)] if end else [])
+
+
+def hold(side, start, end, token, run="t"):
+    return [
+        event("lock", start, token, side=side, run=run),
+        event("unlock", end, token, side=side),
+    ]
+
+
+def call(time, operation="UpdateRule", *resources, run="t", service=None):
+    made = {"time": time, "operation": operation, "resources": list(resources), "run": run}
+    return made | {"api": "lattice", "write": True, "error": None, "service": service}
+
+
+def history(*events, calls=(), granted=True, **rest):
+    grants = [event("grant", c["time"], c["run"], api="vpc-lattice") for c in calls if granted]
+    ordered = sorted([*events, *grants], key=lambda e: e["at"])
+    return History(ordered, list(calls), limits={"lane": 1}, **rest)
+
+
+def resting(**changes):
+    return [Rest(**{"start": 50, "drained_at": 60, "end": 70, "shards": EVERY_SHARD} | changes)]
+
+
+def collecting(*earlier, locked=True, **rest):
+    """The collector deletes tg-1 at 7, after some calls of a route's run."""
+    events = [*run(1, 4), *run(5, 9, "gc", COLLECTOR), *hold("write", 6, 8, "l", "gc") * locked]
+    return history(
+        *events, calls=[*earlier, call(7, "DeleteTargetGroup", "tg-1", run="gc")], **rest
+    )
+
+
+EPOCH = event("epoch", 5, opens=20)
+FROZEN = [Fault("freeze worker", 2, 20, "w")]
+FORWARD = call(2, "CreateRule", "svc-1", "listener-1", "rule-1", "tg-1")
+OURS = {"tg-1": (KEY, "a")}
+WRITER = hold("write", 1, 2, "x")
+
+GOOD = {
+    "a run": history(*run(1, 3), calls=[call(2)], rests=resting(), lives={KEY: Life(None, 1, 4)}),
+    "a run after an expiry": history(*run(1, None), event("expire", 16), event("claim", 16, "u")),
+    "a lease reasserted": history(*run(1, 25), EPOCH, event("renew", 12), calls=[call(24)]),
+    "an add lost, and a relist": history(
+        event("add", 1), EPOCH, event("add", 6, key=COLLECTOR), rests=resting()
+    ),
+    "one late write of a frozen run": history(
+        *run(1, None), *run(22, 23, "u"), calls=[call(20)], faults=FROZEN
+    ),
+    "a finish delivered late": history(
+        *run(1, 9), *run(8, 20, "u", OTHER), faults=[Fault("hang redis", 2, 9)]
+    ),
+    "readers together": history(*hold("read", 1, 3, "x"), *hold("read", 2, 4, "y")),
+    "a group that its rule has left": collecting(
+        FORWARD, call(3, "UpdateRule", "svc-1", "listener-1", "rule-1", "tg-2")
+    ),
+    "a group whose listener has gone": collecting(
+        FORWARD, call(3, "DeleteListener", "svc-1", "listener-1")
+    ),
+    "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
+}
+BAD = {
+    "two leases": (1, history(*run(1, None), *run(2, None, "u"))),
+    "two leases across epochs": (1, history(*run(1, None), EPOCH, *run(10, 11, "u"))),
+    "a lapsed lease renewed": (2, history(*run(1, None), event("renew", 17))),
+    "a lapsed lease released": (2, history(*run(1, 17))),
+    "an unknown token": (2, history(event("finish", 1))),
+    "an add never run": (3, history(event("add", 1), rests=resting())),
+    "an add whose run died": (3, history(*run(1, None), rests=resting())),
+    "an add forgotten at finish": (3, history(*run(1, 3), event("add", 2))),
+    "a run from nowhere": (4, history(*run(1, 2), event("claim", 3, "u"))),
+    "a write after the finish": (5, history(*run(1, 2), calls=[call(3)])),
+    "a write by no run": (5, history(calls=[call(3)])),
+    "two late writes of a frozen run": (
+        5,
+        history(*run(1, None), *run(22, 23, "u"), calls=[call(20), call(21)], faults=FROZEN),
+    ),
+    "a frozen run not rerun": (5, history(*run(1, None), calls=[call(20)], faults=FROZEN)),
+    "two applies": (5, history(applies=[Apply(KEY, 1, 3), Apply(KEY, 2, 4)])),
+    "a lane over its limit": (6, history(*run(1, 3), *run(2, 4, "u", OTHER))),
+    "a reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y"))),
+    "a starved writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
+    "starved readers": (7, history(*WRITER, *hold("write", 2.1, 3, "y"))),
+    "a foreign group": (8, collecting(groups={"tg-1": None})),
+    "an attached group": (8, collecting(FORWARD)),
+    "a wanted group": (8, collecting(groups=OURS, wants=[Want(KEY, "a", 1, 99)])),
+    "collection with no lock": (8, collecting(locked=False)),
+    "a late finalizer": (9, history(*run(1, 4), calls=[call(2)], lives={KEY: Life(bare_at=3)})),
+    "cleanup after the finalizer": (
+        9,
+        history(*run(1, 4), calls=[call(3, service="s")], lives={OTHER: Life("s", gone_at=2)}),
+    ),
+    "a queue with no consumer": (10, history(rests=resting(shards={"w": {"lane": [0]}}))),
+    "a queue with two": (
+        10,
+        history(rests=resting(shards=EVERY_SHARD | {"v": {"lane": [Key.parse(KEY).shard]}})),
+    ),
+    "a consumer that the roster lacks": (10, history(*run(61, 62, replica="v"), rests=resting())),
+    "an attempt with no grant": (11, history(*run(1, 3), calls=[call(2)], granted=False)),
+    "a difference": (12, history(rests=resting(differences=["An orphan."]))),
+    "a resync that writes": (12, history(*run(61, 63), calls=[call(62)], rests=resting())),
+    "a resync that applies": (12, history(applies=[Apply(KEY, 61, 62)], rests=resting())),
+    "a resync that edits": (12, history(rests=resting(rewritten=[KEY]))),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_a_good_history_passes(name):
+    assert violations(GOOD[name]) == []
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_history_breaks_its_invariant_and_no_other(name):
+    invariant, bad = BAD[name]
+    assert {found.invariant for found in violations(bad)} == {invariant}
+
+
+def test_every_check_fails_on_some_history():
+    assert list(INVARIANTS) == list(range(1, 13))
+    for number, checks in INVARIANTS.items():
+        for check in checks:
+            assert any(list(check(bad)) for n, bad in BAD.values() if n == number), check
+
+
+def test_a_steady_leak_is_told_from_warming_up():
+    assert grows(range(100, 160))
+    assert not grows([80, 90, 100, 120, *[125, 130] * 30])

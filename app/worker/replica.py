@@ -72,7 +72,7 @@ class ReplicaWorker:
             raise SystemExit(str(error)) from None  # Celery would log an Exception and go on.
 
     def _refuse_overrides(self, options: dict[str, Any]) -> None:
-        pool = concurrency.get_implementation(options.get("pool_cls") or "threads")
+        pool = concurrency.get_implementation(options.get("pool") or "threads")
         if options.get("queues") or options.get("exclude_queues"):
             raise FleetError("A replica chooses its own queues from the roster. Drop -Q and -X.")
         if (options.get("concurrency") or self._threads) < self._threads:

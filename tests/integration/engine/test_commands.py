@@ -1,0 +1,117 @@
+"""status, explain, requeue and doctor, against a running fleet."""
+
+import json
+import os
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+
+from app.cli import main
+from app.core.keys import SHARDS
+from app.sandbox.fleet import replica_name
+from tests.support.waiting import until
+
+
+class Done(NamedTuple):
+    code: int
+    text: str
+
+
+@pytest.fixture(scope="module")
+def fleet(probe_fleet):
+    with probe_fleet(PROBE_LIMIT="1") as running:
+        yield running
+
+
+@pytest.fixture
+def reconfleet(fleet, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, **env):
+        monkeypatch.setattr(sys, "argv", ["reconfleet", *arguments])
+        environment = mock.patch.dict(os.environ, fleet.env | {"COLUMNS": "200"} | env)
+        with environment, pytest.raises(SystemExit) as ended:
+            main()
+        code = ended.value.code
+        return Done(1, code) if isinstance(code, str) else Done(code, capsys.readouterr().out)
+
+    return run
+
+
+def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
+    probes.put("bad", "Other", fail="[bold]\x1b[2J", permanent=True)
+    probes.put("slow", gate="g")
+    until(lambda: probes.runs("start", name="slow"))
+    probes.put("next")
+
+    def everything_shows():
+        status = json.loads(reconfleet("status", "--json").text)
+        assert [entry["key"].split("/")[-1] for entry in status["running"]] == ["slow"]
+        assert [entry["error"] for entry in status["failing"]] == ["[bold]\x1b[2J"]
+        assert {c["name"]: c["depth"] for c in status["controllers"]} == {"other": 0, "probe": 1}
+        return status
+
+    [replica] = until(everything_shows)["replicas"]
+    assert replica["name"] == replica_name(fleet.workers[0])
+    assert replica["shards"] == dict.fromkeys(("probe", "other"), list(range(SHARDS)))
+    text = reconfleet("status").text
+    assert "[bold]\\x1b[2J" in text
+    assert "Lock: free" in text
+
+    where = ("-n", probes.namespace)
+    assert f"running on {replica['name']}" in reconfleet("explain", "probe", "slow", *where).text
+    assert "place 1 of 1" in reconfleet("explain", "Probes/next", *where).text
+    failing = reconfleet("explain", "others.test.reconfleet.io", "bad", *where).text
+    assert "Last error    [bold]" in failing
+    assert "Next attempt  in 10 h" in failing
+    probes.open("g")
+
+
+def test_requeue_runs_one_object_or_a_kind(reconfleet, probes):
+    for name in "ab":
+        probes.put(name, value=1)
+    until(lambda: len(probes.runs("end")) == 2)
+    done = reconfleet("requeue", "probe", "a", "-n", probes.namespace)
+    assert done == (0, f"Probe {probes.namespace}/a requeued\n")
+    until(lambda: len(probes.runs("end")) == 3)
+    assert reconfleet("requeue", "probes", "-A").code == 0
+    until(lambda: sorted(run["name"] for run in probes.runs("end")) == list("aaabb"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("explain", "probe", "absent"), "no Probe named 'absent' in the namespace default"),
+        (("explain", "probe", "../../secrets"), "no Probe named"),
+        (("explain", "probe"), "Name the object too"),
+        (("requeue", "pod"), "It runs: other, probe."),
+    ],
+)
+def test_a_wrong_name_gets_a_message_and_exit_code_1(reconfleet, arguments, message):
+    code, text = reconfleet(*arguments)
+    assert (code, message in text) == (1, True)
+
+
+def test_doctor_passes_a_sound_setup(reconfleet):
+    code, text = reconfleet("doctor", CONTROLLERS="lattice,terraform")
+    assert (code, {line.split()[0] for line in text.splitlines()}) == (0, {"ok"}), text
+
+
+def test_doctor_gives_a_remedy_for_each_failure(reconfleet, sandbox, tmp_path):
+    sandbox.kubectl("create", "serviceaccount", "powerless")
+    token = sandbox.kubectl("create", "token", "powerless").strip()
+    config = json.loads(sandbox.kubectl("config", "view", "--raw", "--output=json"))
+    config["users"][0]["user"] = {"token": token}
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    code, text = reconfleet(
+        "doctor",
+        CONTROLLERS="terraform",
+        KUBECONFIG=str(tmp_path / "kubeconfig"),
+        REDIS_URL=f"redis://127.0.0.1:{sandbox.free_port()}",
+        TERRAFORM_BINARY="absent",
+    )
+    assert code == 1
+    for remedy in ("Check REDIS_URL", "watch workspaces.tf.upbound.io", "TERRAFORM_BINARY"):
+        assert remedy in text

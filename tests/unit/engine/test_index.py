@@ -1,0 +1,93 @@
+"""Which keys a change concerns."""
+
+import pytest
+
+from app.api import Object
+from app.api.builtin import FleetController
+from app.core.keys import Kind
+from app.core.priority import Priority
+from app.fleet.queue import Request
+from app.watcher.index import Index
+from app.watcher.outbox import Bursts, Outbox
+
+API = "example.org/v1"
+APP, CONFIG, NOTE = (Kind("example.org", name) for name in ("App", "Config", "Note"))
+SECRET = Kind("", "Secret")
+
+
+@pytest.fixture
+def change():
+    apps, configs = (FleetController(API, kind, lane="x") for kind in ("App", "Config"))
+    apps.depends_on(API, "Config", through=True)(lambda app: [app.spec["config"]])
+    apps.triggered_by(API, "Note", lambda note: [note.spec["about"]])
+    configs.depends_on("v1", "Secret")(lambda config: config.spec.get("secrets", []))
+    index = Index({c._definition.type: c._definition for c in (apps, configs)})
+    versions = iter(range(10**6))
+
+    def update(kind, path, spec=None, generation=1, status=None, **metadata):
+        namespace, _, name = path.rpartition("/")
+        metadata |= {"namespace": namespace, "name": name, "generation": generation}
+        metadata["resourceVersion"] = str(next(versions))
+        found = None if spec is None else Object(metadata=metadata, spec=spec, status=status)
+        return {key.label for key in index.update(kind, (namespace, name), found)}
+
+    return update
+
+
+def test_only_a_users_edit_runs_an_object(change):
+    spec = {"config": "c"}
+    assert change(APP, "a/x", spec) == {"App a/x"}
+    assert not change(APP, "a/x", spec, status={"ready": True}, finalizers=["f"])
+    assert not change(APP, "a/x", spec, annotations={"reconfleet.io/note": "1"})
+    assert change(APP, "a/x", spec, annotations={"theirs": "1"})
+    assert change(APP, "a/x", spec, generation=2)
+    assert change(APP, "a/x", spec, generation=2, uid="reborn")
+    assert change(APP, "a/x", None)
+
+
+def test_a_dependency_is_followed_through_its_own_dependencies(change):
+    change(APP, "a/x", {"config": "c"})
+    change(APP, "b/y", {"config": "c"})
+    assert change(CONFIG, "a/c", {"secrets": ["vault/s"]}) == {"Config a/c", "App a/x"}
+    assert change(SECRET, "vault/s", {}) == {"Config a/c", "App a/x"}
+    assert not change(SECRET, "a/s", {})
+
+
+def test_a_cluster_scoped_dependency_is_meant_from_any_namespace(change):
+    change(APP, "a/x", {"config": "c"})
+    change(APP, "b/y", {"config": "c"})
+    assert change(CONFIG, "c", {}) == {"Config c", "App a/x", "App b/y"}
+
+
+def test_a_dropped_dependency_no_longer_counts(change):
+    change(APP, "a/x", {"config": "old"})
+    change(APP, "a/x", {"config": "new"}, generation=2)
+    assert change(CONFIG, "a/old", {}) == {"Config a/old"}
+
+
+def test_a_retargeted_object_runs_both_its_old_and_its_new_target(change):
+    change(APP, "a/x", {"config": "c"})
+    change(APP, "a/y", {"config": "c"})
+    assert change(NOTE, "a/n", {"about": "x"}) == {"App a/x"}
+    assert change(NOTE, "a/n", {"about": "y"}) == {"App a/x", "App a/y"}
+    assert change(NOTE, "a/n", None) == {"App a/y"}
+
+
+def test_an_object_that_breaks_a_dependency_function_still_runs(change, caplog):
+    assert change(APP, "a/broken", {}) == {"App a/broken"}
+    assert "a/broken" in caplog.text
+
+
+def test_the_outbox_gives_urgent_keys_first_and_keeps_a_wish_to_verify():
+    outbox, old, new = Outbox(), APP.key("a", "old"), APP.key("a", "new")
+    outbox.put([Request(old, Priority.ROUTINE, True), Request(old, Priority.ROUTINE), Request(new)])
+    batches = [outbox.take(0) for _ in range(3)]
+    assert batches == [[Request(new)], [Request(old, Priority.ROUTINE, True)], []]
+
+
+def test_one_sources_burst_turns_to_bulk_and_leaves_others_urgent():
+    bursts, keys = Bursts(), [APP.key("a", "x")]
+    priorities = [bursts.priority("busy", keys) for _ in range(200)]
+    assert priorities[0] == Priority.URGENT
+    assert priorities.count(Priority.BULK) > 150
+    assert bursts.priority("calm", keys) == Priority.URGENT

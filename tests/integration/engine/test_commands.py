@@ -55,7 +55,7 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
 
     [replica] = until(everything_shows)["replicas"]
     assert replica["name"] == replica_name(fleet.workers[0])
-    assert replica["shards"] == dict.fromkeys(("probe", "other"), list(range(SHARDS)))
+    assert replica["shards"] == {lane: list(range(SHARDS)) for lane in ("probe", "other")}
     text = reconfleet("status").text
     assert "[bold]\\x1b[2J" in text
     assert "Lock: free" in text

@@ -1,0 +1,1 @@
+"""The Widget controller, written once for each contender."""

@@ -1,0 +1,1 @@
+"""What is measured. A scenario yields one sample per measure, contender and repeat."""

@@ -1,0 +1,188 @@
+"""How fast routes reach Lattice, and in how many calls."""
+
+import statistics
+import time
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+from app.sandbox.simulator.control import LoggedCall
+from bench.contenders import Running
+from bench.mesh import PREFIX, Mesh
+from bench.results import Measure, Sample
+from bench.rig import BenchError, Rig
+
+_TARGET_WRITES = ("RegisterTargets", "DeregisterTargets")
+_CALLS_TO_CREATE = 6
+_PROBE_SECONDS = 0.6
+
+
+def concurrency(rig: Rig) -> Iterator[Sample]:
+    """Routes on one replica, at concurrency 5 against 1."""
+    count = rig.size(50, 10)
+    for repeat in rig.repeats():
+        seconds = {}
+        for limit in (1, 5):
+            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
+                before = running.cpu_seconds()
+                seconds[limit] = mesh.create_routes(running.check)
+                cpu = sum(running.cpu_since(before).values())
+                mesh.verify()
+            measure = Measure(f"{count} routes at concurrency {limit}", "s")
+            yield Sample(measure, running.name, seconds[limit])
+        measure = Measure("Routes, concurrency 5 against 1", "times", at_least=4.6, headline=True)
+        yield Sample(measure, running.name, seconds[1] / seconds[5])
+        yield Sample(Measure("CPU per route created", "ms"), running.name, 1000 * cpu / count)
+
+
+def calls(rig: Rig) -> Iterator[Sample]:
+    """AWS calls per route, in a small account and a large one, shared listings included."""
+    few, many = rig.size((50, 500), (20, 60))
+    for repeat in rig.repeats(2):
+        small = list(_count_calls(rig, few, repeat, large=False))
+        large = list(_count_calls(rig, many, repeat, large=True))
+        yield from small + large
+        pairs = [(a.value, b.value) for a, b in zip(small, large, strict=True) if a.value]
+        measure = Measure(f"Largest change per route, {many} against {few}", "%", at_most=10)
+        yield Sample(measure, small[0].contender, 100 * max(abs(b / a - 1) for a, b in pairs))
+
+
+def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[Sample]:
+    with Mesh(rig, count, repeat) as mesh:
+        with mesh.controller(1, 25) as running:
+            mesh.create_routes(running.check)
+            create = mesh.calls_until(bool, running)
+            groups = mesh.verify().values()
+        with mesh.controller(1, 25) as running:
+            verify = mesh.calls_until(partial(_all_read, groups), running)
+            for name in mesh.names:
+                mesh.replace_endpoint(name)
+            change = mesh.calls_until(partial(_all_replaced, groups), running)
+            mesh.verify()
+    writes = sum(call["write"] for call in verify)
+    for label, total, most in (
+        ("calls to create one", len(create), 8),
+        ("reads to verify one", len(verify) - writes, 8),
+        ("writes to verify one", writes, 0),
+        ("calls to replace an endpoint", len(change), 3),
+    ):
+        measure = Measure(f"{count} routes: {label}", at_most=most, headline=large and most > 0)
+        yield Sample(measure, running.name, total / count)
+
+
+def _all_read(groups: Collection[str], calls: list[LoggedCall]) -> bool:
+    return _touched("ListTargets", calls).issuperset(groups)
+
+
+def _all_replaced(groups: Collection[str], calls: list[LoggedCall]) -> bool:
+    return all(_touched(operation, calls).issuperset(groups) for operation in _TARGET_WRITES)
+
+
+def _touched(operation: str, calls: list[LoggedCall]) -> set[str]:
+    done = (call for call in calls if call["operation"] == operation and not call["error"])
+    return {resource for call in done for resource in call["resources"]}
+
+
+def rate_limit(rig: Rig) -> Iterator[Sample]:
+    """Three replicas that could call far faster than the account allows."""
+    cases = rig.size([(25, 50), (100, 50), (100, 150)], [(25, 50)])
+    for repeat in rig.repeats(2):
+        for limit, rate in cases:
+            count = rig.size(16, 8) * rate // _CALLS_TO_CREATE
+            with Mesh(rig, count, repeat) as mesh, mesh.controller(3, limit) as running:
+                rig.simulator.configure(calls_per_second=rate)
+                mesh.new_calls()
+                seconds = mesh.create_routes(running.check)
+                made = [call for call in mesh.new_calls() if call["api"] == "lattice"]
+                mesh.verify()
+            throttled = sum(call["status"] == 429 for call in made)
+            budget = rate * (seconds + 1)  # The bucket starts full, with one second of calls.
+            case = f"Concurrency {limit}, {rate} calls/s allowed"
+            used = Measure(f"{case}: budget used", "%", at_least=90, headline=True)
+            yield Sample(used, running.name, 100 * (len(made) - throttled) / budget)
+            refused = Measure(f"{case}: throttled", "%", at_most=5)
+            yield Sample(refused, running.name, 100 * throttled / len(made))
+
+
+def resync(rig: Rig) -> Iterator[Sample]:
+    """Endpoint changes while a restarted controller verifies every route, at 100 calls/s."""
+    count, probes = rig.size((500, 15), (100, 3))
+    with Mesh(rig, count, 0) as mesh:
+        with mesh.controller(1, 25) as running:
+            mesh.create_routes(running.check)
+        groups = mesh.verify()
+        rig.simulator.configure(calls_per_second=100)
+        for repeat in rig.repeats():
+            with mesh.controller(3, 5) as running:
+                waits = list(_probe(mesh, running, groups, mesh.names[repeat :: count // probes]))
+            mesh.verify()
+            case = f"Endpoint change during a {count}-route resync"
+            yield Sample(Measure(f"{case}: median", "s"), running.name, statistics.median(waits))
+            slowest = Measure(f"{case}: slowest", "s", at_most=1, headline=True)
+            yield Sample(slowest, running.name, max(waits))
+
+
+def _probe(
+    mesh: Mesh, running: Running, groups: dict[str, str], names: list[str]
+) -> Iterator[float]:
+    """Yield the time from each edit until AWS has both of its writes."""
+    mesh.new_calls()
+    seen: list[LoggedCall] = []
+
+    def wait_for(is_done: Callable[[list[LoggedCall]], object]) -> None:
+        deadline = time.monotonic() + 300
+        while not is_done(seen):
+            running.check()
+            if time.monotonic() > deadline:
+                raise BenchError("An endpoint change or the resync never reached AWS.")
+            time.sleep(0.1)
+            seen.extend(mesh.new_calls())
+
+    wait_for(partial(_touched, "ListTargets"))
+    for name in names:
+        if _all_read(groups.values(), seen):
+            return  # The resync is over.
+        began = time.time()
+        mesh.replace_endpoint(name)
+        wait_for(partial(_all_replaced, [groups[name]]))
+        yield max(c["time"] for c in seen if c["write"] and groups[name] in c["resources"]) - began
+        time.sleep(max(0, began + _PROBE_SECONDS - time.time()))
+
+
+def gc(rig: Rig) -> Iterator[Sample]:
+    """Route throughput while garbage keeps coming, collected every 5 s against never."""
+    count, interval = rig.size((300, 5), (80, 2))
+    for repeat in rig.repeats(2):
+        rates = {}
+        for seconds, label in ((86400, "no collection"), (interval, f"one every {interval} s")):
+            env = {"TARGET_GROUP_GC_INTERVAL_SECONDS": str(seconds)}
+            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, 5, **env) as running:
+                rates[seconds] = count / mesh.create_routes(partial(_litter, rig, mesh, running))
+                done = [call["operation"] for call in mesh.new_calls() if not call["error"]]
+                mesh.verify()
+            measure = Measure(f"Routes with {label}", "per s", more_is_better=True)
+            yield Sample(measure, running.name, rates[seconds])
+        collected = Measure("Target groups collected meanwhile", at_least=1)
+        yield Sample(collected, running.name, done.count("DeleteTargetGroup"))
+        kept = Measure("Throughput kept under collection", "%", at_least=90, headline=True)
+        yield Sample(kept, running.name, 100 * rates[interval] / rates[86400])
+
+
+def _litter(rig: Rig, mesh: Mesh, running: Running) -> None:
+    """Leave a target group, tagged as the controller tags them, for a route that does not exist."""
+    running.check()
+    env, name = rig.sandbox.env, f"gone-{time.monotonic_ns()}"
+    cluster, vpc = env["CLUSTER_NAME"], env["CLUSTER_VPC_ID"]
+    tags = {
+        "ManagedBy": f"{env['AWS_ACCOUNT_ID']}/{cluster}/{vpc}",
+        "ClusterName": cluster,
+        "SourceTypeKey": "HTTPRoute",
+        "ProtocolVersion": "HTTP1",
+        **dict.fromkeys(["RouteName", "ServiceName"], name),
+        **dict.fromkeys(["RouteNamespace", "ServiceNamespace"], "default"),
+    }
+    mesh.lattice.create_target_group(
+        name=f"k8s-{name}",
+        type="IP",
+        config={"port": 80, "protocol": "HTTP", "vpcIdentifier": vpc},
+        tags={PREFIX + key: value for key, value in tags.items()},
+    )

@@ -29,7 +29,7 @@ from tasks.terraform.sources.fetcher import Fetcher, Revision
 from tasks.terraform.state import backend
 from tasks.terraform.state.backend import Backend, StateSecret
 from tasks.terraform.state.declaration import declared_backend
-from tasks.terraform.workdir import WorkDir, clean_entrypoint, write_private
+from tasks.terraform.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
 
 MODULE_NOTE = "module.json"
 INIT_NOTE = "init.json"
@@ -71,7 +71,7 @@ def prepare(site: Site, inputs: Inputs) -> Prepared:
     revision = _install_module(site, inputs, launcher)
     directory = site.workdir.entrypoint(entrypoint)
     variables = _write_files(directory, inputs)
-    init_workspace = _settle_backend(site, inputs, directory)
+    declared = _settle_backend(site, inputs, directory)
     terraform = Terraform(
         site.binary.path,
         launcher,
@@ -81,7 +81,7 @@ def prepare(site: Site, inputs: Inputs) -> Prepared:
         site.redactor,
         bool(inputs.parameters.cli_logging),
     )
-    _initialise(site, inputs, terraform, init_workspace)
+    _initialise(site, inputs, terraform, declared)
     found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
     _check_backend(site, found.type, inputs.workspace)
     return Prepared(terraform, found, revision.id, variables)
@@ -158,15 +158,13 @@ def _write_files(directory: Path, inputs: Inputs) -> list[str]:
     return variables
 
 
-def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str:
-    """Supply a backend if none is declared. Return the CLI workspace under which to init."""
+def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str | None:
+    """Return the type of the declared backend, or supply one and return None."""
     (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
     declared = declared_backend(directory, tofu=site.binary.is_tofu)
     _check_backend(site, declared or "kubernetes", inputs.workspace)
     if declared:
-        # Init refuses a workspace that does not exist yet, once any other does. HCP Terraform
-        # and its like have no `default` to use instead.
-        return inputs.workspace if declared in ("cloud", "remote") else "default"
+        return declared
     if inputs.config.backend_file:
         raise WorkspaceError(
             "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
@@ -174,7 +172,7 @@ def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str:
         )
     declaration = backend.supplied_declaration(site.supplied)
     write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
-    return inputs.workspace
+    return None
 
 
 def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
@@ -187,8 +185,11 @@ def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
     backend.check_workspace_name(workspace, backend_type)
 
 
-def _initialise(site: Site, inputs: Inputs, terraform: Terraform, workspace: str) -> None:
+def _initialise(site: Site, inputs: Inputs, terraform: Terraform, declared: str | None) -> None:
     env = terraform.launcher.env
+    # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
+    # has no other, and HCP Terraform and its like have no `default` to use instead.
+    workspace = inputs.workspace if declared in (None, "cloud", "remote") else "default"
     note = {
         "inputs": _digest(
             str(site.binary),
@@ -198,7 +199,7 @@ def _initialise(site: Site, inputs: Inputs, terraform: Terraform, workspace: str
             {k: v for k, v in env.items() if k in inputs.env or k.startswith(("TF_", "KUBEC"))},
         )
     }
-    record = terraform.directory / ".terraform/terraform.tfstate"
+    record = terraform.directory / INIT_RECORD
     if site.workdir.recall(INIT_NOTE) == note and record.exists():
         return
     site.workdir.forget(INIT_NOTE)
@@ -206,12 +207,19 @@ def _initialise(site: Site, inputs: Inputs, terraform: Terraform, workspace: str
     command = commands.init(backend_file, inputs.parameters.init_args, workspace)
     for attempts_left in reversed(range(_INIT_ATTEMPTS)):
         # Start as a cold replica would, so that a changed backend never prompts a migration.
-        record.unlink(missing_ok=True)
+        # Local state is the exception: without the record, init would offer to migrate it.
+        if declared != "local":
+            record.unlink(missing_ok=True)
         try:
             with _plugin_cache(site, env):
                 terraform.run(command, site.clock.while_reading)
             break
         except CommandFailed as failure:
+            if "state migration" in failure.text and (files := site.workdir.state_files()):
+                raise WorkspaceError(
+                    f"halted: this replica holds a local state, {files[0]}, that its backend does "
+                    "not know. `state push` it to the backend, then remove the file."
+                ) from failure
             # The first inits on a new backend race to create its `default` state.
             if not attempts_left or not _INIT_RACE.search(failure.text):
                 raise

@@ -20,6 +20,8 @@ from pathlib import Path, PurePosixPath
 from tasks.terraform.errors import Postponed, WorkspaceError
 
 ERRORED_STATE = "errored.tfstate"
+INIT_RECORD = ".terraform/terraform.tfstate"
+"""Not a state, but init's note of the backend."""
 _PRIVATE = ".run"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -79,8 +81,10 @@ class WorkDir:
         return next((file for file in self.state_files() if file.name == ERRORED_STATE), None)
 
     def clear(self) -> None:
-        """Empty the module's directory of everything but state."""
+        """Empty the module's directory of everything but state, and what init knows of it."""
         keep = self.state_files()
+        if keep:
+            keep += self.module.rglob(INIT_RECORD)
         _prune(self.module, {path for file in keep for path in (file, *file.parents)})
 
     def remove(self) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.workdir import INIT_RECORD
 
 # What tells one state from another in each backend, with the variable that stands in for it.
 # Credentials are left out, so that rotating them does not move the state.
@@ -114,7 +115,7 @@ def _address(backend_type: str, place: Mapping[str, Any]) -> str:
 def initialised_backend(directory: Path, env: Mapping[str, str], workspace: str) -> Backend:
     """Read the backend from init's own record. With none, state would be a local file."""
     try:
-        record = json.loads((directory / ".terraform/terraform.tfstate").read_bytes())["backend"]
+        record = json.loads((directory / INIT_RECORD).read_bytes())["backend"]
         return Backend(record["type"], record["config"], env, workspace, directory)
     except (FileNotFoundError, KeyError, TypeError):
         return Backend("local", {}, env, workspace, directory)

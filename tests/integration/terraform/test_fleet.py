@@ -21,17 +21,13 @@ SMALL = 'output "done" { value = true }'
 def settled(workers):
     """Wait until the workers have divided the shards, and return them by index."""
 
-    def by_index():
-        said = [[line for line in log_lines(w) if "replicas" in line][-1:] for w in workers]
-        assert all(last and last[0]["replicas"] == len(workers) for last in said)
-        return [
-            w
-            for _, w in sorted(
-                zip((s[0]["index"] for s in said), workers, strict=True), key=lambda p: p[0]
-            )
-        ]
+    def index(worker):
+        shares = [line for line in log_lines(worker) if "replicas" in line]
+        assert shares
+        assert shares[-1]["replicas"] == len(workers)
+        return shares[-1]["index"]
 
-    return until(by_index)
+    return until(lambda: sorted(workers, key=index))
 
 
 def names_for(project, index, replicas):

@@ -11,7 +11,6 @@ from app.kube.conditions import timestamp
 from tasks.terraform.explain import obstacles
 from tasks.terraform.state import holders
 from tests.integration.terraform.project import GREETING
-from tests.support.waiting import until
 
 DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
 
@@ -72,7 +71,7 @@ def test_a_replica_waits_for_an_apply_even_when_redis_has_forgotten_it(
     run = background(first.attempt, workspace)
     gate.wait()
     second.fleet.store.redis.flushdb()
-    until(lambda: second.fleet.store.redis.flushdb() and second.converge(workspace))
+    assert second.converge(workspace).after_seconds == 2
     (said,) = obstacles(second.fleet, workspace.read())
     assert said.startswith("Its apply on a has been running for")
     gate.open()

@@ -1,28 +1,27 @@
 """Inits share a plugin cache beside running applies, and wait for none of them."""
 
-import shutil
 from pathlib import Path
+from zipfile import ZipFile
 
 from tests.integration.terraform.project import real_cli
 
+REGISTRY = {"tofu": "registry.opentofu.org", "terraform": "registry.terraform.io"}
 NULL = 'resource "null_resource" "a" {}'
 
 
 def packed_mirror(project):
     """A mirror of zip files, which init must unpack into the cache as it would a download."""
-    unpacked = project.sandbox.directory / "providers"
-    for platform in unpacked.glob("*/hashicorp/null/*/*"):
-        name = f"terraform-provider-null_{platform.parent.name}_{platform.name}"
-        folder = project.folder / "mirror" / platform.parents[1].relative_to(unpacked)
-        if folder.parts[-3] == REGISTRY[real_cli().name]:
-            shutil.make_archive(folder / name, "zip", platform)
+    relative = Path(REGISTRY[real_cli().name], "hashicorp/null")
+    (program,) = (project.sandbox.directory / "providers" / relative).glob("*/*/terraform-*")
+    version, platform = program.parts[-3:-1]
+    folder = project.folder / "mirror" / relative
+    folder.mkdir(parents=True)
+    with ZipFile(folder / f"terraform-provider-null_{version}_{platform}.zip", "w") as packed:
+        packed.write(program, program.name)
     config = project.folder / "mirror.rc"
     mirror = f'filesystem_mirror {{ path = "{project.folder}/mirror" }}'
     config.write_text(f"provider_installation {{\n{mirror}\n}}")
     return str(config)
-
-
-REGISTRY = {"tofu": "registry.opentofu.org", "terraform": "registry.terraform.io"}
 
 
 def test_cold_and_warm_inits_succeed_while_an_apply_runs_the_provider(

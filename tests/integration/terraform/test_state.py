@@ -1,5 +1,7 @@
 """State is never lost, shared or mistaken for another."""
 
+import shutil
+
 import pytest
 
 from tasks.terraform.cluster import Cluster
@@ -111,6 +113,16 @@ def test_a_state_that_could_not_be_saved_is_pushed_by_another_replica(project, n
     assert (gate.entries, workspace.ready, workspace.runs) == (1, True, {})
     assert "RecoveredState" in workspace.events
     assert project.names("v1", "Secret") == []
+
+
+def test_local_state_on_an_inherited_volume_is_not_passed_over(project, replica):
+    cli = project.by_hand(GREETING)
+    assert cli("workspace", "new", "app").wait() == cli("apply", "-auto-approve").wait() == 0
+    workspace = project.add_workspace()
+    shutil.copytree(project.folder / "by-hand", project.work_directory(workspace))
+    error = replica.fail(workspace)
+    assert "holds a local state" in error
+    assert "apply" not in project.launched()
 
 
 def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica):

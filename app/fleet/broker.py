@@ -40,6 +40,7 @@ def make_celery(settings: Settings) -> Any:
     celery.conf.update(
         broker_transport_options=transport,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,  # Or a primary that is demoted would end the worker.
         broker_connection_retry_on_startup=True,
         accept_content=["json"],
         task_acks_late=True,
@@ -61,14 +62,21 @@ class Publisher:
 
     def __call__(self, messages: Sequence[Message]) -> None:
         with self._celery.producer_or_acquire() as producer:
-            for key, queue, priority in messages:
-                # Naming only the queue works after a flush. An exchange would lose the message.
-                self._celery.send_task(
-                    TASK,
-                    args=[key],
-                    queue=queue,
-                    priority=priority,
-                    shadow=Key.parse(key).label,
-                    ignore_result=True,
-                    producer=producer,
-                )
+            try:
+                for message in messages:
+                    self._send(message, producer)
+            except Exception:
+                producer.connection.collect()  # It may lead to a primary that has been demoted.
+                raise
+
+    def _send(self, message: Message, producer: Any) -> None:
+        # Naming only the queue works after a flush. An exchange would lose the message.
+        self._celery.send_task(
+            TASK,
+            args=[message.key],
+            queue=message.queue,
+            priority=message.priority,
+            shadow=Key.parse(message.key).label,
+            ignore_result=True,
+            producer=producer,
+        )

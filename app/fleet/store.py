@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from redis import ConnectionError as RedisConnectionError
-from redis import Redis, RedisError, ResponseError, Sentinel
+from redis import ReadOnlyError, Redis, RedisError, ResponseError, Sentinel
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
@@ -74,7 +74,8 @@ def _connect(settings: Settings) -> Redis:
     options: dict[str, Any] = timeouts | {
         "decode_responses": True,
         "max_connections": 4096,
-        "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,)),
+        # A retry connects anew, which also leaves a primary that has been demoted.
+        "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError, ReadOnlyError)),
     }
     if not settings.redis_url.startswith("sentinel://"):
         return Redis.from_url(settings.redis_url, **options)

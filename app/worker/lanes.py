@@ -4,8 +4,9 @@ Prefetch is counted per broker channel and acknowledgements are late, so a chann
 prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, which leaves its
 messages there for whoever owns the shard next.
 
-This leans on Celery internals (`create_task_handler`, `active_requests`, `do_restore`), which is
-why Celery's version is capped. Only the event loop's thread may touch kombu.
+This leans on Celery internals (`create_task_handler`, `active_requests`, `do_restore`,
+`ensure_connected`), which is why Celery's version is capped. Only the event loop's thread may
+touch kombu.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache, partial
 from queue import Empty
 from typing import Any
 
@@ -25,6 +27,7 @@ from app.core.sharding import queue_name
 log = logging.getLogger(__name__)
 
 _SYNC_SECONDS = 0.2
+_RECONNECT_SECONDS = 1
 
 
 class Assignment:
@@ -102,6 +105,7 @@ def lanes_step(assignment: Assignment) -> type:
 
         def __init__(self, parent: Any, **options: Any) -> None:
             super().__init__(parent, **options)
+            parent.ensure_connected = _connect_patiently
             self._lanes: dict[str, _Lane] = {}
             self._carried: set[Any] = set()
             self._timer: Any = None
@@ -131,6 +135,17 @@ def lanes_step(assignment: Assignment) -> type:
             assignment.synced_at = time.monotonic()
 
     return Lanes
+
+
+def _connect_patiently(connection: Any) -> Any:
+    """Celery's own pause between attempts grows to 30 s, all of it lost once Redis is back."""
+    warn_once = cache(partial(log.warning, "Cannot consume from Redis, and will keep trying: %s"))
+    return connection.ensure_connection(
+        lambda error, _: warn_once(str(error)),
+        interval_start=_RECONNECT_SECONDS,
+        interval_step=0,
+        callback=state.maybe_shutdown,
+    )
 
 
 def _lane_of(task: Any) -> str:

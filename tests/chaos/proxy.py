@@ -9,7 +9,7 @@ from app.sandbox.ports import LOOPBACK
 
 class Proxy:
     def __init__(self, target_port):
-        self._target_port = target_port
+        self.target_port = target_port
         self._loop = asyncio.new_event_loop()
         self._flowing = asyncio.Event()
         self._refusing = False
@@ -53,7 +53,7 @@ class Proxy:
         try:
             if not self._refusing:
                 with contextlib.suppress(OSError):
-                    server = await asyncio.open_connection(LOOPBACK, self._target_port)
+                    server = await asyncio.open_connection(LOOPBACK, self.target_port)
                     writers.append(server[1])
                     await asyncio.gather(
                         self._pass_on(from_client, server[1]), self._pass_on(server[0], to_client)

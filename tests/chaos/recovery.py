@@ -6,6 +6,7 @@ holder is killed just after its claim, when its lease has longest to go.
 
 import signal
 import time
+from functools import partial
 
 from app.core.keys import Key
 from app.sandbox.fleet import replica_name
@@ -22,10 +23,10 @@ TARGET_SECONDS = {
 }
 
 
-def recovery_times(scene):
+def recovery_times(scene, outage_seconds):
     """Cause each loss once, and return the seconds in the order of TARGET_SECONDS."""
     times = []
-    for trial in (_kill_worker, _stop_worker, _kill_watcher, _empty_redis):
+    for trial in (_kill_worker, _stop_worker, _kill_watcher, partial(_empty_redis, outage_seconds)):
         scene.rest()
         times += trial(scene)
     return times
@@ -63,8 +64,8 @@ def _kill_watcher(scene):
     return [seconds]
 
 
-def _empty_redis(scene):
-    scene.redis.restart(5, empty=True)
+def _empty_redis(outage_seconds, scene):
+    scene.redis.restart(outage_seconds, empty=True)
     since = time.time()
     return [_until_edits_run(scene, sorted(scene.churn.routes), since)]
 

@@ -99,6 +99,16 @@ class SingleRedis(_Recorded):
         with self.client() as client:
             client.save()
 
+    def demote(self, read_only_seconds):
+        """Fail over as a managed Redis does: the address moves, and old connections stay."""
+        new = self._server(f"redis-{time.time_ns()}")
+        with self._steady:
+            self.take_history("REPLICAOF", LOOPBACK, new.port)
+            time.sleep(read_only_seconds)
+            self.primary = new
+            for link in self.links:
+                link.target_port = new.port
+
     def restart(self, down_seconds, *, empty):
         with self._steady:
             self._kill_primary()

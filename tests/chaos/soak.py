@@ -24,7 +24,7 @@ _RARE = (*DATA_LOSSES, "restart api")
 _DECK = [*ON_ONE_REDIS, *[name for name in ON_ONE_REDIS if name not in _RARE] * 2]
 _FAILOVER_DECK = ["fail redis over"] * 3 + ["flush redis", "malformed message", "time aws out"]
 _FAILOVER_DECK += ["kill worker", "freeze worker", "terminate worker", "kill watcher", "scale"]
-_TRIALS = 3
+_OUTAGE_SECONDS = (1, 10, 75)
 
 
 def endurance(folder, options):
@@ -53,7 +53,7 @@ def failover(folder, options):
 
 def recovery(folder, options):
     with staged(folder, routes=24, workspaces=0) as scene:
-        trials = [recovery_times(scene) for _ in range(_TRIALS)]
+        trials = [recovery_times(scene, seconds) for seconds in _OUTAGE_SECONDS]
         scene.rest()
         problems = list(map(str, violations(scene.history())))
     for (loss, target), *times in zip(TARGET_SECONDS.items(), *trials, strict=True):

@@ -1,6 +1,7 @@
 """A fleet with its own sandbox and Redis, its objects, and a record of all that happens."""
 
 import contextlib
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ from tests.support.waiting import until
 
 LATENCY_MS = 100
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
+_ASKS_TO_UNLOCK = r"That is our [\w ]+ on (\S+), which may .*? `force-unlock ([\w-]+)`"
 
 
 @contextlib.contextmanager
@@ -78,7 +80,7 @@ class Scene:
         self.simulator = Simulator(sandbox.env["LATTICE_ENDPOINT"])
         self.churn = Churn(self.kube, self.simulator, folder)
         self.workers, self.watchers = {}, {}
-        self.faults, self.rests = [], []
+        self.faults, self.rests, self.unlocked = [], [], []
 
     def start(self, workers, watchers, routes, workspaces):
         self.churn.set_up(routes, workspaces)
@@ -130,7 +132,7 @@ class Scene:
         """Give the fleet time to converge, run every key again, and note what came of it."""
         self.fleet.wait_ready()
         with contextlib.suppress(AssertionError):
-            until(lambda: self._drained() and not self._pause_and_compare(), patience_seconds)
+            until(self._converged, patience_seconds)
         start = time.time()
         with contextlib.suppress(AssertionError):
             until(self._drained, patience_seconds)
@@ -166,9 +168,20 @@ class Scene:
             rests=list(self.rests),
         )
 
-    def _pause_and_compare(self):
-        time.sleep(0.5)  # Comparing is costly.
-        return list(self.churn.differences())
+    def _converged(self):
+        time.sleep(0.5)  # Looking is costly.
+        self._unlock_for_the_dead()
+        return self._drained() and not list(self.churn.differences())
+
+    def _unlock_for_the_dead(self):
+        """Play the operator: outside a Pod, nothing proves to others that a worker has died."""
+        killed = [fault.replica for fault in self.faults if fault.name == "kill worker"]
+        text = str([found.get("status") for found in patiently(self.churn.objects).values()])
+        for replica, lock in re.findall(_ASKS_TO_UNLOCK, text):
+            for lease in patiently(self.kube.list, *LEASE, "default") if replica in killed else ():
+                if lease["spec"].get("holderIdentity") == lock:
+                    self.kube.delete(*LEASE, "default", lease["metadata"]["name"])
+                    self.unlocked.append(lock)
 
     def _drained(self):
         """Whether the roster is whole, the watcher has relisted, and only polls are to come."""

@@ -40,6 +40,7 @@ def endurance(folder, options):
                     break
         print(vitals.table())
         _summarise(scene.history())
+        print(f"State locks of killed workers that were left to a person: {len(scene.unlocked)}")
     return problems + [f"{name} kept growing." for name in vitals.growing()]
 
 

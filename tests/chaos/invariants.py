@@ -42,22 +42,22 @@ def leases_never_overlap(history):
 def stale_tokens_change_nothing(history):
     # An epoch that has not opened cannot tell a delayed request from a live holder's. What it
     # reasserts so is no hold to the other invariants, so a write made under it still fails them.
-    opens, reasserted, latest = 0, set(), {}
-    for event in history.of("epoch", "claim", "renew", "finish"):
+    opens, reasserted, latest, good_until = 0, set(), {}, {}
+    for event in history.of("epoch", "claim", "renew", "finish", "stale"):
         if event["op"] == "epoch":
             opens = event["opens"]
             latest.clear()
             continue
-        key, token = event["key"], event["token"]
-        if event["op"] == "claim":
-            latest[key] = token
-            continue
-        lease = history.leases.get(token)
-        live = lease and (event is lease.released or event["at"] < lease.end)
-        if lease and event["at"] < opens:
+        op, key, token, at = (event[name] for name in ("op", "key", "token", "at"))
+        live = at < good_until.get(token, 0)
+        if op == "claim":
+            latest[key], live = token, True
+        elif at < opens and token in good_until:
             reasserted.add(token)
-        if latest.get(key, token) != token or not (live or token in reasserted):
-            yield f"The stale token {token} could {event['op']} {key} at {event['at']:.3f}."
+        if op != "stale" and (latest.get(key, token) != token or not (live or token in reasserted)):
+            yield f"The stale token {token} could {op} {key} at {at:.3f}."
+        if live:
+            good_until[token] = event["expires"] if op in ("claim", "renew") else 0
 
 
 def every_add_earns_a_run(history):
@@ -282,8 +282,8 @@ def _follow_forwards(forwards, call):
     if operation in ("DeleteService", "DeleteListener", "DeleteRule"):
         for inner in [other for other in forwards if path <= other]:
             del forwards[inner]
-    elif operation.endswith(("Listener", "Rule")):
-        forwards[path] = set(_ids(call, "tg-"))
+    elif operation.endswith(("Listener", "Rule")) and (groups := _ids(call, "tg-")):
+        forwards[path] = set(groups)  # An update of priorities alone names no group.
 
 
 def _describe(call):

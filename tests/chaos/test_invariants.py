@@ -54,7 +54,8 @@ def collecting(*earlier, locked=True, **rest):
 
 EPOCH = event("epoch", 5, opens=20)
 FROZEN = [Fault("freeze worker", 2, 20, "w")]
-FORWARD = call(2, "CreateRule", "svc-1", "listener-1", "rule-1", "tg-1")
+RULE = ("svc-1", "listener-1", "rule-1")
+FORWARD = call(2, "CreateRule", *RULE, "tg-1")
 OURS = {"tg-1": (KEY, "a")}
 WRITER = hold("write", 1, 2, "x")
 
@@ -62,6 +63,9 @@ GOOD = {
     "a run": history(*run(1, 3), calls=[call(2)], rests=resting(), lives={KEY: Life(None, 1, 4)}),
     "a run after an expiry": history(*run(1, None), event("expire", 16), event("claim", 16, "u")),
     "a lease reasserted": history(*run(1, 25), EPOCH, event("renew", 12), calls=[call(24)]),
+    "a renewal in the millisecond of the finish": history(
+        *run(1, None), event("renew", 3), event("finish", 3)
+    ),
     "an add lost, and a relist": history(
         event("add", 1), EPOCH, event("add", 6, key=COLLECTOR), rests=resting()
     ),
@@ -72,9 +76,7 @@ GOOD = {
         *run(1, 9), *run(8, 20, "u", OTHER), faults=[Fault("hang redis", 2, 9)]
     ),
     "readers together": history(*hold("read", 1, 3, "x"), *hold("read", 2, 4, "y")),
-    "a group that its rule has left": collecting(
-        FORWARD, call(3, "UpdateRule", "svc-1", "listener-1", "rule-1", "tg-2")
-    ),
+    "a group that its rule has left": collecting(FORWARD, call(3, "UpdateRule", *RULE, "tg-2")),
     "a group whose listener has gone": collecting(
         FORWARD, call(3, "DeleteListener", "svc-1", "listener-1")
     ),
@@ -85,6 +87,7 @@ BAD = {
     "two leases across epochs": (1, history(*run(1, None), EPOCH, *run(10, 11, "u"))),
     "a lapsed lease renewed": (2, history(*run(1, None), event("renew", 17))),
     "a lapsed lease released": (2, history(*run(1, 17))),
+    "a finished lease renewed": (2, history(*run(1, 3), event("renew", 3))),
     "an unknown token": (2, history(event("finish", 1))),
     "an add never run": (3, history(event("add", 1), rests=resting())),
     "an add whose run died": (3, history(*run(1, None), rests=resting())),
@@ -103,7 +106,7 @@ BAD = {
     "a starved writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
     "starved readers": (7, history(*WRITER, *hold("write", 2.1, 3, "y"))),
     "a foreign group": (8, collecting(groups={"tg-1": None})),
-    "an attached group": (8, collecting(FORWARD)),
+    "an attached group": (8, collecting(FORWARD, call(3, "BatchUpdateRule", *RULE))),
     "a wanted group": (8, collecting(groups=OURS, wants=[Want(KEY, "a", 1, 99)])),
     "collection with no lock": (8, collecting(locked=False)),
     "a late finalizer": (9, history(*run(1, 4), calls=[call(2)], lives={KEY: Life(bare_at=3)})),

@@ -49,7 +49,7 @@ def watch(
     definitions = load_controllers(settings.controllers)
     fleet = Fleet(settings, Publisher(make_celery(settings)))
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: fleet.stopping.set())
+        signal.signal(number, signal.default_int_handler)
     Watcher(fleet, definitions).run()
 
 

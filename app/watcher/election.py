@@ -7,6 +7,7 @@ reach the API server carries on, and steps down only when it sees another holder
 import contextlib
 import logging
 import secrets
+import time
 from collections.abc import Mapping
 
 from prometheus_client import REGISTRY
@@ -41,21 +42,22 @@ class Watcher:
         self._problem: str | None = "The election has not begun."
 
     def run(self) -> None:
-        """Return once `fleet.stopping` is set."""
+        """Run until KeyboardInterrupt, then hand the Lease over."""
         with contextlib.suppress(RedisError):
             self._fleet.store.require_no_eviction()
         REGISTRY.register(
             metrics.QueueCollector(self._fleet, self._definitions, lambda: bool(self._term))
         )
         telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
-        while not self._fleet.stopping.is_set():
-            self._stand()
-            metrics.leading.labels(LEASE_NAME).set(bool(self._term))
-            self._fleet.stopping.wait(_RENEW_SECONDS if self._term else _RETRY_SECONDS)
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                self._stand()
+                metrics.leading.labels(LEASE_NAME).set(bool(self._term))
+                time.sleep(_RENEW_SECONDS if self._term else _RETRY_SECONDS)
         if self._term:
             self._term.end()
-            with contextlib.suppress(KubeError):
-                self._lease.release()
+        with contextlib.suppress(KubeError):
+            self._lease.release()
 
     def _stand(self) -> None:
         problem = None

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from app.api import Object
 from app.api.builtin import JOB_NAME
-from app.api.definition import Definition, Names, Watch
-from app.api.views import View
+from app.api.definition import Definition, Names, Watch, own_name
+from app.api.views import View, any_edit
 from app.core.keys import Key, Kind
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,12 @@ class Index:
 
     def keys(self, kind: Kind) -> list[Key]:
         return [kind.key(*path) for path in self._own.get(kind, ())]
+
+    def needs_only_metadata(self, kind: Kind) -> bool:
+        """True of Secrets, whose values must not reach us, unless a controller is for them."""
+        watches = [link.watch for link in self._links_to[kind]]
+        plain = all((w.view, w.known_as, w.affects) == (any_edit, own_name, None) for w in watches)
+        return kind not in self._own and (plain or kind == Kind("", "Secret"))
 
     def paths(self, kind: Kind) -> set[Path]:
         """Every object of the kind that is believed to exist."""

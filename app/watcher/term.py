@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _EPOCH_CHECK_SECONDS = 0.5
 _SETTLE_SECONDS = 30
-_SECRET = Kind("", "Secret")
 
 
 class Term:
@@ -41,7 +40,11 @@ class Term:
         self._resync_at: dict[Kind, float] = {}
         self._informers = [
             Informer(
-                fleet.kube, version, kind.name, _Feed(self, kind), metadata_only=kind == _SECRET
+                fleet.kube,
+                version,
+                kind.name,
+                _Feed(self, kind),
+                metadata_only=self._index.needs_only_metadata(kind),
             )
             for kind, version in self._index.watched.items()
         ]

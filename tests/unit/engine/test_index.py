@@ -91,3 +91,11 @@ def test_one_sources_burst_turns_to_bulk_and_leaves_others_urgent():
     assert priorities[0] == Priority.URGENT
     assert priorities.count(Priority.BULK) > 150
     assert bursts.priority("calm", keys) == Priority.URGENT
+
+
+def test_secrets_are_watched_without_their_values_unless_they_are_the_controlled_kind():
+    apps = FleetController(API, "App", lane="x")
+    apps.depends_on("v1", "Secret", known_as=lambda secret: ["*"])(lambda app: ["*"])
+    secrets = FleetController("v1", "Secret", lane="x")
+    assert Index({APP: apps._definition}).needs_only_metadata(SECRET)
+    assert not Index({SECRET: secrets._definition}).needs_only_metadata(SECRET)

@@ -13,6 +13,7 @@ from app.core.keys import Kind
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
 from app.settings import Settings
+from app.watcher.election import LEASE_NAME
 from app.watcher.index import Index
 
 
@@ -27,6 +28,7 @@ class Access(NamedTuple):
     group: str
     resource: str
     namespace: str = ""
+    name: str = ""
 
     def __str__(self) -> str:
         place = f" in {self.namespace}" if self.namespace else ""
@@ -90,9 +92,10 @@ def _needs(
         for kind, plural in plurals.items():
             yield from (Access(verb, kind.group, plural) for verb in ("list", "watch"))
         leases = ("coordination.k8s.io", "leases")
-        yield from (Access(verb, *leases, namespace) for verb in ("get", "create", "update"))
-        if any(definition.replaces for definition in definitions.values()):
-            yield Access("list", *leases)
+        yield Access("create", *leases, namespace)
+        yield from (Access(verb, *leases, namespace, LEASE_NAME) for verb in ("get", "update"))
+        for name in {definition.replaces for definition in definitions.values()} - {""}:
+            yield from (Access(verb, *leases, name=name) for verb in ("get", "list", "update"))
     if role != "watcher":
         yield from (
             Access("get", kind.group, plurals[kind]) for kind in definitions.keys() & plurals

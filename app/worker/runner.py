@@ -48,6 +48,7 @@ class Runner:
             metrics.limit.labels(definition.name).set(definition.concurrency)
             metrics.active.labels(definition.name)
             metrics.errors.labels(definition.name)
+            metrics.leases_lost.labels(definition.name)
             for result in metrics.RESULTS:
                 metrics.runs.labels(definition.name, result)
 

@@ -11,7 +11,7 @@ ENV PATH=/opt/reconfleet/bin:$PATH \
 # importing the Kubernetes client from source takes seconds.
 FROM base AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
 COPY tasks tasks
 RUN python -m venv /opt/reconfleet && /opt/reconfleet/bin/pip install -c constraints.txt .

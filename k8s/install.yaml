@@ -101,8 +101,9 @@ metadata:
   name: reconfleet-worker.reconfleet
 rules:
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
-  - {"apiGroups":[""],"resources":["namespaces","pods","services"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["namespaces","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
+  - {"apiGroups":[""],"resources":["services"],"verbs":["get","list","patch"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","vpcassociationpolicies"],"verbs":["get","list","patch"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies/status","iamauthpolicies/status","servicenetworks/status","targetgrouppolicies/status","vpcassociationpolicies/status"],"verbs":["patch"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["serviceexports","serviceimports","servicenetworks"],"verbs":["get","patch"]}
@@ -293,13 +294,18 @@ spec:
               valueFrom: {secretKeyRef: {name: reconfleet, key: flower-basic-auth}}
           ports:
             - {name: http, containerPort: 5555}
+          startupProbe:
+            httpGet: {path: /healthcheck, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
           readinessProbe:
             httpGet: {path: /healthcheck, port: http}
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthcheck, port: http}
             timeoutSeconds: 5
-            failureThreshold: 12
+            failureThreshold: 6
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

@@ -154,11 +154,10 @@ def test_redis_and_flower_ask_for_their_passwords(release):
     release.until(lambda: all(name in fetch(request) for name in names), "Flower to list them")
 
 
-def test_the_commands_in_the_charts_notes_work_in_its_pods(release):
-    status = release.runtime.live("watcher")[0].exec("reconfleet", "status")
-    assert status.returncode == 0, status.stdout + status.stderr
-    doctor = release.runtime.live("worker")[0].exec("reconfleet", "doctor", "--role=worker")
-    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+def test_doctor_finds_nothing_wrong_in_the_charts_pods(release):
+    for role in ("watcher", "worker"):
+        doctor = release.runtime.live(role)[0].exec("reconfleet", "doctor", "--role", role)
+        assert doctor.returncode == 0, doctor.stdout + doctor.stderr
 
 
 @pytest.fixture

@@ -7,31 +7,24 @@ recorded in `failures` instead of being restarted.
 """
 
 import base64
-import http.client
-import json
+import math
 import re
 import shutil
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import threading
 import time
-import urllib.request
 from pathlib import Path
 
+from app.kube.client import Kube
 from app.sandbox.binaries import tool
 from app.sandbox.ports import LOOPBACK
 from app.sandbox.process import Process
+from app.sandbox.servers import HttpProbe
 
 LABEL = "app.kubernetes.io/name"
-
-# Like a kubelet's probes, ours use no proxy and check no certificate.
-_KUBELET = urllib.request.build_opener(
-    urllib.request.ProxyHandler({}),
-    urllib.request.HTTPSHandler(context=ssl._create_unverified_context()),
-)
 
 
 class PodRuntime:
@@ -39,6 +32,7 @@ class PodRuntime:
 
     def __init__(self, sandbox):
         self.sandbox = sandbox
+        self.kube = Kube(sandbox.env["KUBECONFIG"])
         self.pods = {}
         self.failures = []
         self._lock = threading.Lock()
@@ -92,7 +86,7 @@ class PodRuntime:
 
     def port_for(self, pod, port_name):
         """The first live pod behind a Service listens on that Service's port."""
-        for service in pod.get("services")["items"]:
+        for service in self.kube.list("v1", "Service", pod.namespace):
             spec = service["spec"]
             selected = spec.get("selector", {}).items() <= pod.labels.items()
             if selected and spec["ports"][0]["targetPort"] == port_name:
@@ -115,19 +109,17 @@ class LocalPod:
         self.ports = {}
         self.ready = self.ended = False
         self.process = self.exit_code = None
-        self._kill_at = None
+        self._kill_at, self._terminating = math.inf, threading.Event()
         self._thread = threading.Thread(target=self._live, name=self.name, daemon=True)
         self._thread.start()
-
-    def get(self, *what):
-        return json.loads(self._kubectl("get", *what, "--output=json"))
 
     def exec(self, *argv):
         home = self.process.env["HOME"]
         return subprocess.run(argv, env=self.process.env, cwd=home, capture_output=True, text=True)
 
     def terminate(self, grace_seconds):
-        self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace_seconds)
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_seconds)
+        self._terminating.set()
 
     def kill(self):
         self.terminate(0)
@@ -152,7 +144,7 @@ class LocalPod:
     def _supervise(self):
         started = False
         alive_at = time.monotonic()
-        while self._kill_at is None:
+        while not self._terminating.is_set():
             assert self.process.running, self.process.obituary()
             started = started or self._probe("startupProbe")
             if not started or self._probe("livenessProbe"):
@@ -163,22 +155,16 @@ class LocalPod:
             if (ready := started and self._probe("readinessProbe")) != self.ready:
                 self.ready = ready
                 self._sandbox.node.refresh(self.manifest)
-            time.sleep(0.5)
+            self._terminating.wait(2 if ready else 0.3)
 
     def _probe(self, kind):
         probe = self._container.get(kind)
         if probe is None:
             return True
-        try:
-            if get := probe.get("httpGet"):
-                port = self.ports[get["port"]]
-                url = f"{get['scheme'].lower()}://{LOOPBACK}:{port}{get['path']}"
-                _KUBELET.open(url, timeout=probe["timeoutSeconds"]).close()
-            else:
-                socket.create_connection((LOOPBACK, self.ports[probe["tcpSocket"]["port"]])).close()
-        except (OSError, http.client.HTTPException):
-            return False
-        return True
+        if get := probe.get("httpGet"):
+            return HttpProbe(LOOPBACK, self.ports[get["port"]], get["path"])()
+        with socket.socket() as connection:
+            return connection.connect_ex((LOOPBACK, self.ports[probe["tcpSocket"]["port"]])) == 0
 
     def _create(self):
         home = self.root / "home" / "reconfleet"
@@ -195,7 +181,7 @@ class LocalPod:
     def _declared_env(self):
         env = {}
         for source in self._container.get("envFrom", []):
-            env |= self.get("configmap", source["configMapRef"]["name"])["data"]
+            env |= self._data("ConfigMap", source["configMapRef"]["name"])
         for variable in self._container.get("env", []):
             source = variable.get("valueFrom", {})
             if field := source.get("fieldRef"):
@@ -239,13 +225,13 @@ class LocalPod:
     def _kubeconfig(self):
         account = self.manifest["spec"]["serviceAccountName"]
         bound = ("--bound-object-kind=Pod", f"--bound-object-name={self.name}")
-        token = self._kubectl("create", "token", account, *bound).strip()
+        token = self._sandbox.kubectl("create", "token", account, "-n", self.namespace, *bound)
         server = f"https://{LOOPBACK}:{self._sandbox.ports['apiserver']}"
-        return self._sandbox.credentials.kubeconfig(server, token, self.namespace)
+        return self._sandbox.credentials.kubeconfig(server, token.strip(), self.namespace)
 
     def _secret(self, name):
-        data = self.get("secret", name)["data"]
+        data = self._data("Secret", name)
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
-    def _kubectl(self, *arguments):
-        return self._sandbox.kubectl("--namespace", self.namespace, *arguments)
+    def _data(self, kind, name):
+        return self._runtime.kube.get("v1", kind, self.namespace, name)["data"]

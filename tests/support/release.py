@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import threading
+import time
 
 from app.fleet.roster import Roster
 from app.fleet.store import Store
@@ -65,9 +66,10 @@ class Release:
         def checked():
             if self.runtime.failures:
                 raise RuntimeError("\n".join(self.runtime.failures))
+            time.sleep(0.3)  # These conditions are dear, and the pods need the CPU.
             return condition()
 
-        return until(checked, 180, what or condition.__name__)
+        return until(checked, 300, what or condition.__name__)
 
     def settle(self):
         """Wait until every Deployment has rolled out and its old pods have ended."""

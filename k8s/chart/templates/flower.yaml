@@ -18,13 +18,18 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ include "reconfleet.secret" $ }}, key: flower-basic-auth}}
           ports:
             - {name: http, containerPort: 5555}
+          startupProbe:
+            httpGet: {path: /healthcheck, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
           readinessProbe:
             httpGet: {path: /healthcheck, port: http}
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthcheck, port: http}
             timeoutSeconds: 5
-            failureThreshold: 12
+            failureThreshold: 6
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

@@ -32,14 +32,15 @@ spec:
             {{- include "reconfleet.env" (list $ dict) | trim | nindent 12 }}
           ports:
             - {name: webhook, containerPort: 9443}
+          startupProbe:
+            tcpSocket: {port: webhook}
+            periodSeconds: 2
+            failureThreshold: 90
           readinessProbe:
-            httpGet: {path: /healthz, port: webhook, scheme: HTTPS}
-            timeoutSeconds: 5
+            tcpSocket: {port: webhook}
             periodSeconds: 2
           livenessProbe:
-            httpGet: {path: /healthz, port: webhook, scheme: HTTPS}
-            timeoutSeconds: 5
-            failureThreshold: 12
+            tcpSocket: {port: webhook}
           volumeMounts:
             - {name: certificate, mountPath: /etc/webhook, readOnly: true}
       volumes:

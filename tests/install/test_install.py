@@ -1,0 +1,97 @@
+"""Install the project into fresh environments outside the checkout. Needs a package index."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from app.sandbox.process import Process
+from tests.support.fleet import first_install
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+ENV = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+def run(*argv, cwd):
+    done = subprocess.run(argv, cwd=cwd, env=ENV, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy_project(folder, tops=None):
+    """Copy what git would commit. A build in the checkout would leave files there."""
+    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in map(Path, filter(None, listing.split("\0"))):
+        if (ROOT / name).is_file() and (tops is None or name.parts[0] in tops):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+class Environment:
+    def __init__(self, folder):
+        self.bin, self.home = folder / "venv" / "bin", folder / "home"
+        self.home.mkdir()
+        run(sys.executable, "-m", "venv", folder / "venv", cwd=folder)
+
+    def run(self, program, *arguments):
+        return run(self.bin / program, *arguments, cwd=self.home)
+
+    def install(self, requirement):
+        self.run("pip", "install", f"--constraint={ROOT / 'constraints.txt'}", requirement)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from only what the Dockerfile is given."""
+    ignore = (ROOT / ".dockerignore").read_text().split()
+    tops = {line[1:] for line in ignore if line.startswith("!")}
+    source = copy_project(tmp_path_factory.mktemp("source"), tops)
+    Environment(builder := tmp_path_factory.mktemp("builder")).run(
+        "pip", "wheel", "--no-deps", f"--wheel-dir={builder}", source
+    )
+    shutil.rmtree(source)
+    return next(builder.glob("*.whl"))
+
+
+def test_a_production_install_runs_a_fleet_without_the_sandbox(wheel, sandbox, tmp_path):
+    production = Environment(tmp_path)
+    production.install(wheel)
+    assert "rattler" not in production.run("pip", "list")
+    for arguments in (["demo"], ["sandbox", "--dir", "world"]):
+        argv = [production.bin / "reconfleet", *arguments]
+        refused = subprocess.run(argv, cwd=tmp_path, env=ENV, capture_output=True, text=True)
+        assert refused.returncode == 1
+        assert "sandbox extra" in refused.stderr
+        assert "Traceback" not in refused.stderr
+
+    def process(command):
+        argv = [production.bin / "reconfleet", command]
+        return Process(command, argv, sandbox.env, tmp_path / f"{command}.log", cwd=tmp_path)
+
+    first_install(sandbox)
+    with process("watch"), process("worker") as worker:
+        until(lambda: '"Reconciled"' in worker.log_text(), 180, f"a run in {worker.log}")
+
+
+def test_the_demo_runs_from_a_wheel(wheel, tmp_path):
+    environment = Environment(tmp_path)
+    environment.install(f"{wheel}[sandbox]")
+    assert "HTTPRoute" in environment.run("reconfleet", "demo")
+
+
+def test_the_demo_runs_from_a_git_url(tmp_path):
+    source = copy_project(tmp_path / "source")
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.org")
+    for arguments in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--message=Copy"]):
+        run("git", *author, *arguments, cwd=source)
+    environment = Environment(tmp_path)
+    environment.install(f"reconfleet[sandbox] @ git+{source.as_uri()}")
+    shutil.rmtree(source)
+    assert "HTTPRoute" in environment.run("reconfleet", "demo")

@@ -22,7 +22,9 @@ from tasks.lattice.policies.models import Policy
 from tasks.lattice.policies.places import Place
 from tasks.lattice.policies.targeting import in_order, label, others, require_first
 
-_REJECTED = "ValidationException"
+
+class Rejected(Refusal):
+    """AWS found the policy invalid. It may relent, once a role or a bucket exists."""
 
 
 class Ledger(Protocol):
@@ -70,8 +72,8 @@ class Lifecycle(Generic[P]):
         try:
             return self.effect.apply(self.session, self.policy, place)
         except AwsError as error:
-            if error.code == _REJECTED:
-                raise Refusal("Invalid", str(error)) from None
+            if error.code == "ValidationException":
+                raise Rejected("Invalid", str(error)) from None
             if error.code == NOT_FOUND and not place.route:
                 network = {"id": place.id, "arn": place.arn, "name": place.name}
                 self.session.inventory.drop(NETWORKS, network)

@@ -18,7 +18,7 @@ from tasks.lattice.models.aws import TargetGroupPolicy
 from tasks.lattice.models.base import Resource
 from tasks.lattice.policies import networks
 from tasks.lattice.policies.effect import Effect, P, Record
-from tasks.lattice.policies.lifecycle import Lifecycle
+from tasks.lattice.policies.lifecycle import Lifecycle, Rejected
 from tasks.lattice.policies.models import Policy
 from tasks.lattice.policies.places import require_target
 from tasks.lattice.policies.targeting import label, ranked, require_first
@@ -28,8 +28,6 @@ from tasks.lattice.status import Verdicts, with_verdicts
 _ACCEPTED = Verdict(True, "Accepted")
 _PROGRAMMED = Verdict(True, "Programmed")
 _NOT_ACCEPTED = Verdict(False, "Invalid", "What was applied before is unchanged.")
-# A conflict may be with something in AWS, whose going no Kubernetes event announces.
-_CONFLICT_POLL_SECONDS = 60
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
 
 
@@ -114,7 +112,9 @@ def _reported(
         converge()
     except Refusal as refusal:
         report(Verdict(False, refusal.reason, str(refusal)), _NOT_ACCEPTED)
-        return Requeue(_CONFLICT_POLL_SECONDS) if refusal.reason == "Conflicted" else None
+        # The cause may lie in AWS, where no Kubernetes event announces its end.
+        may_pass = isinstance(refusal, Rejected) or refusal.reason == "Conflicted"
+        return Requeue(_MOST_POLL_SECONDS) if may_pass else None
     except Pending as pending:
         report(_ACCEPTED, Verdict(False, "Pending", str(pending)))
         return Requeue(_poll_seconds(ctx.latest))

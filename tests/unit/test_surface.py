@@ -1,0 +1,105 @@
+"""The public surface only grows, and the manual describes it.
+
+A line of `surface.txt` is a promise to users: add lines, and never change or remove one.
+"""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer
+from prometheus_client import REGISTRY
+
+import app.api
+import app.testing
+import app.watcher.metrics
+import app.worker.replica
+import tasks.lattice.metrics  # noqa: F401
+from app.api.loading import setting_names
+from app.cli import cli
+from app.settings import EnvSettings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def parameters(function):
+    signature = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def python_names():
+    for module in (app.api, app.testing):
+        for name in module.__all__:
+            path, found = f"python {module.__name__}.{name}", getattr(module, name)
+            made_by_users = name in ("Controller", "Requeue", "Harness")
+            yield path + (parameters(found) if made_by_users else "")
+            for member, value in vars(found).items():
+                if not member.startswith("_"):
+                    yield f"{path}.{member}{parameters(value) if callable(value) else ''}"
+
+
+def commands():
+    for name, command in typer.main.get_command(cli).commands.items():
+        yield f"command {name}"
+        yield from (f"command {name} {flag}" for option in command.params for flag in option.opts)
+
+
+def settings():
+    names = setting_names()
+    for group in EnvSettings.__subclasses__():
+        for name, field in group.model_fields.items():
+            assert name.upper() in names
+            yield f"setting {name.upper()}" + ("" if field.is_required() else f"={field.default}")
+
+
+def metrics():
+    """Every name and label that a scrape can have, with or without samples."""
+    for collector in REGISTRY._collector_to_names:
+        if labels := getattr(collector, "_type", None) and [*collector._labelnames, ""]:
+            suffix = "_total" * (collector._type == "counter")
+            yield f"metric {collector._name}{suffix} {' '.join(labels)}".strip()
+    for family in app.watcher.metrics.QueueCollector(None, {}, bool).describe():
+        yield f"metric {family.name}"
+
+
+def surface():
+    return sorted({*python_names(), *commands(), *settings(), *metrics()})
+
+
+def test_the_public_surface_is_the_promised_one():
+    assert surface() == Path(__file__).with_name("surface.txt").read_text().splitlines()
+
+
+def test_every_setting_and_metric_has_a_row_in_the_manual():
+    rows = "\n".join(line for line in MANUAL.splitlines() if line.startswith("|"))
+    names = [re.split("[ =]", line)[1] for line in (*settings(), *metrics())]
+    assert [name for name in names if not re.search(f"`{name}[`{{]", rows)] == []
+
+
+def test_the_settings_page_gives_only_what_exists_with_its_real_default():
+    page = (ROOT / "docs/settings.md").read_text()
+    real = {line.lower() for line in settings()} | {line.split()[1] for line in metrics()}
+    defaults = re.findall(r"^\| `([A-Z_]+)` \| `?([^`|]*?)`? ?\|", page, re.MULTILINE)
+    said = [f"setting {name}={default}".lower() for name, default in defaults]
+    said += re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)
+    assert len(said) > 30
+    assert [line for line in said if line not in real] == []
+
+
+@pytest.mark.parametrize("name", ["mirror.py", "test_mirror.py"])
+def test_the_manual_quotes_the_example_as_it_is(name):
+    assert (ROOT / "examples/mirror" / name).read_text() in MANUAL
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -26,15 +26,19 @@ class Cluster:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._objects: dict[tuple[str, ...], Json | None] = {}
-        self._owners: dict[tuple[str, ...], Json | None] = {}
         self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        """A kind that is not installed has no objects."""
+        try:
+            return self._surely(api_version, kind, namespace, name)
+        except KindNotServed:
+            return None
+
+    def _surely(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        """For reads on which a deletion rests: a kind that is not installed raises."""
         if (key := (api_version, kind, namespace, name)) not in self._objects:
-            try:
-                self._objects[key] = self._source.get(*key)
-            except KindNotServed:
-                self._objects[key] = None
+            self._objects[key] = self._source.get(*key)
         return self._objects[key]
 
     def list(
@@ -49,19 +53,14 @@ class Cluster:
         return self._lists[key]
 
     def owner(self, owner: names.Owner) -> Json | None:
-        """Raises if the kind is not installed, which does not prove that the owner has gone."""
-        if (
-            key := (owner.api_version, owner.kind, owner.namespace, owner.name)
-        ) not in self._owners:
-            self._owners[key] = self._source.get(*key)
-        return self._owners[key]
+        return self._surely(owner.api_version, owner.kind, owner.namespace, owner.name)
 
     def is_our_class(self, name: str) -> bool:
-        found = self.get(names.GATEWAY_API, "GatewayClass", "", name)
+        found = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
         return found is not None and found["spec"].get("controllerName") == names.CONTROLLER_NAME
 
     def our_gateway(self, namespace: str, name: str) -> Gateway | None:
-        found = self.get(names.GATEWAY_API, "Gateway", namespace, name)
+        found = self._surely(names.GATEWAY_API, "Gateway", namespace, name)
         if found is None or not self.is_our_class(found["spec"].get("gatewayClassName", "")):
             return None
         return Gateway.model_validate(found)

@@ -5,7 +5,7 @@ from tasks.lattice import lanes, names, watches
 from tasks.lattice.aws import sdk
 from tasks.lattice.collector import collect
 from tasks.lattice.default_network import ensure_default_network
-from tasks.lattice.exports import reconcile_export, release_import
+from tasks.lattice.exports import reconcile_export, release_import, release_services
 from tasks.lattice.gateways import reconcile_class, reconcile_gateway
 from tasks.lattice.policies.controllers import controllers as policy_controllers
 from tasks.lattice.policies.watches import watch_networks, watch_route_attachments
@@ -32,6 +32,7 @@ def controllers() -> list[FleetController]:
         *routes,
         *policy_controllers(settings),
         lanes.small_kind(names.AWS_API, "ServiceImport", settings, release_import),
+        lanes.job("ServiceFinalizers", settings, release_services),
         lanes.job("TargetGroupGC", settings, collect),
     ]
     if settings.default_service_network:

@@ -5,12 +5,15 @@ pretends to write.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from tasks.lattice import names
+from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.groups import delete_group, ensure_groups, own_groups, read_group
+from tasks.lattice.deploy.imports import mark_superseded
 from tasks.lattice.deploy.ownership import Conflicted
 from tasks.lattice.deploy.route import deploy
 from tasks.lattice.deploy.session import Pending, Session
@@ -54,6 +57,11 @@ def converge_route(
         _deploy_route(session, route, accepted, cluster, report)
     except Pending as pending:
         _wait(session, pending, report)
+        keep_serving(session, cluster)
+    except AwsError:
+        with suppress(AwsError):
+            keep_serving(session, cluster)
+        raise
     except Refusal as refusal:
         _refuse(refusal, report)
         named = {(ref.namespace or route.owner.namespace, ref.name) for ref in route.backend_refs}
@@ -120,21 +128,24 @@ def converge_export(
     session: Session, export: ServiceExport, cluster: Cluster, report: Report
 ) -> None:
     meta = export.metadata
+    source = exported_service(meta.name, meta.annotations)
+    forget_who_serves(session)
     try:
         tags = names.user_tags(meta.annotations)
         report.groups = ensure_groups(session, export_groups(export, cluster), tags)
         for found in report.groups.values():
             session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
-        session.memory.drop("waits")
+        mark_superseded(session, current={found["arn"] for found in report.groups.values()})
     except Pending as pending:
         _wait(session, pending, report)
-        return
+    except AwsError:
+        with suppress(AwsError):
+            keep_serving(session, cluster, source)
+        raise
     except Refusal as refusal:
         _refuse(refusal, report)
     # A group that has been replaced serves until the routes that import it have moved on.
-    forget_who_serves(session)
-    done = [found["arn"] for found in report.groups.values()]
-    keep_serving(session, cluster, done, exported_service(meta.name, meta.annotations))
+    keep_serving(session, cluster, source)
     session.memory.prune()
 
 

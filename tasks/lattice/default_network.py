@@ -5,12 +5,10 @@ import logging
 from app.api import Requeue
 from tasks.lattice import names
 from tasks.lattice.aws.listing import NETWORKS, named
+from tasks.lattice.lanes import UNTIL_NEXT_LEADER
 from tasks.lattice.run import Run
 
 log = logging.getLogger(__name__)
-
-# It runs when a watcher takes the lead. Looking often would undo a removal made on purpose.
-_REST = Requeue(10 * 365 * 24 * 3600)
 
 
 def ensure_default_network(run: Run) -> Requeue:
@@ -34,4 +32,4 @@ def ensure_default_network(run: Run) -> Requeue:
     elif all(item["serviceNetworkId"] != network["id"] for item in joined):
         other = joined[0]["serviceNetworkName"]
         log.warning("%s cannot join network %s, because it has joined %s", vpc, name, other)
-    return _REST
+    return UNTIL_NEXT_LEADER

@@ -1,14 +1,16 @@
-"""Reconcile ServiceExports, and let ServiceImports go."""
+"""Reconcile ServiceExports, and release the finalizers that only the old controller needed."""
 
 from app.api import Object, Requeue
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.converge import Report, converge_export, is_federated, remove_export
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.lanes import UNTIL_NEXT_LEADER
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.run import Run
 
 _IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
+_SERVICE_FINALIZER = "service.ki8s.aws/resources"
 _FINALIZER = names.finalizer(names.EXPORT)
 _DELETION_POLL_SECONDS = 5
 
@@ -53,3 +55,15 @@ def release_import(found: Object, run: Run) -> None:
     """Take the old controller's finalizer off an import that is being deleted. We need none."""
     if "deletionTimestamp" in found.metadata:
         run.ctx.set_finalizer(_IMPORT_FINALIZER, present=False)
+
+
+def release_services(run: Run) -> Requeue:
+    """Take off every Service the finalizer that early releases of the old controller put on."""
+    kube = run.ctx.kube
+    for page in kube.pages("v1", "Service", metadata_only=True):
+        for meta in (item["metadata"] for item in page["items"]):
+            if _SERVICE_FINALIZER in (held := meta.get("finalizers", [])):
+                kept = [name for name in held if name != _SERVICE_FINALIZER]
+                change = {"finalizers": kept, "resourceVersion": meta["resourceVersion"]}
+                kube.patch("v1", "Service", meta["namespace"], meta["name"], {"metadata": change})
+    return UNTIL_NEXT_LEADER

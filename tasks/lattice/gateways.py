@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from app.api import Object, Requeue
+from app.kube.errors import KindNotServed
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.cluster import Cluster
@@ -14,6 +15,9 @@ from tasks.lattice.run import Run
 from tasks.lattice.status import Verdicts, with_verdicts
 
 _NETWORK_POLL_SECONDS = 10
+_MANY_ROUTES = 10
+_REST_MS_PER_ROUTE = 40
+_LONGEST_REST_MS = 30_000
 _ACCEPTED = Verdict(True, "Accepted", names.CONTROLLER_NAME)
 
 _Naming = Sequence[tuple[Route, ParentRef]]
@@ -26,12 +30,18 @@ def reconcile_class(found: Object, run: Run) -> None:
 
 def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
     finalizer = names.finalizer("Gateway")
-    if not run.cluster.is_our_class(found.spec.get("gatewayClassName", "")):
+    if not _is_ours(found, run.cluster):
         # Its routes lose their services with the class, so nothing is left to wait for.
         run.ctx.set_finalizer(finalizer, present=False)
         return None
     gateway = Gateway.model_validate(found)
-    naming = _routes_naming(gateway, run.cluster)
+    # Each route that changes runs its Gateway, which lists them all. So a busy one takes rests.
+    resting = f"{run.prefix}:resting:{gateway.metadata.uid}:{gateway.metadata.generation}"
+    if (rest_ms := run.redis.pttl(resting)) > 0 and not run.ctx.lease.verify:
+        return Requeue(rest_ms / 1000)
+    naming, listed = _routes_naming(gateway, run.cluster)
+    if listed >= _MANY_ROUTES:
+        run.redis.set(resting, 1, px=min(listed * _REST_MS_PER_ROUTE, _LONGEST_REST_MS))
     if not gateway.metadata.deletion_timestamp:
         run.ctx.set_finalizer(finalizer, present=True)
     elif not naming:
@@ -46,15 +56,26 @@ def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
     return None if programmed.ok else Requeue(_NETWORK_POLL_SECONDS)
 
 
-def _routes_naming(gateway: Gateway, cluster: Cluster) -> _Naming:
+def _is_ours(gateway: Object, cluster: Cluster) -> bool:
+    try:
+        return cluster.is_our_class(gateway.spec.get("gatewayClassName", ""))
+    except KindNotServed:
+        if "deletionTimestamp" in gateway.metadata:
+            return False  # The Gateway API is being uninstalled, and must not wait on us.
+        raise
+
+
+def _routes_naming(gateway: Gateway, cluster: Cluster) -> tuple[_Naming, int]:
+    """The references to the Gateway, and the number of routes in the cluster."""
     path = (gateway.metadata.namespace, gateway.metadata.name)
-    found = (item for kind in names.ROUTE_KINDS for item in cluster.list(names.GATEWAY_API, kind))
-    return [
+    found = [item for kind in names.ROUTE_KINDS for item in cluster.list(names.GATEWAY_API, kind)]
+    naming = [
         (route, ref)
         for route in map(Route.without_rules, found)
         for ref in route.spec.parent_refs
         if ref.is_gateway and (ref.namespace or route.metadata.namespace, ref.name) == path
     ]
+    return naming, len(found)
 
 
 def _network_verdict(gateway: Gateway, run: Run) -> Verdict:

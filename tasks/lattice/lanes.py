@@ -17,8 +17,11 @@ from tasks.lattice.settings import LatticeSettings
 Reconciler = Callable[[Object, Run], Requeue | None]
 
 # An endpoint change runs a failing route at once, so this only paces retries of what AWS refuses.
-_BACKOFF_CAP_SECONDS = 120
+_BACKOFF_CAP_SECONDS = 60
 _SMALL_KIND_CONCURRENCY = 2
+
+UNTIL_NEXT_LEADER = Requeue(365 * 24 * 3600)
+"""For a job that need only run when a watcher takes the lead."""
 
 others_edits: View = partial(
     user_edits, ignoring=(OUR_PREFIX, names.ASSIGNED_DOMAIN, names.SERVICE_ARN)

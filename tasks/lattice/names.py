@@ -43,6 +43,7 @@ CLUSTER_NAME = PREFIX + "ClusterName"
 SERVICE_NAME = PREFIX + "ServiceName"
 SERVICE_NAMESPACE = PREFIX + "ServiceNamespace"
 SERVICE_PORT = PREFIX + "ServicePort"
+SUPERSEDED = PREFIX + "Superseded"
 SOURCE_TYPE = PREFIX + "SourceTypeKey"
 PROTOCOL_VERSION = PREFIX + "ProtocolVersion"
 

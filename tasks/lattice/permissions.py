@@ -8,7 +8,7 @@ _ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
 RULES: list[tuple[str, str, list[str]]] = [
     ("", "events", ["get", "create", "patch"]),
     ("", "namespaces", ["get"]),
-    ("", "services", ["get"]),
+    ("", "services", ["get", "list", "patch"]),
     ("discovery.k8s.io", "endpointslices", ["list"]),
     (GATEWAY_GROUP, "gatewayclasses", ["get"]),
     (GATEWAY_GROUP, "gatewayclasses/status", ["patch"]),

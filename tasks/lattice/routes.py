@@ -4,17 +4,20 @@ The finalizer goes on before the first write to AWS, and comes off after the las
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from app.api import Object, Requeue
 from app.api.builtin import FleetContext
 from app.core.keys import Key
+from app.kube.errors import KindNotServed
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.converge import Report, converge_route, remove_route
 from tasks.lattice.deploy.route import assigned_annotations
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.desired.backends import resolve_backends
 from tasks.lattice.desired.parents import Parent, our_parents
-from tasks.lattice.desired.shapes import Json, Verdict
+from tasks.lattice.desired.shapes import Json, Refusal, Verdict
 from tasks.lattice.models.gateway import Route
 from tasks.lattice.policies.dns import publish_dns
 from tasks.lattice.run import Run
@@ -26,7 +29,7 @@ _WAITING_SECONDS = 300
 
 def reconcile_route(found: Object, run: Run) -> Requeue | None:
     route, report = Route.leniently(found), Report()
-    parents = our_parents(route, run.cluster)
+    parents = _parents(route, run)
     accepted = [parent for parent in parents if parent.verdict.ok]
     serving = bool(accepted) and not route.metadata.deletion_timestamp
     try:
@@ -39,6 +42,9 @@ def reconcile_route(found: Object, run: Run) -> Requeue | None:
         run.ctx.event("FailedDeployModel", str(error), warning=True)
         _write_status(run.ctx, route, parents, report)
         raise
+    if parents and not serving:
+        with suppress(Refusal):
+            report.unresolved = resolve_backends(route, run.cluster).problems
     released = not serving and report.retry_seconds is None
     if not (released and route.metadata.deletion_timestamp):
         _write_status(run.ctx, route, parents, report)
@@ -47,6 +53,15 @@ def reconcile_route(found: Object, run: Run) -> Requeue | None:
         _annotate(run.ctx, dict.fromkeys([names.SERVICE_ARN, names.ASSIGNED_DOMAIN]))
         run.ctx.set_finalizer(names.finalizer(route.kind), present=False)
     return None if report.retry_seconds is None else Requeue(report.retry_seconds)
+
+
+def _parents(route: Route, run: Run) -> list[Parent]:
+    try:
+        return our_parents(route, run.cluster)
+    except KindNotServed:
+        if route.metadata.deletion_timestamp:
+            return []  # The Gateway API is being uninstalled, and must not wait on us.
+        raise
 
 
 def _serve(run: Run, route: Route, accepted: Sequence[Parent], report: Report) -> None:

@@ -1,13 +1,17 @@
 """What one run has to work with: AWS, the shared inventory and the cluster, under its lease."""
 
+import math
+import time
 from collections.abc import Callable
 from functools import cached_property
 
 from app.api.builtin import FleetContext
+from app.core.errors import FleetError
 from app.fleet.epoch import current_epoch
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError
 from tasks.lattice.aws.inventory import SharedInventory
+from tasks.lattice.aws.sdk import HASTY_SECONDS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.memory import Memory, MemoryStore
 from tasks.lattice.deploy.session import Outdated, Session
@@ -15,12 +19,17 @@ from tasks.lattice.names import Owner
 from tasks.lattice.settings import LatticeSettings
 
 
+class OutOfTime(FleetError):
+    """A hasty run has used up its seconds."""
+
+
 class _FleetBudget:
-    def __init__(self, ctx: FleetContext) -> None:
+    def __init__(self, ctx: FleetContext, check: Callable[[], None]) -> None:
         self.run = ctx.lease.token
-        self._ctx = ctx
+        self._ctx, self._check = ctx, check
 
     def spend(self, api: str) -> None:
+        self._check()
         self._ctx.spend(api)
 
     def throttled(self, api: str) -> None:
@@ -28,19 +37,21 @@ class _FleetBudget:
 
 
 class Run:
-    """With `hasty`, each call gets one short attempt, for a run that holds others up."""
+    """One that holds others up is `hasty`: a call gets one short attempt, and none starts late."""
 
     def __init__(
         self, ctx: FleetContext, settings: LatticeSettings, *, hasty: bool = False
     ) -> None:
         self.ctx, self.settings = ctx, settings
-        self.aws = Aws(settings, _FleetBudget(ctx), hasty=hasty)
-        self.cluster = Cluster(ctx.kube.impatient(2) if hasty else ctx.kube)
+        self._ends = time.monotonic() + (HASTY_SECONDS if hasty else math.inf)
+        self.aws = Aws(settings, _FleetBudget(ctx, self._check), hasty=hasty)
+        kube = ctx.kube.guarded(self._check).impatient(HASTY_SECONDS) if hasty else ctx.kube
+        self.cluster = Cluster(kube)
         self.redis = ctx.fleet.store.redis
 
     @cached_property
     def inventory(self) -> SharedInventory:
-        return SharedInventory(self.aws, self.redis, self.prefix, self._epoch, self.ctx.check)
+        return SharedInventory(self.aws, self.redis, self.prefix, self._epoch, self._check)
 
     @cached_property
     def memories(self) -> MemoryStore:
@@ -55,6 +66,11 @@ class Run:
     @cached_property
     def _epoch(self) -> str:
         return current_epoch(self.ctx.fleet.store).id
+
+    def _check(self) -> None:
+        self.ctx.check()
+        if time.monotonic() > self._ends:
+            raise OutOfTime(f"It did not fit in {HASTY_SECONDS} s, and waits for the next turn.")
 
     def session(self, owner: Owner) -> Session:
         """One that remembers nothing from earlier runs."""

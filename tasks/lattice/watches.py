@@ -38,7 +38,6 @@ def watch_gateway_inputs(gateways: FleetController) -> None:
     gateways.depends_on(names.GATEWAY_API, "GatewayClass", view=_spec)(
         lambda gateway: [gateway.spec["gatewayClassName"]]
     )
-    gateways.depends_on(names.AWS_API, "ServiceNetwork")(lambda gateway: [gateway.name])
     for kind in names.ROUTE_KINDS:
         gateways.triggered_by(names.GATEWAY_API, kind, gateways_of, view=_as_child)
 

@@ -10,6 +10,7 @@ from tasks.lattice.settings import LatticeSettings
 
 LATTICE = "vpc-lattice"
 TAGGING = "resourcegroupstaggingapi"
+HASTY_SECONDS, _PATIENT_SECONDS = 2, 10
 RUN_HEADER = "X-Reconfleet-Run"
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 
@@ -26,7 +27,7 @@ def warm_up(settings: LatticeSettings) -> None:
 
 def client(api: str, settings: LatticeSettings, *, hasty: bool) -> Any:
     endpoint = settings.lattice_endpoint if api == LATTICE else None
-    key = (api, settings.region, endpoint, 2 if hasty else 10)
+    key = (api, settings.region, endpoint, HASTY_SECONDS if hasty else _PATIENT_SECONDS)
     if key not in _clients:
         with _making:  # Clients are thread-safe; making one is not.
             if key not in _clients:

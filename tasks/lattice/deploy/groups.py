@@ -166,6 +166,7 @@ def _sync(session: Session, group: Group, found: Json) -> None:
         session.write("DeleteTargetGroup", what, targetGroupIdentifier=found["id"])
         raise AwsError("CreateTargetGroup", found["status"], f"{what}: {found['failure']}")
     if found["status"] != "ACTIVE":
+        session.synced.add(found["id"])  # It can hold no targets yet.
         return
     sync_targets(session, found, group.targets)
     if not same_health_check(found["healthCheck"], group):

@@ -1,13 +1,30 @@
-"""Find the target group behind a ServiceImport."""
+"""Find the target group behind a ServiceImport.
+
+Exporter and importer may be in different clusters, so all that they share is the groups' tags.
+"""
+
+from collections.abc import Collection
 
 from tasks.lattice import names
+from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.aws.listing import GROUPS, exported
-from tasks.lattice.deploy.groups import read_group
+from tasks.lattice.aws.listing import GROUPS, SERVICES, exported, owned, read_tags
+from tasks.lattice.deploy.groups import own_groups, read_group
 from tasks.lattice.deploy.session import Session
 from tasks.lattice.desired.shapes import Import, Json, Verdict
 
 _MISS_AGE_SECONDS = 5
+
+
+def mark_superseded(session: Session, current: Collection[str]) -> None:
+    """Tell importers which of an export's groups to leave. `current` holds the others' ARNs."""
+    for entry in sorted(own_groups(session), key=lambda entry: entry["arn"] not in current):
+        arn, what = entry["arn"], f"target group {entry['name']}"
+        with tolerating(NOT_FOUND):
+            if arn in current:
+                session.remove_tags(arn, what, {names.SUPERSEDED})
+            else:
+                session.add_tags(arn, what, {names.SUPERSEDED: "true"})
 
 
 def resolve_import(session: Session, wanted: Import) -> Json | Verdict:
@@ -20,28 +37,36 @@ def resolve_import(session: Session, wanted: Import) -> Json | Verdict:
         )
     key = exported(wanted.namespace, wanted.name)
     for max_age_seconds in (USUAL_AGE_SECONDS, 0 if session.thorough else _MISS_AGE_SECONDS):
-        for entry in ranked(session.inventory.find(GROUPS, key, max_age_seconds), wanted, session):
-            if found := _live(session, entry):
-                return found
+        entries = [
+            entry
+            for entry in session.inventory.find(GROUPS, key, max_age_seconds)
+            if wanted.vpc in (None, entry["vpcIdentifier"])
+            and wanted.cluster in (None, entry["tags"].get(names.CLUSTER_NAME))
+        ]
+        found = _live(session, entries[0]) if len(entries) == 1 else _best(session, entries, wanted)
+        if found:
+            return found
     return Verdict(False, "BackendNotFound", f"No cluster exports {label}. Add a ServiceExport.")
 
 
-def ranked(entries: list[Json], wanted: Import, session: Session) -> list[Json]:
-    """The export's groups, best first: fit for the route's kind, on the port, and newest."""
+def _best(session: Session, entries: list[Json], wanted: Import) -> Json | None:
+    """Choose from fresh reads. Among equals, a route stays with the group that it has."""
+    key = owned(session.aws.managed_by, session.owner)
+    ours = {service["arn"] for service in session.inventory.find(SERVICES, key)}
 
-    def rank(entry: Json) -> tuple[bool, bool, float, str]:
-        version = entry["tags"].get(names.PROTOCOL_VERSION)
-        kind = "GRPCRoute" if version == "GRPC" else "HTTPRoute"
-        unfit = session.owner.kind != ("TLSRoute" if entry["protocol"] == "TCP" else kind)
-        return unfit, entry["port"] != wanted.port, -entry["createdAt"], entry["arn"]
+    def rank(group: Json) -> tuple[object, ...]:
+        tags, users = group["tags"], set(group["serviceArns"])
+        kind = "GRPCRoute" if tags.get(names.PROTOCOL_VERSION) == "GRPC" else "HTTPRoute"
+        unfit = session.owner.kind != ("TLSRoute" if group["protocol"] == "TCP" else kind)
+        flaws = (unfit, names.SUPERSEDED in tags, group["port"] != wanted.port, bool(users - ours))
+        return *flaws, not users, -(group["createdAt"] or 0), group["arn"]
 
-    narrowed = (
-        entry
-        for entry in entries
-        if wanted.vpc in (None, entry["vpcIdentifier"])
-        and wanted.cluster in (None, entry["tags"].get(names.CLUSTER_NAME))
-    )
-    return sorted(narrowed, key=rank)
+    groups = []
+    for entry in entries:
+        with tolerating(NOT_FOUND):
+            if (found := read_group(session, entry)) and found["status"] == "ACTIVE":
+                groups.append(found | {"tags": read_tags(session.aws, entry["arn"])})
+    return min(groups, key=rank, default=None)
 
 
 def _live(session: Session, entry: Json) -> Json | None:

@@ -1,7 +1,7 @@
 """One pass over the AWS resources of one route or export."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,8 @@ class Session:
     memory: Memory = field(default_factory=Memory)
     # Whether someone else may have made target groups that the inventory has not seen yet.
     thorough: bool = False
+    # The ids of the target groups whose targets this pass has seen to.
+    synced: set[str] = field(default_factory=set)
     # Runs once, before the first change to a service that is only remembered to be ours.
     before_change: Callable[[], None] | None = None
 
@@ -78,13 +80,16 @@ class Session:
 
     def set_user_tags(self, arn: str, what: str, tags: dict[str, str]) -> None:
         """Make the tags outside the reserved prefixes equal `tags`, whoever set the others."""
+        self.remove_tags(arn, what, user_tags_in(self.tags_of(arn)).keys() - tags.keys())
+        self.add_tags(arn, what, tags)
+
+    def remove_tags(self, arn: str, what: str, keys: Set[str]) -> None:
         current = self.tags_of(arn)
-        if extra := sorted(user_tags_in(current).keys() - tags.keys()):
+        if extra := sorted(current.keys() & keys):
             label = f"tags of {what}: without {', '.join(extra)}"
             self.change("UntagResource", label, resourceArn=arn, tagKeys=extra)
             for key in extra:
                 del current[key]
-        self.add_tags(arn, what, tags)
 
 
 def user_tags_in(tags: dict[str, str]) -> dict[str, str]:

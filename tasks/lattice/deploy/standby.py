@@ -18,16 +18,16 @@ _SERVING = "serving:"
 
 
 def keep_serving(
-    session: Session, cluster: Cluster, done: Collection[str] = (), source: str | None = None
+    session: Session, cluster: Cluster, source: str | None = None
 ) -> set[tuple[str, str]]:
-    """Sync the owner's groups that are in use, but for the ARNs in `done`.
+    """Sync the owner's groups that are in use, and that this pass has not synced.
 
     `source` names the Service, where the groups' tags do not. Returns the namespace and name of
     each Service followed.
     """
     followed = set()
     for entry in own_groups(session):
-        if entry["arn"] in done or not _is_serving(session, entry):
+        if entry["id"] in session.synced or not _is_serving(session, entry):
             continue
         namespace = entry["tags"][names.SERVICE_NAMESPACE]
         name = source or entry["tags"][names.SERVICE_NAME]

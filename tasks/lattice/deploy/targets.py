@@ -20,14 +20,15 @@ def registered(session: Session, group: Json) -> set[Target]:
 
 
 def sync_targets(session: Session, group: Json, wanted: Collection[Target]) -> None:
+    session.synced.add(group["id"])
     current = registered(session, group)
     # Removal goes first: a pod that is shutting down must not wait on a refused registration.
-    _send(session, "DeregisterTargets", group, current.difference(wanted))
-    _send(session, "RegisterTargets", group, set(wanted) - current)
+    send_targets(session, "DeregisterTargets", group, current.difference(wanted))
+    send_targets(session, "RegisterTargets", group, set(wanted) - current)
     session.memory.note(f"targets:{group['id']}", list(wanted))
 
 
-def _send(session: Session, operation: str, group: Json, targets: set[Target]) -> None:
+def send_targets(session: Session, operation: str, group: Json, targets: set[Target]) -> None:
     ordered = [{"id": address, "port": port} for address, port in sorted(targets)]
     for start in range(0, len(ordered), _BATCH):
         batch = ordered[start : start + _BATCH]

@@ -99,3 +99,17 @@ def lay_out(world, route, paths, *, kind="HTTPRoute", cluster="sandbox", domain=
             tags=mark,
         )
     return Layout(service, managed_by(cluster), groups)
+
+
+def foreign_groups(world):
+    """Groups that look like garbage of ours, but for one detail each."""
+
+    def stray(**options):
+        return group(world, "HTTPRoute", "gone", "a", ["10.9.9.9"], **options)
+
+    found = [stray(cluster="other"), stray(vpcIdentifier="vpc-0fffffffffffffff0")]
+    for key in ("ManagedBy", "RouteName", "SourceTypeKey"):
+        found.append(stray())
+        arn = world.aws.get_target_group(targetGroupIdentifier=found[-1])["arn"]
+        world.aws.untag_resource(resourceArn=arn, tagKeys=[P + key])
+    return {*found, *lay_out(world, "theirs", {"/": ["10.9.9.9"]}, cluster="other").groups}

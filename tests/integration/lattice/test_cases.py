@@ -55,7 +55,9 @@ def test_a_wanted_group_survives_however_old_and_unreferenced(shop):
 DOOMED = [("Gateway", "mesh"), ("HTTPRoute", "r"), ("Service", "a")]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(DOOMED), ids=lambda o: o[0][0] + o[1][0])
+@pytest.mark.parametrize(
+    "order", [*itertools.permutations(DOOMED)], ids=lambda o: o[0][0] + o[1][0]
+)
 def test_every_order_of_deletion_leaves_nothing(shop, order):
     shop.apply(m.route("r", m.rule("a")))
     shop.settle()

@@ -135,3 +135,30 @@ def test_the_old_controllers_finalizer_does_not_hang_an_import(shop):
     shop.delete("ServiceImport", "old")
     shop.reconcile("old", "ServiceImport")
     assert shop.get("ServiceImport", "old") is None
+
+
+def test_the_old_controllers_finalizer_comes_off_services_and_others_stay(shop):
+    found = m.service("old")
+    found["metadata"]["finalizers"] = ["service.ki8s.aws/resources", "example.org/keep"]
+    shop.apply(found)
+    shop.run_jobs()
+    assert shop.get("Service", "old")["metadata"]["finalizers"] == ["example.org/keep"]
+
+
+def test_an_importer_follows_an_export_back_to_an_earlier_group(two_ports):
+    shop = two_ports
+    shop.apply(m.service_import("a"), m.route("r", m.rule(m.imported("a"))))
+    for port, target in [(80, 8080), (90, 9090), (80, 8080)]:
+        shop.deploy(m.export("a", {port: "HTTP"}))
+        shop.reconcile("r")
+        assert shop.reaches("r") == {f"10.0.0.1:{target}"}
+
+
+def test_an_importer_stays_with_its_group_when_a_second_cluster_exports_the_name(shop):
+    legacy.group(shop, "ServiceExport", None, "far", ["10.1.0.1"], cluster="east")
+    shop.apply(m.service_import("far"))
+    shop.deploy(m.route("r", m.rule(m.imported("far"))))
+    legacy.group(shop, "ServiceExport", None, "far", ["10.2.0.1"], cluster="west")
+    shop.lose_redis()
+    shop.reconcile("r")
+    assert shop.reaches("r") == {"10.1.0.1:8080"}

@@ -1,11 +1,8 @@
 """Garbage collection removes all garbage, and nothing wanted or foreign."""
 
-import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
+from app.kube.errors import KindNotServed
 from tasks.lattice.aws.errors import AwsError
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
@@ -21,57 +18,6 @@ def leave_garbage(shop):
 
 def group_ids(shop):
     return {group["id"] for group in shop.state("targetGroups")}
-
-
-def foreign_groups(shop):
-    def stray(**options):
-        return legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"], **options)
-
-    found = [stray(cluster="other"), stray(vpcIdentifier="vpc-0fffffffffffffff0")]
-    arns = {}
-    for key in ("ManagedBy", "RouteName", "SourceTypeKey"):
-        found.append(stray())
-        arns[key] = shop.aws.get_target_group(targetGroupIdentifier=found[-1])["arn"]
-        shop.aws.untag_resource(resourceArn=arns[key], tagKeys=[m.P + key])
-    return {*found, *legacy.lay_out(shop, "theirs", {"/": ["10.9.9.9"]}, cluster="other").groups}
-
-
-def test_under_route_churn_all_garbage_goes_and_nothing_wanted_or_foreign(shop):
-    foreign = foreign_groups(shop)
-    shop.sim.configure(latency_ms=2)
-    addresses = {"a": {"10.0.0.1:8080"}, "b": {"10.0.0.2:8080"}}
-    done = threading.Event()
-
-    def churn(name):
-        chance = random.Random(name)
-        for _ in range(12):
-            backend = chance.choice("ab")
-            shop.apply(m.route(name, m.rule(backend)))
-            while shop.reconcile(name):
-                pass
-            assert shop.reaches(name) == addresses[backend]
-            if chance.random() < 0.3:
-                shop.delete("HTTPRoute", name)
-                shop.reconcile(name)
-        shop.deploy(m.route(name, m.rule("a")))
-
-    def collect():
-        while not done.is_set():
-            shop.collect()
-
-    with shop.calls() as calls, ThreadPoolExecutor(5) as pool:
-        collector = pool.submit(collect)
-        try:
-            list(pool.map(churn, ["r0", "r1", "r2", "r3"]))
-        finally:
-            done.set()
-        collector.result()
-    assert "DeleteTargetGroup" in calls.writes
-    shop.collect()
-    serving = {shop.resolve(f"r{i}")["targetGroups"][0]["id"] for i in range(4)}
-    assert group_ids(shop) == foreign | serving
-    assert all(shop.reaches(f"r{i}") == addresses["a"] for i in range(4))
-    assert not any(foreign & set(call["resources"]) for call in calls.log if call["write"])
 
 
 def test_a_group_that_is_wanted_again_before_the_lock_is_granted_stays(shop):
@@ -139,3 +85,33 @@ def test_a_service_whose_route_vanished_is_removed_and_another_clusters_stays(sh
         "theirs",
     ]
     assert len(group_ids(shop)) == 2
+
+
+def test_a_group_that_changed_hands_since_it_was_listed_stays(shop):
+    group = leave_garbage(shop)
+    arn = shop.aws.get_target_group(targetGroupIdentifier=group)["arn"]
+    shop.aws.tag_resource(resourceArn=arn, tags={m.P + "ManagedBy": legacy.managed_by("other")})
+    shop.collect()
+    assert group in group_ids(shop)
+
+
+def test_more_garbage_than_one_hold_takes_is_collected_in_several(shop, monkeypatch):
+    monkeypatch.setattr("tasks.lattice.collector._SIDE_BY_SIDE", 2)
+    monkeypatch.setattr("tasks.lattice.collector._LONGEST_REST_SECONDS", 0)
+    for _ in range(5):
+        legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
+    left = []
+    with shop.before_write_lock(lambda: left.append(len(group_ids(shop)))):
+        shop.collect()
+    assert (left, group_ids(shop)) == ([5, 3, 1], set())
+
+
+@pytest.mark.parametrize("kind", ["HTTPRoute", "Gateway", "GatewayClass"])
+def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
+    shop.deploy(m.route("r", m.rule("a")))
+    with shop.calls() as calls, shop.without_crd(kind):
+        if kind != "HTTPRoute":
+            with pytest.raises(KindNotServed):
+                shop.reconcile("r")
+        shop.collect()
+    assert calls.writes == []

@@ -225,15 +225,15 @@ def test_certificates_are_discovered_exact_first_and_a_named_one_wins(shop):
         return shop.state("services")[0]["certificateArn"]
 
     shop.apply(m.gateway(listeners=[m.HTTPS]))
-    issue("*.com")
-    assert shop.deploy(m.route("r", m.rule("a"), hostnames=["r.example.com"])).after == 60
+    issue("*.example.com")
+    assert shop.deploy(m.route("r", m.rule("a"), hostnames=["r.shop.example.com"])).after == 60
     assert shop.condition("r", "Accepted")["reason"] == "CertificateNotFound"
     assert shop.state("services") == []
-    wildcard = issue("*.example.com")
+    wildcard = issue("*.shop.example.com")
     assert in_use() == wildcard
-    issue("r.example.com")
-    newest = issue("r.example.com")
-    issue("*.example.com")
+    issue("r.shop.example.com")
+    newest = issue("r.shop.example.com")
+    issue("*.shop.example.com")
     assert in_use() == newest
     named = m.HTTPS["tls"] | {"options": {m.P + "certificate-arn": wildcard}}
     shop.apply(m.gateway(listeners=[m.HTTPS | {"tls": named}]))

@@ -1,5 +1,6 @@
 """A namespace of a sandbox, with the Lattice controllers run inline or by a real fleet."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -14,9 +15,10 @@ from app.api.builtin import FleetContext
 from app.cli import cli
 from app.core.keys import Key, Kind
 from app.kube.client import Kube
-from app.kube.errors import NotFound
+from app.kube.errors import KindNotServed, NotFound
 from app.sandbox.simulator.control import Simulator
 from app.worker import runner
+from tasks.lattice.aws import sdk
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.controllers import controllers
@@ -30,6 +32,7 @@ from tests.support.waiting import until
 
 COLLECTOR = Key("reconfleet.io", "TargetGroupGC", "", "fleet")
 _numbers = itertools.count()
+_sdk_clients = collections.defaultdict(dict)
 
 
 class Killed(BaseException):
@@ -78,7 +81,7 @@ class Calls:
 
 
 class World:
-    def __init__(self, sandbox, monkeypatch, folder):
+    def __init__(self, sandbox, monkeypatch, folder, namespace=None):
         self.sandbox, self._monkeypatch, self._folder = sandbox, monkeypatch, folder
         self.kube = _kube(sandbox.env["KUBECONFIG"])
         self.sim = Simulator(sandbox.env["LATTICE_ENDPOINT"])
@@ -92,9 +95,11 @@ class World:
         self.sim.reset()
         first_install(sandbox)
         self.configure(**sandbox.env)
-        self.namespace = self.new_namespace()
+        self.namespace = self.new_namespace(namespace)
 
     def _spy(self, monkeypatch):
+        # A client keeps the endpoint that the environment named when it was made.
+        monkeypatch.setattr(sdk, "_clients", _sdk_clients[self.sim.url])
         call, enqueue = runner._call, FleetContext.enqueue
 
         def keep_failure(definition, subject, ctx):
@@ -132,8 +137,8 @@ class World:
 
     # Kubernetes
 
-    def new_namespace(self):
-        name = f"shop{next(_numbers)}"
+    def new_namespace(self, name=None):
+        name = name or f"shop{next(_numbers)}"
         self.kube.create(m.manifest("v1", "Namespace", name))
         return name
 
@@ -288,6 +293,17 @@ class World:
 
         with mock.patch.object(Aws, "write", fatal):
             yield
+
+    def without_crd(self, missing):
+        """Answer as a cluster without the kind would. Deleting its CRD would delete its objects."""
+        resource = Kube.resource
+
+        def served(kube, api_version, kind):
+            if kind == missing:
+                raise KindNotServed(f"The cluster does not serve {kind}.", 404)
+            return resource(kube, api_version, kind)
+
+        return mock.patch.object(Kube, "resource", served)
 
     def before_write_lock(self, action):
         holding = self._inline.fleet.lock.holding

@@ -16,7 +16,7 @@ def test_listener_names_stay_legal_for_routes_that_need_a_name_override():
 
 
 def test_a_groups_name_depends_only_on_its_identity():
-    assert names.group_name("shop", "cart", "one", 80) == "k8s-shop-cart-GOLDEN"
+    assert names.group_name("shop", "cart", "one", 80) == "k8s-shop-cart-shhbgaadmf"
     assert names.group_name("shop", "cart", "one", 81) != names.group_name(
         "shop", "cart", "one", 80
     )

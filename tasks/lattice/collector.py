@@ -59,11 +59,10 @@ def collect(run: Run) -> Requeue:
     interval = run.settings.target_group_gc_interval_seconds
     suspects = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
     ends, rest_seconds = time.monotonic() + _RUN_SECONDS, 0.0
-    for start in range(0, len(suspects), _SIDE_BY_SIDE):
-        if run.ctx.fleet.stopping.wait(rest_seconds) or time.monotonic() > ends:
-            break
-        wave = _side_by_side(partial(_examined, run), suspects[start : start + _SIDE_BY_SIDE])
-        held_seconds = _hold(run, wave) if wave else 0
+    while suspects and not run.ctx.fleet.stopping.wait(rest_seconds) and time.monotonic() < ends:
+        size = int(run.redis.get(_size_key(run)) or _SIDE_BY_SIDE)
+        wave, suspects = _side_by_side(partial(_examined, run), suspects[:size]), suspects[size:]
+        held_seconds = _hold(run, wave, size) if wave else 0
         rest_seconds = min(held_seconds * _REST_PER_HOLD, _LONGEST_REST_SECONDS)
     return Requeue(max(interval, rest_seconds))
 
@@ -122,7 +121,7 @@ def _examined(run: Run, suspect: _Suspect) -> _Suspect | None:
     return None
 
 
-def _hold(run: Run, wave: Sequence[_Suspect]) -> float:
+def _hold(run: Run, wave: Sequence[_Suspect], size: int) -> float:
     """Return the seconds for which routes were held up."""
 
     def remove(suspect: _Suspect) -> None:
@@ -134,10 +133,17 @@ def _hold(run: Run, wave: Sequence[_Suspect]) -> float:
         with run.ctx.locked("write", wait_seconds=_LOCK_WAIT_SECONDS):
             hasty = Run(run.ctx, run.settings, hasty=True)
             _side_by_side(remove, wave)
+        # Where AWS allows few calls a second, a large wave runs out of time with nothing done.
+        size = max(1, len(wave) // 2) if hasty.is_late else min(size + 1, _SIDE_BY_SIDE)
+        run.redis.set(_size_key(run), size)
     except LockBusy as busy:
         log.info("%s Garbage is left for the next collection.", busy)
     metrics.gc_hold_seconds.observe(seconds := time.monotonic() - began)
     return seconds
+
+
+def _size_key(run: Run) -> str:
+    return f"{run.prefix}:wave"
 
 
 def _remove_service(run: Run, suspect: _Suspect) -> None:

@@ -67,9 +67,13 @@ class Run:
     def _epoch(self) -> str:
         return current_epoch(self.ctx.fleet.store).id
 
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self._ends
+
     def _check(self) -> None:
         self.ctx.check()
-        if time.monotonic() > self._ends:
+        if self.is_late:
             raise OutOfTime(f"It did not fit in {HASTY_SECONDS} s, and waits for the next turn.")
 
     def session(self, owner: Owner) -> Session:

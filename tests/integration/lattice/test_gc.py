@@ -1,5 +1,7 @@
 """Garbage collection removes all garbage, and nothing wanted or foreign."""
 
+from unittest import mock
+
 import pytest
 
 from app.kube.errors import KindNotServed
@@ -115,3 +117,16 @@ def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
                 shop.reconcile("r")
         shop.collect()
     assert calls.writes == []
+
+
+def test_a_hold_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monkeypatch):
+    monkeypatch.setattr("tasks.lattice.collector._LONGEST_REST_SECONDS", 0)
+    for _ in range(4):
+        legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
+    with shop.calls() as calls, mock.patch("tasks.lattice.run.HASTY_SECONDS", 0):
+        shop.collect()
+    assert calls.writes == []
+    left = []
+    with shop.before_write_lock(lambda: left.append(len(group_ids(shop)))):
+        shop.collect()
+    assert (left, group_ids(shop)) == ([4, 2], set())

@@ -100,6 +100,8 @@ class World:
     def _spy(self, monkeypatch):
         # A client keeps the endpoint that the environment named when it was made.
         monkeypatch.setattr(sdk, "_clients", _sdk_clients[self.sim.url])
+        # On a busy machine, a collection in a test would otherwise give up now and then.
+        monkeypatch.setattr("tasks.lattice.run.HASTY_SECONDS", 60)
         call, enqueue = runner._call, FleetContext.enqueue
 
         def keep_failure(definition, subject, ctx):

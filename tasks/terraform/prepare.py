@@ -188,8 +188,8 @@ def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
 def _initialise(site: Site, inputs: Inputs, terraform: Terraform, declared: str | None) -> None:
     env = terraform.launcher.env
     # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
-    # has no other, and HCP Terraform and its like have no `default` to use instead.
-    workspace = inputs.workspace if declared in (None, "cloud", "remote") else "default"
+    # has no other.
+    workspace = inputs.workspace if declared in (None, *backend.HOSTED) else "default"
     note = {
         "inputs": _digest(
             str(site.binary),

@@ -11,6 +11,7 @@ from tasks.terraform.cluster import Cluster, Name
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.prepare import Prepared, Site
 from tasks.terraform.state import ledger
+from tasks.terraform.state.backend import HOSTED
 from tasks.terraform.state.claims import Claims
 from tasks.terraform.state.continuity import History, check_continuity
 from tasks.terraform.state.journal import Journal
@@ -62,12 +63,13 @@ class Session:
         # An unlocked plan would not notice a lock that a crashed run has left.
         lock = bool(self.journal.leftovers)
         with self.site.workdir.scratch() as scratch:
-            command = commands.plan(scratch / "plan", self.prepared.variables, extra, lock=lock)
+            out = None if self.prepared.backend.type in HOSTED else scratch / "plan"
+            command = commands.plan(out, self.prepared.variables, extra, lock=lock)
             if lock:
                 finished = self.journal.run(terraform, command, clock)
             else:
                 finished = terraform.run(command, clock.while_reading)
-            found = state_in_plan(scratch / "plan")
+            found = state_in_plan(out) if out else None
         found = self._noting_secrets(found) if found else self.read()
         return found, finished.code == commands.PLAN_HAS_CHANGES
 

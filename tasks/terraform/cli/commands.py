@@ -37,9 +37,11 @@ def init(backend_file: str | None, extra: Sequence[str], workspace: str) -> Comm
     return Command("init", ["-input=false", *backend, *extra], workspace)
 
 
-def plan(out: Path, variables: Sequence[str], extra: Sequence[str], *, lock: bool) -> Command:
-    flags = ["-input=false", "-detailed-exitcode", f"-lock={str(lock).lower()}", f"-out={out}"]
-    return Command("plan", [*flags, *variables, *extra])
+def plan(
+    out: Path | None, variables: Sequence[str], extra: Sequence[str], *, lock: bool
+) -> Command:
+    flags = ["-input=false", "-detailed-exitcode", f"-lock={str(lock).lower()}"]
+    return Command("plan", [*flags, *([f"-out={out}"] if out else []), *variables, *extra])
 
 
 def apply(variables: Sequence[str], extra: Sequence[str]) -> Command:

@@ -12,6 +12,9 @@ from typing import Any
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.workdir import INIT_RECORD
 
+HOSTED = ("cloud", "remote")
+"""HCP Terraform and its like, which have no `default` workspace and may not save a plan."""
+
 # What tells one state from another in each backend, with the variable that stands in for it.
 # Credentials are left out, so that rotating them does not move the state.
 _LOCATORS: dict[str, dict[str, str]] = {

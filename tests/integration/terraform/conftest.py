@@ -64,7 +64,7 @@ def new_replica(project, monkeypatch):
         with monkeypatch.context() as patched:
             for name, value in env.items():
                 patched.setenv(name, value)
-            return Replica(project.sandbox, controllers())
+            return Replica(project.sandbox, controllers(), kubeconfig=os.environ["KUBECONFIG"])
 
     return make
 

@@ -1,5 +1,6 @@
 """Workspaces under a real watcher and real Celery workers."""
 
+import contextlib
 import os
 import signal
 from collections import Counter
@@ -10,6 +11,8 @@ import redis
 from app.core.keys import Kind
 from app.sandbox.fleet import log_lines, replica_name
 from tasks.terraform.kinds import NAMESPACED_API
+from tests.integration.lattice import manifests
+from tests.integration.lattice.world import World
 from tests.support.waiting import until
 
 SHARDING = ["--enable-workspace-sharding"]
@@ -197,3 +200,21 @@ def test_an_edit_overtakes_polls_and_one_namespaces_burst(project, start_fleet):
     order = until(finished)
     assert order.index("single") < order.index("polled")
     assert order.index("single") < 15
+
+
+def test_routes_converge_while_every_workspace_slot_is_busy(project, start_fleet, monkeypatch):
+    with contextlib.closing(World(project.sandbox, monkeypatch, project.folder)) as shop:
+        shop.aws.create_service_network(name="mesh")
+        shop.apply(manifests.gateway_class(), manifests.gateway())
+        shop.apply(manifests.service("a"), manifests.endpoints("a", ["10.0.0.1"]))
+        fleet = start_fleet(CONTROLLERS="lattice,terraform")
+        gate = project.gate()
+        running = project.add_workspace(gate.resource, "running")
+        gate.wait()
+        queued = project.add_workspace(SMALL, "queued")
+        shop.apply(manifests.route("r", manifests.rule("a")))
+        until(lambda: shop.reaches("r") == {"10.0.0.1:8080"})
+        assert (running.ready, queued.status) == (False, {})
+        gate.open()
+        queued.wait_ready()
+        fleet.workers[0].stop()

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import defaultdict
+from contextvars import ContextVar
 
 from prometheus_client import Gauge
 
@@ -10,6 +11,7 @@ from app.core.priority import Priority
 from app.fleet.store import Store
 
 _rate = Gauge("reconfleet_api_rate_limit", "Calls a second that the fleet allows itself.", ["api"])
+_granted_rate: ContextVar[float | None] = ContextVar("granted_rate", default=None)
 
 
 class Limiter:
@@ -26,6 +28,8 @@ class Limiter:
             if turn["wait_ms"]:
                 time.sleep(turn["wait_ms"] / 1000)
         _rate.labels(api).set(turn["rate"])
+        _granted_rate.set(turn["rate"])
 
     def throttled(self, api: str) -> None:
-        self._store.run("limit", api=api, throttled=True)
+        """Report that this thread's last attempt was throttled."""
+        self._store.run("limit", api=api, throttled=True, granted_rate=_granted_rate.get())

@@ -7,6 +7,8 @@
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
 local THROTTLED_SHARE = 0.01
+local MOST_STEP, MOST_GAIN = 8, 0.4 -- calls a second, per call
+local DEEPEST_CUT = 0.75
 local BURST_MS = 100
 local FORGET_MS = 3600000
 
@@ -15,16 +17,19 @@ local state = redis.call('HMGET', name, 'rate', 'free_at', 'throttled_at')
 local rate = tonumber(state[1]) or FIRST_RATE
 local free_at = math.max(tonumber(state[2]) or 0, now - BURST_MS)
 local throttled_at = tonumber(state[3]) or 0
-local step = math.min(4, rate / 10)
+local step = math.min(MOST_STEP, rate / 10)
 local wait_ms = 0
 
 if args.throttled then
-  rate, throttled_at = math.max(LEAST_RATE, rate - step), now
+  -- Refusals come late, and in crowds. Each speaks only of the rate at which its
+  -- call was granted, or a slow API would be left with a fraction of its limit.
+  local floor = math.max(LEAST_RATE, DEEPEST_CUT * (args.granted_rate or rate))
+  rate, throttled_at = math.min(rate, math.max(floor, rate - step)), now
 else
   wait_ms = math.max(0, free_at - now)
   if wait_ms > 0 then
     local calm = (now - throttled_at) / 8000
-    rate = rate + math.min(1, step * THROTTLED_SHARE * (1 + calm ^ 4))
+    rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end
   free_at = free_at + 1000 / rate
   remember('grant', {api = args.api, token = args.token})

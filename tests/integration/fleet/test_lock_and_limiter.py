@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.core.errors import FleetError
+from app.core.priority import Priority
 from app.fleet.holds import Keeper
+from app.fleet.limiter import Limiter
 from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
 from app.fleet.survey import Survey
@@ -92,6 +94,14 @@ def test_the_rate_falls_when_throttled_and_rises_while_calls_wait(store):
     assert low < turns[-1]["rate"] < 100
     assert turns[-1]["wait_ms"] > 5000
     assert store.run("limit", api="b") == {"rate": 100, "wait_ms": 0}
+
+
+def test_late_refusals_of_calls_granted_at_one_rate_cut_it_only_so_far(store):
+    limiter = Limiter(store)
+    limiter.spend("a", Priority.URGENT)
+    for _ in range(30):
+        limiter.throttled("a")
+    assert store.run("limit", api="a")["rate"] == pytest.approx(75, abs=0.1)
 
 
 def test_a_replica_drops_out_when_it_leaves_or_falls_silent(store):

@@ -63,8 +63,9 @@ class Publisher:
     def __call__(self, messages: Sequence[Message]) -> None:
         with self._celery.producer_or_acquire() as producer:
             try:
-                for message in messages:
-                    self._send(message, producer)
+                with producer.batch():
+                    for message in messages:
+                        self._send(message, producer)
             except Exception:
                 producer.connection.collect()  # It may lead to a primary that has been demoted.
                 raise
@@ -78,5 +79,6 @@ class Publisher:
             priority=message.priority,
             shadow=Key.parse(message.key).label,
             ignore_result=True,
+            declare=[],  # A Redis list needs no declaring.
             producer=producer,
         )

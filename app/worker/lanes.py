@@ -5,8 +5,8 @@ prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, 
 messages there for whoever owns the shard next.
 
 This leans on Celery internals (`create_task_handler`, `active_requests`, `do_restore`,
-`ensure_connected`), which is why Celery's version is capped. Only the event loop's thread may
-touch kombu.
+`ensure_connected`, `on_send_buffered`), which is why Celery's version is capped. Only the event
+loop's thread may touch kombu.
 """
 
 import contextlib
@@ -101,7 +101,7 @@ class _Lane:
 
 def lanes_step(assignment: Assignment) -> type:
     class Lanes(bootsteps.StartStopStep):  # type: ignore[misc]
-        requires = ("celery.worker.consumer.tasks:Tasks",)
+        requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
 
         def __init__(self, parent: Any, **options: Any) -> None:
             super().__init__(parent, **options)
@@ -109,11 +109,15 @@ def lanes_step(assignment: Assignment) -> type:
             self._lanes: dict[str, _Lane] = {}
             self._carried: set[Any] = set()
             self._timer: Any = None
+            self._events: Any = None
 
         def start(self, parent: Any) -> None:
             # After a reconnect the channels are new, and know nothing of tasks that still run.
             self._carried = set(state.active_requests)
             self._lanes = {name: _Lane(name, parent) for name in assignment.limits}
+            # Sending each of Flower's events alone would cost more than a trivial reconcile.
+            self._events = parent.event_dispatcher
+            self._events.on_send_buffered = None
             self._sync()
             self._timer = parent.timer.call_repeatedly(_SYNC_SECONDS, self._sync)
 
@@ -124,7 +128,10 @@ def lanes_step(assignment: Assignment) -> type:
             for lane in lanes.values():
                 lane.close()
 
-        shutdown = stop
+        def shutdown(self, parent: Any) -> None:
+            self.stop(parent)
+            if self._events:
+                self._events.flush()
 
         def _sync(self) -> None:
             self._carried = {task for task in self._carried if task in state.active_requests}
@@ -132,6 +139,7 @@ def lanes_step(assignment: Assignment) -> type:
             for name, lane in self._lanes.items():
                 shards = assignment.wanted.get(name, frozenset())
                 lane.sync(shards, assignment.limits[name] - busy[name])
+            self._events.flush()
             assignment.synced_at = time.monotonic()
 
     return Lanes

@@ -91,7 +91,6 @@ class Scene:
         for slot in range(workers):
             self.start_worker(slot)
         self.fleet.wait_ready()
-        self._limits = self.roster()[0].limits
 
     def start_worker(self, slot):
         work = self.fleet.env["XP_TF_DIR"].format(slot=slot)
@@ -153,18 +152,18 @@ class Scene:
         self.fleet.check()
 
     def history(self):
-        calls = self.simulator.log(self._own_calls)
-        assert calls[0]["seq"] == self._own_calls + 1, "The simulator's log has overflowed."
+        calls = self.simulator.log()
+        assert calls[0]["seq"] == 1, "The simulator's log has overflowed."
         self.redis.take_history()
         return History(
             events=list(self.redis.events),
-            calls=calls,
+            calls=calls[self._own_calls :],
             faults=list(self.faults),
             applies=self.churn.applies(),
             wants=self.churn.wants(),
             lives=dict(self.churn.lives),
             groups=dict(self.churn.groups),
-            limits=self._limits,
+            limits=until(self.roster)[0].limits,
             rests=list(self.rests),
         )
 

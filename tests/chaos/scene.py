@@ -1,10 +1,12 @@
 """A fleet with its own sandbox and Redis, its objects, and a record of all that happens."""
 
 import contextlib
+import json
 import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 from app.core.keys import Key
 from app.core.priority import Priority
@@ -29,7 +31,7 @@ from tests.support.waiting import until
 
 LATENCY_MS = 100
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
-_ASKS_TO_UNLOCK = r"That is our [\w ]+ on (\S+), which may .*? `force-unlock ([\w-]+)`"
+_DEAD_AFTER = timedelta(seconds=60)
 
 
 @contextlib.contextmanager
@@ -169,18 +171,21 @@ class Scene:
 
     def _converged(self):
         time.sleep(0.5)  # Looking is costly.
-        self._unlock_for_the_dead()
+        self._unlock_as_asked()
         return self._drained() and not list(self.churn.differences())
 
-    def _unlock_for_the_dead(self):
-        """Play the operator: outside a Pod, nothing proves to others that a worker has died."""
-        killed = [fault.replica for fault in self.faults if fault.name == "kill worker"]
+    def _unlock_as_asked(self):
+        """Play the operator, who is asked to release a state lock of unproved ownership."""
         text = str([found.get("status") for found in patiently(self.churn.objects).values()])
-        for replica, lock in re.findall(_ASKS_TO_UNLOCK, text):
-            for lease in patiently(self.kube.list, *LEASE, "default") if replica in killed else ():
-                if lease["spec"].get("holderIdentity") == lock:
-                    self.kube.delete(*LEASE, "default", lease["metadata"]["name"])
-                    self.unlocked.append(lock)
+        if asked := re.findall(r"`force-unlock ([\w-]+)`", text):
+            for lease in patiently(self.kube.list, *LEASE, "default"):
+                if lease["spec"].get("holderIdentity") in asked:
+                    info = json.loads(
+                        lease["metadata"]["annotations"]["app.terraform.io/lock-info"]
+                    )
+                    if datetime.now(UTC) - datetime.fromisoformat(info["Created"]) > _DEAD_AFTER:
+                        self.kube.delete(*LEASE, "default", lease["metadata"]["name"])
+                        self.unlocked.append(info["Operation"])
 
     def _drained(self):
         """Whether the roster is whole, the watcher has relisted, and only polls are to come."""

@@ -40,7 +40,7 @@ def endurance(folder, options):
                     break
         print(vitals.table())
         _summarise(scene.history())
-        print(f"State locks of killed workers that were left to a person: {len(scene.unlocked)}")
+        print("State locks that were left to a person:", ", ".join(scene.unlocked) or "none")
     return problems + [f"{name} kept growing." for name in vitals.growing()]
 
 

@@ -63,7 +63,8 @@ class Rig:
         found = [item["metadata"] for page in pages for item in page["items"]]
         side_by_side(release, [metadata["name"] for metadata in found if "finalizers" in metadata])
         path = self.kube.resource(api_version, kind).path(NAMESPACE)
-        self.kube.transport.send("DELETE", path, query={"labelSelector": labels})
+        query = {"labelSelector": labels}
+        self.kube.transport.send("DELETE", path, query=query, timeout_seconds=STALL_SECONDS)
 
     @contextmanager
     def watching(

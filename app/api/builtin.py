@@ -41,10 +41,6 @@ class FleetContext(Context):
         """The object as of this run's last write to it."""
         return self._subject
 
-    def replace_status(self, status: dict[str, Any]) -> None:
-        """Nothing is written if nothing changes."""
-        self._write_status(status)
-
     def edit(self, change: Callable[[Object], dict[str, Any] | None], part: str = "") -> None:
         """Send the merge patch that `change` makes of the latest object, if it makes one.
 

@@ -86,7 +86,8 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
 
 def _no_watcher(fleet: Fleet) -> bool:
     try:
-        leases = fleet.kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
+        ours = fleet.kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
+        leases = [ours] if ours else fleet.kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
     except KubeError:
         return False
     return not any(map(looks_held, leases))

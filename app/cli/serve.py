@@ -1,10 +1,13 @@
 """The commands that run a process of the fleet."""
 
+import logging
 import os
 import signal
 from typing import Annotated
 
 import typer
+
+log = logging.getLogger(__name__)
 
 Sharding = Annotated[
     bool,
@@ -46,6 +49,8 @@ def watch(
         os.environ["ENABLE_WORKSPACE_SHARDING"] = "true"
     settings = Settings.load()
     telemetry.set_up_logging(settings)
+    if poll or poll_jitter or timeout or max_reconcile_rate:
+        log.warning("--poll, --poll-jitter, --timeout and --max-reconcile-rate act on workers only")
     definitions = load_controllers(settings.controllers)
     fleet = Fleet(settings, Publisher(make_celery(settings)))
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 
 from redis import RedisError
 
+from app.core.threads import keep_running
+
 log = logging.getLogger(__name__)
 
 _MARGIN = 0.95
@@ -61,7 +63,7 @@ class Keeper:
             self._holds.add(hold)
             if not self._running:
                 self._running = True
-                threading.Thread(target=self._keep, name="keeper", daemon=True).start()
+                keep_running("keeper", self._keep)
         try:
             yield
         finally:

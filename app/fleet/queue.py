@@ -29,6 +29,8 @@ class Request(NamedTuple):
     priority: Priority = Priority.URGENT
     verify: bool = False
     """Ask the run to check everything, trusting no cache."""
+    source: str = ""
+    """Where the change came from. Only a source's first few waiting keys stay urgent."""
 
 
 class Message(NamedTuple):
@@ -57,7 +59,7 @@ class WorkQueue:
         self.add_all([Request(key, priority, verify)])
 
     def add_all(self, requests: Iterable[Request]) -> None:
-        entries = ((str(r.key), r.key.shard, r.priority, r.verify) for r in requests)
+        entries = ((str(r.key), r.key.shard, r.priority, r.verify, r.source) for r in requests)
         while batch := list(islice(entries, _BATCH)):
             self._run("add", entries=batch)
 

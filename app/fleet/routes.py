@@ -25,8 +25,9 @@ class Route:
 
 def publish_routes(store: Store, routes: Mapping[Kind, Route]) -> None:
     entries = {str(kind): json.dumps(asdict(route)) for kind, route in routes.items()}
+    dropped = {old.name for old in read_routes(store).values()} - {r.name for r in routes.values()}
     with store.redis.pipeline() as transaction:
-        transaction.delete("rf:routes")
+        transaction.delete("rf:routes", *(f"rf:ready:{name}" for name in dropped))
         for kind, entry in entries.items():
             transaction.hset("rf:routes", kind, entry)
         transaction.execute()

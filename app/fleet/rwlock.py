@@ -14,6 +14,7 @@ from typing import Literal
 from prometheus_client import Histogram
 from redis import RedisError
 
+from app.core.errors import FleetError
 from app.fleet.holds import Hold, Keeper
 from app.fleet.store import Store
 
@@ -23,7 +24,7 @@ _POLL_SECONDS = {"read": (0.02, 0.06), "write": (0.005, 0.015)}
 _waits = Histogram("reconfleet_lock_wait_seconds", "Time spent waiting for the lock.", ["side"])
 
 
-class LockBusy(Exception):
+class LockBusy(FleetError):
     """The lock was not free in time."""
 
 

@@ -182,7 +182,10 @@ class Kube:
         subresource: str = "",
         **options: Any,
     ) -> Json:
-        path = self.resource(api_version, kind).path(namespace, name, subresource)
+        resource = self.resource(api_version, kind)
+        if name and resource.namespaced and not namespace:
+            raise KubeError(f"{kind} {name} belongs to a namespace. Say which.")
+        path = resource.path(namespace, name, subresource)
         if self._before_call:
             self._before_call()
         try:

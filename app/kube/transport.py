@@ -55,7 +55,12 @@ class Transport:
             time.sleep(0.25 * attempt)
         if response.status >= 300:
             raise _refusal(response.status, response.data)
-        answer: Json = json.loads(response.data)
+        try:
+            answer: Json = json.loads(response.data)
+        except ValueError:
+            raise KubeError(
+                f"{self.host} is not a Kubernetes API: its answer is not JSON."
+            ) from None
         return answer
 
     def stream(

@@ -13,6 +13,7 @@ from app.api.definition import Definition
 from app.api.fleet import Fleet
 from app.core.keys import Key, Kind
 from app.core.priority import Priority
+from app.core.threads import keep_running
 from app.fleet.epoch import current_epoch
 from app.fleet.queue import Request
 from app.fleet.routes import publish_routes
@@ -20,7 +21,7 @@ from app.kube.informer import Informer
 from app.kube.transport import Json
 from app.watcher import metrics
 from app.watcher.index import Index, Path
-from app.watcher.outbox import Bursts, Outbox
+from app.watcher.outbox import Outbox
 from app.watcher.predecessors import Predecessors
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Term:
         self.problem: str | None = "The first lists have not ended."
         self._fleet, self._definitions = fleet, definitions
         self._index, self._indexing = Index(definitions), threading.Lock()
-        self._outbox, self._bursts = Outbox(), Bursts()
+        self._outbox = Outbox()
         self._settled, self._ended = threading.Event(), threading.Event()
         self._epoch = ""
         self._resync_at: dict[Kind, float] = {}
@@ -53,10 +54,9 @@ class Term:
         for informer in self._informers:
             informer.start()
         names = {d.replaces for d in self._definitions.values() if d.replaces}
-        review = Predecessors(self._fleet, names).keep
-        threading.Thread(target=review, args=[self._ended], name="leases", daemon=True).start()
-        self._delivery = threading.Thread(target=self._deliver, name="outbox", daemon=True)
-        self._delivery.start()
+        predecessors = Predecessors(self._fleet, names)
+        keep_running("leases", lambda: predecessors.keep(self._ended))
+        keep_running("outbox", self._deliver)
 
     def end(self) -> None:
         self._ended.set()
@@ -66,7 +66,7 @@ class Term:
     def wedged(self) -> str | None:
         if silent := [informer.kind for informer in self._informers if informer.silent]:
             return f"The watch on {', '.join(silent)} has gone silent."
-        return None if self._delivery.is_alive() else "Keys are no longer being delivered."
+        return None
 
     def paths(self, kind: Kind) -> set[Path]:
         with self._indexing:
@@ -77,15 +77,14 @@ class Term:
             keys = self._index.update(kind, path, None if found is None else Object(found))
             # Until the first lists end there is nothing to add: every key is about to be.
             if keys and self._settled.is_set():
-                priority = self._bursts.priority((kind, path[0]), keys)
-                self._outbox.put(Request(key, priority) for key in keys)
+                self._outbox.put(Request(key, source=f"{kind}/{path[0]}") for key in keys)
 
     def _deliver(self) -> None:
         deadline = time.monotonic() + _SETTLE_SECONDS
         for informer in self._informers:
             informer.settled.wait(deadline - time.monotonic())
         self._settled.set()
-        checked_at = 0.0
+        self._epoch, checked_at = "", 0.0
         while not self._ended.is_set():
             batch = []
             try:

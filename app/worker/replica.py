@@ -1,9 +1,9 @@
 """Turn a Celery worker into a replica of the fleet."""
 
 import logging
-import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from celery import concurrency, signals
@@ -17,6 +17,7 @@ from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
+from app.core.threads import keep_running
 from app.worker.lanes import Assignment, lanes_step
 from app.worker.membership import Membership
 from app.worker.replicaset import Siblings
@@ -63,6 +64,7 @@ class ReplicaWorker:
 
     def _prepare(self, instance: Any, options: dict[str, Any], **_: object) -> None:
         instance.quiet = True
+        instance.stats = partial(_without_secrets, instance.stats)
         if instance.hostname == default_nodename(None):
             instance.hostname = f"celery@{self._fleet.settings.replica}"
         try:
@@ -101,9 +103,8 @@ class ReplicaWorker:
                 definition.on_worker_start(fleet)
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
-        self._membership = threading.Thread(target=membership.keep, name="roster", daemon=True)
-        self._membership.start()
-        threading.Thread(target=self._tick, name="timer", daemon=True).start()
+        self._membership = keep_running("roster", membership.keep)
+        keep_running("timer", self._tick)
 
     def _skip_introductions(self, sender: Any, **_: object) -> None:
         """Replicas learn of each other through the roster."""
@@ -138,3 +139,10 @@ class ReplicaWorker:
         if now - max(synced_at, self._redis_seen_away) > _WEDGED_SECONDS:
             return "The consumer has stopped taking messages, although Redis answers."
         return None
+
+
+def _without_secrets(stats: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Flower shows a worker's stats, and the transport's options hold Sentinel's password."""
+    found = stats()
+    found.get("broker", {}).pop("transport_options", None)
+    return found

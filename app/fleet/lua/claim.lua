@@ -36,6 +36,10 @@ end
 
 local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
   failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
+if record.source then
+  redis.call('SREM', 'rf:urgent:' .. record.source, key)
+  record.source = nil
+end
 -- The marks go now, not at finish: an add during the run must earn another run.
 record.due, record.verify, record.sent, record.sent_at, record.resend_at = nil, nil, nil, nil, nil
 record.token, record.epoch, record.holder = args.token, epoch_id, args.replica

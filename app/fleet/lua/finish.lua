@@ -8,7 +8,7 @@ local record = current(key)
 if record.token ~= args.token then
   -- The stale run may have undone part of a newer one, so the key runs again.
   remember('stale', {key = key, token = args.token})
-  add(key, args.shard, ROUTINE, true)
+  add(key, args.shard, ROUTINE, true, '')
   return answer({stale = true})
 end
 

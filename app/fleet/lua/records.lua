@@ -2,6 +2,7 @@
 --
 --   shard, priority     where its message goes
 --   due                 when it may next run; absent while it runs
+--   source              whose share of urgent places it uses while it waits
 --   verify              the next run must trust no cache
 --   sent, sent_at, resend_at   the priority and times of its message
 --   token, epoch, holder, started, expires   its lease
@@ -11,7 +12,8 @@
 -- rf:wake says when the timer must next look at each record. rf:ready:<name>
 -- orders a controller's due keys. rf:running and rf:failing are indexes.
 
-local URGENT, ROUTINE = 0, 9
+local URGENT, BULK, ROUTINE = 0, 3, 9
+local URGENT_PER_SOURCE = 4
 local RANK = 1e13 -- above any time, so that a score sorts by priority first
 local FIRST_RESEND_MS = 30000
 
@@ -29,7 +31,7 @@ local function route_of(key)
   return routes[kind]
 end
 
-local TEXT = {token = true, epoch = true, holder = true, error = true}
+local TEXT = {token = true, epoch = true, holder = true, error = true, source = true}
 
 local function load(key)
   local fields, record = redis.call('HGETALL', 'rf:key:' .. key), {}
@@ -118,8 +120,26 @@ local function current(key)
   return record
 end
 
-local function add(key, shard, priority, verify)
+-- A source gets a few urgent places, and the rest of its backlog is bulk. So
+-- 500 new routes delay neither an endpoint change nor another namespace.
+local function admit(key, record, source)
+  local places = 'rf:urgent:' .. source
+  if not record.source then
+    if redis.call('SCARD', places) >= URGENT_PER_SOURCE then
+      return BULK
+    end
+    record.source = source
+    redis.call('SADD', places, key)
+    redis.call('EXPIRE', places, 3600)
+  end
+  return URGENT
+end
+
+local function add(key, shard, priority, verify, source)
   local record = current(key)
+  if priority == URGENT and source ~= '' and not record.token then
+    priority = admit(key, record, source)
+  end
   record.shard = shard
   record.verify = verify and 1 or record.verify
   if record.token then

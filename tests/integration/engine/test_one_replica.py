@@ -6,7 +6,9 @@ import pytest
 import redis
 
 from app.core.keys import Key
+from app.fleet.broker import make_celery
 from app.sandbox.fleet import address, fetch, log_lines
+from app.settings import Settings
 from tests.support.probes import API
 from tests.support.waiting import until
 
@@ -31,6 +33,13 @@ def config_map(probes, name, **data):
 def test_a_worker_announces_each_kind_once(fleet):
     said = [line for line in log_lines(fleet.workers[0]) if line["msg"] == "Starting workers"]
     assert [(s["controller"], s["worker count"]) for s in said] == [("probe", 4), ("other", 2)]
+
+
+def test_what_flower_is_told_holds_no_transport_option(fleet):
+    control = make_celery(Settings(redis_url=fleet.env["REDIS_URL"])).control
+    [stats] = until(control.inspect(limit=1, timeout=5).stats).values()
+    assert stats["broker"]["transport"] == "redis"
+    assert "transport_options" not in stats["broker"]
 
 
 def test_a_burst_of_edits_ends_on_the_last_with_no_overlap(probes):

@@ -7,7 +7,7 @@ from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
 from app.fleet.holds import Keeper
-from app.fleet.queue import Message, WorkQueue
+from app.fleet.queue import Message, Request, WorkQueue
 from app.fleet.routes import Route, grant_permit, publish_routes, read_routes
 from app.fleet.survey import Survey
 from tests.support.waiting import until
@@ -54,6 +54,15 @@ def test_a_users_change_overtakes_the_resync_of_the_same_key(queue, sent):
     assert [message.priority for message in sent] == [9, 0]
     lease = queue.claim(KEY)
     assert (lease.priority, lease.verify) == (Priority.URGENT, True)
+
+
+def test_a_sources_backlog_is_bulk_and_other_sources_stay_urgent(queue, sent):
+    keys = [KEY._replace(name=f"k{n}") for n in range(8)]
+    queue.add_all(Request(key, source="busy") for key in keys[:6])
+    queue.add_all([Request(keys[6], source="calm")])
+    queue.claim(keys[0])
+    queue.add_all([Request(keys[7], source="busy")])
+    assert [message.priority for message in sent] == [0, 0, 0, 0, 3, 3, 0, 0]
 
 
 def test_a_stream_of_changes_does_not_starve_a_resync(queue, sent):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from app.core.backoff import backoff_seconds
 from app.core.keys import SHARDS, Key
 from app.core.sharding import shards_of
+from app.core.threads import keep_running
 from app.fleet.roster import Replica
 from app.worker.membership import members
 
@@ -45,3 +46,9 @@ def test_a_terminating_sibling_is_no_member_but_another_deployments_pod_is():
 def test_backoff_doubles_up_to_its_cap():
     assert [backoff_seconds(n, 3, 0) for n in (1, 2, 3, 4, 5, 10**6)] == [0.25, 0.5, 1, 2, 3, 3]
     assert backoff_seconds(9, 10, 1) == 8
+
+
+def test_a_background_loop_outlives_an_error(caplog):
+    steps = [lambda: None, lambda: 1 / 0]
+    keep_running("test", lambda: steps.pop()()).join(30)
+    assert (steps, "ZeroDivisionError" in caplog.text) == ([], True)

@@ -8,7 +8,7 @@ from app.core.keys import Kind
 from app.core.priority import Priority
 from app.fleet.queue import Request
 from app.watcher.index import Index
-from app.watcher.outbox import Bursts, Outbox
+from app.watcher.outbox import Outbox
 
 API = "example.org/v1"
 APP, CONFIG, NOTE = (Kind("example.org", name) for name in ("App", "Config", "Note"))
@@ -83,14 +83,6 @@ def test_the_outbox_gives_urgent_keys_first_and_keeps_a_wish_to_verify():
     outbox.put([Request(old, Priority.ROUTINE, True), Request(old, Priority.ROUTINE), Request(new)])
     batches = [outbox.take(0) for _ in range(3)]
     assert batches == [[Request(new)], [Request(old, Priority.ROUTINE, True)], []]
-
-
-def test_one_sources_burst_turns_to_bulk_and_leaves_others_urgent():
-    bursts, keys = Bursts(), [APP.key("a", "x")]
-    priorities = [bursts.priority("busy", keys) for _ in range(200)]
-    assert priorities[0] == Priority.URGENT
-    assert priorities.count(Priority.BULK) > 150
-    assert bursts.priority("calm", keys) == Priority.URGENT
 
 
 def test_secrets_are_watched_without_their_values_unless_they_are_the_controlled_kind():

@@ -5,7 +5,7 @@
 {{- $tls := (lookup "v1" "Secret" .Release.Namespace $name).data }}
 {{- if not $tls }}
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
-{{- $authority := genCA $name 3650 }}
+{{- $authority := genCA "reconfleet authority" 3650 }}
 {{- $leaf := genSignedCert $name nil (list $host) 3650 $authority }}
 {{- $tls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
 {{- end -}}

@@ -38,7 +38,8 @@ def publish_connection_secret(
         return
     owners = existing["metadata"].get("ownerReferences", [])
     controller = next((owner for owner in owners if owner.get("controller")), None)
-    if controller["uid"] != workspace.uid if controller else existing["type"] != SECRET_TYPE:
+    ours = controller["uid"] == workspace.uid if controller else existing["type"] == SECRET_TYPE
+    if not ours:
         raise WorkspaceError(
             f"{name} belongs to something else. Delete it, or change "
             "spec.writeConnectionSecretToRef."

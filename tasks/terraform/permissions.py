@@ -23,7 +23,7 @@ RULES: list[tuple[str, str, list[str]]] = [
     ("", "configmaps", ["get"]),
     ("", "events", ["get", "create", "patch"]),
     ("", "pods", ["get"]),
-    ("coordination.k8s.io", "leases", ["get", "create", "update", "patch", "delete"]),
+    ("coordination.k8s.io", "leases", _ALL),
     ("source.toolkit.fluxcd.io", "gitrepositories", ["get"]),
     ("source.toolkit.fluxcd.io", "ocirepositories", ["get"]),
 ]

@@ -71,7 +71,7 @@ def prepare(site: Site, inputs: Inputs) -> Prepared:
     revision = _install_module(site, inputs, launcher)
     directory = site.workdir.entrypoint(entrypoint)
     variables = _write_files(directory, inputs)
-    declared = _settle_backend(site, inputs, directory)
+    declared = _settle_backend(site, inputs, directory, launcher.env)
     terraform = Terraform(
         site.binary.path,
         launcher,
@@ -158,7 +158,9 @@ def _write_files(directory: Path, inputs: Inputs) -> list[str]:
     return variables
 
 
-def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str | None:
+def _settle_backend(
+    site: Site, inputs: Inputs, directory: Path, env: Mapping[str, str]
+) -> str | None:
     """Return the type of the declared backend, or supply one and return None."""
     (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
     declared = declared_backend(directory, tofu=site.binary.is_tofu)
@@ -170,7 +172,7 @@ def _settle_backend(site: Site, inputs: Inputs, directory: Path) -> str | None:
             "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
             "block to the module or to the ProviderConfig's configuration."
         )
-    declaration = backend.supplied_declaration(site.supplied)
+    declaration = backend.supplied_declaration(site.supplied, env)
     write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
     return None
 

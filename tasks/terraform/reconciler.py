@@ -8,7 +8,7 @@ from app.core.errors import FleetError
 from tasks.terraform import conditions, kinds, limits
 from tasks.terraform.cli.binary import find_binary
 from tasks.terraform.cli.diagnostics import CommandFailed
-from tasks.terraform.clock import Clock
+from tasks.terraform.clock import OVERTIME_SECONDS, Clock
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.converge import converge
 from tasks.terraform.errors import Gone, Postponed, WorkspaceError
@@ -88,7 +88,8 @@ def _visit(
     progress: Progress,
 ) -> None:
     workspace, namespace = subject.first, replica.state_namespace
-    with hold(settings.xp_tf_dir, workspace.uid) as workdir:
+    patience_seconds = settings.workspace_timeout + OVERTIME_SECONDS
+    with hold(settings.xp_tf_dir, workspace.uid, patience_seconds) as workdir:
         journal = Journal(subject, workdir, cluster, replica)
         journal.recover_local_run()
         journal.review()

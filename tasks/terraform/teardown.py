@@ -12,10 +12,10 @@ from tasks.terraform.cluster import Cluster, Name
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.session import Session
 from tasks.terraform.state import ledger
-from tasks.terraform.state.backend import StateSecret
+from tasks.terraform.state.backend import HOSTED, StateSecret
 from tasks.terraform.state.claims import LEASE_API, StateTaken
 from tasks.terraform.state.ledger import StateRecord
-from tasks.terraform.state.snapshot import Snapshot, state_in_secret
+from tasks.terraform.state.snapshot import state_in_secret
 from tasks.terraform.visit import Visit
 
 _NO_SUCH_WORKSPACE = re.compile(r'Workspace "[^"]*" (doesn\'t|does not) exist')
@@ -25,10 +25,14 @@ def tear_down(visit: Visit) -> None:
     workspace, history = visit.subject.first, visit.subject.latest.history
     destroying = workspace.permissions.destroy
     if destroying and history.has_run:
-        visit.subject.report(conditions.DELETING)
+        # Until there is a record, Ready may be the only evidence that there is a state.
+        if history.record:
+            visit.subject.report(conditions.DELETING)
         workspace.check_no_create_pending()
         if session := _connect(visit):
             _destroy(visit, session)
+    elif any(verdict.run.unsaved for verdict in visit.journal.leftovers):
+        visit.connect().push_unsaved()  # Whoever adopts the orphan must find its latest state.
     if destroying:
         _remove_empty_state(visit.site.supplied, visit.cluster)
     if record := visit.subject.latest.history.record:
@@ -44,7 +48,7 @@ def _connect(visit: Visit) -> Session | None:
         return visit.connect()
     except WorkspaceError:
         history = visit.subject.latest.history
-        if history.expects_state or history.interrupted:
+        if not history.record or history.expects_state or history.interrupted:
             raise
         return None
 
@@ -59,6 +63,7 @@ def _destroy(visit: Visit, session: Session) -> None:
         if visit.subject.latest.history.record:
             raise
         return  # It never owned the state, so the resources are not its to destroy.
+    visit.subject.report(conditions.DELETING)
     # After a crashed run, an empty state may only be one that its apply has yet to write.
     if found.populated or session.journal.leftovers:
         _run_destroy(visit, session)
@@ -74,9 +79,9 @@ def _run_destroy(visit: Visit, session: Session) -> None:
     except CommandFailed as failure:
         if failure.blocked or session.read().resources:
             raise
-    deletable = session.prepared.terraform.workspace != "default"
     # `workspace delete` refuses a state with resources, which spares a launch to read it.
-    if left := (session.peek() or Snapshot() if deletable else session.read()).resources:
+    after = session.peek() if _has_deletable_workspace(session) else session.read()
+    if after and (left := after.resources):
         raise WorkspaceError(
             f"the destroy left {len(left)} resources in the state. Check "
             "spec.forProvider.destroyArgs."
@@ -86,9 +91,15 @@ def _run_destroy(visit: Visit, session: Session) -> None:
     visit.subject.record({ledger.STATE: emptied.annotation()})
 
 
+def _has_deletable_workspace(session: Session) -> bool:
+    """A CLI workspace is deleted from `default`, which a hosted backend lacks."""
+    prepared = session.prepared
+    return prepared.terraform.workspace != "default" and prepared.backend.type not in HOSTED
+
+
 def _delete_cli_workspace(visit: Visit, session: Session) -> None:
     terraform = session.prepared.terraform
-    if terraform.workspace == "default":
+    if not _has_deletable_workspace(session):
         return
     try:
         session.journal.run(

@@ -8,6 +8,7 @@ lock, which each child inherits: a free lock proves that no earlier launch here 
 import contextlib
 import fcntl
 import json
+import math
 import os
 import secrets
 import shutil
@@ -93,7 +94,7 @@ class WorkDir:
 
 
 @contextlib.contextmanager
-def hold(root: Path, uid: str) -> Iterator[WorkDir]:
+def hold(root: Path, uid: str, patience_seconds: float = math.inf) -> Iterator[WorkDir]:
     """Take a Workspace's directories, or raise `Postponed` if a process here still has them."""
     private = root / f"{uid}{_PRIVATE}"
     try:
@@ -102,7 +103,7 @@ def hold(root: Path, uid: str) -> Iterator[WorkDir]:
     except OSError as error:
         raise WorkspaceError(f"cannot use {root}: {error}. Make XP_TF_DIR writable.") from error
     try:
-        _lock(descriptor, private / "lock")
+        _lock(descriptor, private / "lock", patience_seconds)
         (root / uid).mkdir(mode=0o700, exist_ok=True)
         os.utime(descriptor)
         yield WorkDir(root / uid, private, descriptor, _token(descriptor))
@@ -133,14 +134,20 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _lock(descriptor: int, path: Path) -> None:
+def _lock(descriptor: int, path: Path, patience_seconds: float) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # A sweep may have removed the file between our open and our lock.
         if os.path.samestat(os.fstat(descriptor), path.stat()):
             return
-    except (BlockingIOError, FileNotFoundError):
+    except FileNotFoundError:
         pass
+    except BlockingIOError:
+        if time.time() - os.fstat(descriptor).st_mtime > patience_seconds:
+            raise WorkspaceError(
+                f"halted: a process of an earlier pass still holds {path}, long past the timeout. "
+                "Find it with `fuser`, and send it one SIGTERM."
+            ) from None
     raise Postponed(f"a process of an earlier pass on this host still holds {path}")
 
 

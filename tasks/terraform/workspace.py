@@ -144,13 +144,13 @@ class Workspace:
 
     @property
     def history(self) -> History:
-        ready = any(
-            (condition.get("type"), condition.get("status")) == ("Ready", "True")
-            for condition in self.status.get("conditions") or []
-        )
+        conditions = self.status.get("conditions") or []
+        ready = [found.get("status") for found in conditions if found.get("type") == "Ready"]
+        marks = {kinds.CREATE_PENDING, kinds.CREATE_FAILED} & self.annotations.keys()
         return History(
             ledger.read_state_record(self.annotations),
-            applied=ready or kinds.CREATE_SUCCEEDED in self.annotations,
+            applied="True" in ready or kinds.CREATE_SUCCEEDED in self.annotations,
+            attempted=bool(ready or marks),
             interrupted=bool(ledger.read_runs(self.annotations)),
             forget=self.annotations.get(ledger.FORGET_STATE, ""),
         )

@@ -40,8 +40,9 @@ def init(backend_file: str | None, extra: Sequence[str], workspace: str) -> Comm
 def plan(
     out: Path | None, variables: Sequence[str], extra: Sequence[str], *, lock: bool
 ) -> Command:
-    flags = ["-input=false", "-detailed-exitcode", f"-lock={str(lock).lower()}"]
-    return Command("plan", [*flags, *([f"-out={out}"] if out else []), *variables, *extra])
+    flags = ["-input=false", "-detailed-exitcode", "-lock=false", *([f"-out={out}"] if out else [])]
+    # The last flag wins, and no extra argument may hide a lock that we are looking for.
+    return Command("plan", [*flags, *variables, *extra, *(["-lock=true"] if lock else [])])
 
 
 def apply(variables: Sequence[str], extra: Sequence[str]) -> Command:

@@ -36,6 +36,7 @@ _REDIRECTS = {
     "config_context": "KUBE_CTX",
     "config_context_cluster": "KUBE_CTX_CLUSTER",
 }
+_LOGIN = re.compile(r'(?<=://)[^/@\s"]*@|\b(?:user|password)=[^\s&"]*[\s&]?')
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
@@ -111,7 +112,7 @@ class Backend:
 
 
 def _address(backend_type: str, place: Mapping[str, Any]) -> str:
-    document = json.dumps([backend_type, place], sort_keys=True)
+    document = _LOGIN.sub("", json.dumps([backend_type, place], sort_keys=True))
     return hashlib.sha256(document.encode()).hexdigest()[:32]
 
 
@@ -143,11 +144,17 @@ def own_kubeconfigs() -> list[str]:
     return [str(path.absolute()) for path in paths if path.is_file()]
 
 
-def supplied_declaration(secret: StateSecret) -> str:
+def supplied_declaration(secret: StateSecret, env: Mapping[str, str]) -> str:
     """Return a `.tf.json` file that declares the backend, on the worker's own cluster."""
     kubeconfigs = own_kubeconfigs()
     access = {"config_paths": kubeconfigs} if kubeconfigs else {"in_cluster_config": True}
     config = {"namespace": secret.namespace, "secret_suffix": secret.suffix, **access}
+    if Backend("kubernetes", config, env, secret.workspace, Path()).own_secret is None:
+        raise WorkspaceError(
+            "its environment sets KUBE_HOST, KUBE_CTX, KUBE_CTX_CLUSTER or KUBE_CONFIG_PATH, which "
+            "would move the supplied backend to another cluster. Configure the provider in HCL "
+            "instead, or declare a backend."
+        )
     return json.dumps({"terraform": {"backend": {"kubernetes": config}}}, indent=2)
 
 

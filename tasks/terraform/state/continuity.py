@@ -24,10 +24,12 @@ class History:
     """A run of ours never recorded its result."""
     forget: str = ""
     """The lineage that a person has told us to give up."""
+    attempted: bool = False
+    """Its status or annotations show that an apply or a destroy was begun, with whatever result."""
 
     @property
     def has_run(self) -> bool:
-        return bool(self.record or self.applied or self.interrupted)
+        return bool(self.record or self.applied or self.attempted or self.interrupted)
 
     @property
     def expects_state(self) -> bool:

@@ -122,7 +122,7 @@ class Journal:
         try:
             finished = terraform.launch(command, self._renewing(run, watch))
         except WorkspaceError:  # It never started.
-            self._close(run, {run.key: None})
+            self._close({run.key: None})
             raise
         self._conclude(run, command, finished, results)
         command.check(finished)
@@ -188,9 +188,9 @@ class Journal:
             command.check(finished)
             raise
         finally:
-            self._close(run, annotations)
+            self._close(annotations)
 
-    def _close(self, run: Run, annotations: Mapping[str, str | None]) -> None:
+    def _close(self, annotations: Mapping[str, str | None]) -> None:
         self._persistently(lambda: self._subject.record(annotations))
         self._workdir.forget(RUN_NOTE)
 

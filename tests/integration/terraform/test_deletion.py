@@ -3,6 +3,7 @@
 import pytest
 
 from app.core.errors import Interrupted
+from app.kube.conditions import timestamp
 from tasks.terraform.cli.commands import Terraform
 from tasks.terraform.explain import obstacles
 from tasks.terraform.kinds import FINALIZER
@@ -55,6 +56,20 @@ def test_a_destroy_that_leaves_resources_keeps_the_finalizer(project, replica):
     workspace.delete()
     assert "left 1 resources" in replica.fail(workspace)
     assert project.resources() == {"greeting": "ok"}
+
+
+@pytest.mark.parametrize(("status", "reason"), [("True", "Available"), ("False", "Deleting")])
+def test_a_workspace_taken_over_from_upstream_is_not_let_go_unseen(
+    project, replica, status, reason
+):
+    env = [{"name": "KEY", "secretKeyRef": {"name": "absent", "key": "key"}}]
+    workspace = project.add_workspace(env=env, metadata={"finalizers": [FINALIZER]})
+    ready = {"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": timestamp()}
+    workspace.patch({"status": {"conditions": [ready]}}, "status")
+    workspace.delete()
+    for _ in range(2):
+        assert "absent does not exist" in replica.fail(workspace)
+    assert workspace.condition("Ready")["status"] == status
 
 
 def test_a_destroy_waits_for_other_finalizers(project, replica):

@@ -84,7 +84,8 @@ def test_a_killed_clis_lock_is_released_and_every_launch_has_the_same_environmen
     project, replica, background
 ):
     gate = project.gate()
-    workspace = project.add_workspace(gate.resource, env=[{"name": "PROBE", "value": "set"}])
+    env = [{"name": "PROBE", "value": "set"}]
+    workspace = project.add_workspace(gate.resource, env=env, planArgs=["-lock=false"])
     run = background(replica.fail, workspace)
     gate.wait()
     kill_cli(project)

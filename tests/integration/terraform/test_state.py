@@ -115,6 +115,18 @@ def test_a_state_that_could_not_be_saved_is_pushed_by_another_replica(project, n
     assert project.names("v1", "Secret") == []
 
 
+def test_an_orphan_leaves_its_latest_state_in_the_backend(project, replica, store):
+    spec = {"managementPolicies": ["Observe", "Create"]}
+    workspace = project.add_workspace(GREETING + store.backend, metadata=DEFAULT, spec=spec)
+    store.down = True
+    assert "could not be saved" in replica.fail(workspace)
+    workspace.delete()
+    store.down = False
+    replica.converge(workspace)
+    assert workspace.read() is None
+    assert b"Hello, world" in store.state
+
+
 def test_local_state_on_an_inherited_volume_is_not_passed_over(project, replica):
     cli = project.by_hand(GREETING)
     assert cli("workspace", "new", "app").wait() == cli("apply", "-auto-approve").wait() == 0

@@ -80,3 +80,12 @@ def test_namesakes_in_two_namespaces_are_supplied_different_states():
 def test_a_name_that_the_backend_cannot_hold_is_refused(name, kind):
     with pytest.raises(WorkspaceError, match="external-name"):
         check_workspace_name(name, kind)
+
+
+@pytest.mark.parametrize("form", ["postgres://{}:pw@db/{}", "user={} password=pw dbname={}"])
+def test_two_logins_to_one_database_share_an_address(form):
+    ann, bob, other = (
+        Backend("pg", {"conn_str": form.format(*words)}, {}, "app", Path()).address
+        for words in (("ann", "one"), ("bob", "one"), ("ann", "two"))
+    )
+    assert ann == bob != other

@@ -70,3 +70,8 @@ def test_a_work_directory_has_one_holder_and_keeps_its_token(tmp_path):
         second.remove()
     with hold(tmp_path, "uid") as third:
         assert third.token != first.token
+
+
+def test_a_directory_that_is_held_for_too_long_is_reported(tmp_path):
+    with hold(tmp_path, "uid"), pytest.raises(WorkspaceError, match="long past the timeout"):
+        hold(tmp_path, "uid", patience_seconds=-1).__enter__()

@@ -116,7 +116,7 @@ rules:
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
   - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
-  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","patch","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}

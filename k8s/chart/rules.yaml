@@ -131,7 +131,7 @@ worker:
     verbs: [create, delete, get, list, patch, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, delete, get, patch, update]
+    verbs: [create, delete, get, list, patch, update]
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [gitrepositories, ocirepositories]
     verbs: [get]

@@ -30,6 +30,7 @@ jobs:
             !~/.cache/reconfleet/*/downloads
           key: sandbox-${{ runner.os }}-${{ hashFiles('app/sandbox/binaries.py') }}
       - run: .ci/run
+      - run: make test-install
 
   image:
     runs-on: ubuntu-24.04
@@ -52,10 +53,10 @@ jobs:
       - name: Wait for the samples
         run: |
           docker compose exec -T sandbox kubectl wait httproutes --all --all-namespaces \
-            --for=jsonpath='{.status.parents[0].conditions[?(@.type=="Accepted")].status}'=True \
+            --for=jsonpath='{.status.parents[0].conditions[?(@.type=="Programmed")].status}'=True \
             --timeout=300s
-          docker compose exec -T sandbox kubectl wait workspaces.tf.upbound.io --all \
-            --for=condition=Ready --timeout=300s
+          docker compose exec -T sandbox kubectl wait workspaces.tf.m.upbound.io --all \
+            --all-namespaces --for=condition=Ready --timeout=300s
       - name: Scale to four workers
         run: |
           docker compose up --scale worker=4 --no-recreate --wait --wait-timeout 300

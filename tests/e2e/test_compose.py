@@ -127,7 +127,6 @@ def objects(stack, kinds):
 
 
 def wait_for_samples(stack, kinds, condition):
-    """The workflow waits with the same commands."""
     stack.output(SANDBOX, "kubectl", "wait", kinds, "--all", "-A", condition, "--timeout=300s")
 
 

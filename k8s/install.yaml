@@ -166,6 +166,7 @@ metadata:
 rules:
   - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -249,6 +250,8 @@ spec:
         app.kubernetes.io/name: reconfleet
         app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: flower
+      annotations:
+        checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
       # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
       enableServiceLinks: false
@@ -336,6 +339,8 @@ spec:
         app.kubernetes.io/name: reconfleet
         app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: redis
+      annotations:
+        checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
       # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
       enableServiceLinks: false
@@ -399,6 +404,8 @@ spec:
         app.kubernetes.io/name: reconfleet
         app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: watcher
+      annotations:
+        checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
       # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
       enableServiceLinks: false
@@ -491,6 +498,8 @@ spec:
         app.kubernetes.io/name: reconfleet
         app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: worker
+      annotations:
+        checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
       # A Service named "redis" or "flower" would otherwise set REDIS_PORT or FLOWER_PORT.
       enableServiceLinks: false

@@ -50,6 +50,7 @@ def rules_text() -> str:
     }
     worker["always"] = _rules([("", "events", ["create", "get", "patch"])])
     worker["ownNamespace"] = _rules([("", "pods", _FOLLOW), ("apps", "replicasets", _FOLLOW)])
+    worker["ownNamespace"] += _named([LEASE_NAME], (*_LEASES, ["get"]))  # For `explain`.
     parts = {"watcher": watcher, "worker": worker, "webhook": {"lattice": _rules(WEBHOOK_RULES)}}
     body = yaml.safe_dump(parts, default_flow_style=None, width=96)
     return f"# Written by k8s/render.py. All but ownNamespace hold in every namespace.\n{body}"

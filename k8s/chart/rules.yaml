@@ -119,6 +119,10 @@ worker:
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resourceNames: [reconfleet-watcher]
+    resources: [leases]
+    verbs: [get]
   terraform:
   - apiGroups: ['']
     resources: [configmaps, pods]

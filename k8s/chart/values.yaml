@@ -43,6 +43,12 @@ worker:
   serviceAccount: {name: "", annotations: {}}
   # Rules for what controllers of your own read and write. Events are granted already.
   extraRules: []
+  # For these pods alone, such as credentials that Terraform inherits. The watchers load every
+  # controller too, so put a controller's settings in the env above.
+  env: {}
+  envFrom: []
+  extraVolumes: []
+  extraVolumeMounts: []
   # Covers WORKSPACE_TIMEOUT (20 minutes), and the 2 that Terraform then gets to save its state.
   # A worker with nothing running stops at once.
   terminationGracePeriodSeconds: 1320
@@ -56,6 +62,10 @@ terraformWorker:
   replicas: 3
   serviceAccount: {name: "", annotations: {}}
   extraRules: []
+  env: {}
+  envFrom: []
+  extraVolumes: []
+  extraVolumeMounts: []
   terminationGracePeriodSeconds: 1320
   resources:
     requests: {cpu: 500m, memory: 1Gi}

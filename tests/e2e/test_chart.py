@@ -78,21 +78,22 @@ def wait_for_runs_on_every_worker(release):
     release.until(every_worker_ran)
 
 
-def check_history(events):
-    """Each key is held by one run at a time, every run ends well, and every add earns a run."""
-    holders, owed = {}, set()
+def every_add_was_run(events):
+    last = {event["key"]: event["op"] for event in events if event["op"] in ("add", "claim")}
+    assert [key for key, op in last.items() if op == "add"] == []
+    return True
+
+
+def check_holds(events):
+    """Each key is held by one run at a time, and no run is cut short."""
+    holders = {}
     for event in events:
         assert event["op"] not in ("expire", "stale"), event
-        if event["op"] == "add":
-            owed.add(event["key"])
-        elif event["op"] == "claim":
+        if event["op"] == "claim":
             assert event["key"] not in holders, event
             holders[event["key"]] = event["token"]
-            owed.discard(event["key"])
         elif event["op"] == "finish":
             assert holders.pop(event["key"]) == event["token"], event
-    assert owed == set()
-    return True
 
 
 def test_scaling_and_a_rolling_update_under_load_lose_nothing_and_overlap_nothing(release, load):
@@ -113,8 +114,9 @@ def test_scaling_and_a_rolling_update_under_load_lose_nothing_and_overlap_nothin
         replicas = wait_for_shares(release)
         wait_for_runs_on_every_worker(release)
     release.until(load.converged)
-    release.until(lambda: check_history(release.history()), "the last adds to be run")
+    release.until(lambda: every_add_was_run(release.history()), "the last adds to be run")
 
+    check_holds(release.history())
     assert before.isdisjoint(replica.name for replica in replicas)
     assert [replica.limits["httproute"] for replica in replicas] == [3, 3]
     assert release.secret("reconfleet", "redis-password") == password

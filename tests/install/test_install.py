@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from app.sandbox.process import Process
-from tests.support.fleet import first_install
+from app.sandbox.world import Sandbox
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -44,44 +44,49 @@ class Environment:
         return run(self.bin / program, *arguments, cwd=self.home)
 
     def install(self, requirement):
-        self.run("pip", "install", f"--constraint={ROOT / 'constraints.txt'}", requirement)
+        constraint = f"--constraint={ROOT / 'constraints.txt'}"
+        self.run("pip", "install", "--no-compile", constraint, requirement)
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def environment(tmp_path_factory):
+    return Environment(tmp_path_factory.mktemp("environment"))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, environment):
     """Built from only what the Dockerfile is given."""
     ignore = (ROOT / ".dockerignore").read_text().split()
     tops = {line[1:] for line in ignore if line.startswith("!")}
     source = copy_project(tmp_path_factory.mktemp("source"), tops)
-    Environment(builder := tmp_path_factory.mktemp("builder")).run(
-        "pip", "wheel", "--no-deps", f"--wheel-dir={builder}", source
-    )
+    environment.run("pip", "wheel", "--no-deps", source)
     shutil.rmtree(source)
-    return next(builder.glob("*.whl"))
+    return next(environment.home.glob("*.whl"))
 
 
-def test_a_production_install_runs_a_fleet_without_the_sandbox(wheel, sandbox, tmp_path):
-    production = Environment(tmp_path)
-    production.install(wheel)
-    assert "rattler" not in production.run("pip", "list")
+def test_a_production_install_runs_a_fleet_without_the_sandbox(environment, wheel, tmp_path):
+    environment.install(wheel)
+    assert "rattler" not in environment.run("pip", "list")
     for arguments in (["demo"], ["sandbox", "--dir", "world"]):
-        argv = [production.bin / "reconfleet", *arguments]
+        argv = [environment.bin / "reconfleet", *arguments]
         refused = subprocess.run(argv, cwd=tmp_path, env=ENV, capture_output=True, text=True)
         assert refused.returncode == 1
         assert "sandbox extra" in refused.stderr
         assert "Traceback" not in refused.stderr
 
-    def process(command):
-        argv = [production.bin / "reconfleet", command]
-        return Process(command, argv, sandbox.env, tmp_path / f"{command}.log", cwd=tmp_path)
+    def process(command, env):
+        argv = [environment.bin / "reconfleet", command]
+        return Process(command, argv, env, tmp_path / f"{command}.log", cwd=tmp_path)
 
-    first_install(sandbox)
-    with process("watch"), process("worker") as worker:
+    with (
+        Sandbox(tmp_path / "world") as world,
+        process("watch", world.env),
+        process("worker", world.env) as worker,
+    ):
         until(lambda: '"Reconciled"' in worker.log_text(), 180, f"a run in {worker.log}")
 
 
-def test_the_demo_runs_from_a_wheel(wheel, tmp_path):
-    environment = Environment(tmp_path)
+def test_the_demo_runs_from_a_wheel(environment, wheel):
     environment.install(f"{wheel}[sandbox]")
     assert "HTTPRoute" in environment.run("reconfleet", "demo")
 

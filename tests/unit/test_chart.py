@@ -113,6 +113,27 @@ def test_a_controller_of_ones_own_gets_its_settings_and_only_its_own_rules():
     assert ("ClusterRole", "watcher.fleet") not in objects
 
 
+def test_a_workers_own_credentials_and_files_reach_no_other_pod():
+    own = {
+        "env": {"AWS_PROFILE": "terraform", "DRY": False},
+        "envFrom": [{"secretRef": {"name": "cloud-keys"}}],
+        "extraVolumes": [{"name": "hosts", "configMap": {"name": "known-hosts"}}],
+        "extraVolumeMounts": [{"name": "hosts", "mountPath": "/etc/ssh"}],
+    }
+    objects = render(terraformWorker={"enabled": True, **own}, env={"DRY": True})
+    for word in ("AWS_PROFILE", "cloud-keys", "known-hosts", "/etc/ssh"):
+        holders = [name for name, found in objects.items() if word in str(found)]
+        assert holders == [("Deployment", "terraform-worker")]
+    assert settings(objects, "terraform-worker")["DRY"] == "false"
+    assert settings(objects, "worker")["DRY"] == "true"
+
+
+def test_moving_to_another_redis_replaces_every_pod_that_uses_it():
+    old, new = (render(redis={"enabled": False, "url": f"redis://{host}"}) for host in "ab")
+    for component in ("watcher", "worker", "flower"):
+        assert old["Deployment", component]["spec"] != new["Deployment", component]["spec"]
+
+
 def test_values_reach_the_processes_that_read_them():
     objects = render(routeMaxConcurrentReconciles=25, enableWorkspaceSharding=True)
     assert settings(objects, "worker")["ROUTE_MAX_CONCURRENT_RECONCILES"] == "25"
@@ -169,6 +190,8 @@ def test_keda_scales_only_workers_that_gain_from_it(sharding):
         ({"redis": {"enabled": False}}, "set redis.url"),
         ({"redis": {"url": "redis://other"}}, "would not be used"),
         ({"env": {"REDIS_URL": "redis://other"}}, "sets REDIS_URL itself"),
+        ({"worker": {"env": {"POD_NAME": "a"}}}, "sets POD_NAME itself"),
+        ({"env": {"WORKSPACE_ALLOW_LOCAL_STATE": True}}, "would lose state"),
         ({"keda": {"enabled": True}}, "needs keda.prometheusAddress"),
     ],
     ids=str,

@@ -8,8 +8,10 @@ template:
   metadata:
     labels:
       {{- include "reconfleet.selector" . | nindent 6 }}
-    {{- with $.Values.podAnnotations }}
     annotations:
+      {{- /* A pod reads its Secret once, so it must be replaced when Redis moves. */}}
+      checksum/redis: {{ list $.Values.redis.url $.Values.existingSecret | toJson | sha256sum | quote }}
+    {{- with $.Values.podAnnotations }}
       {{- toYaml . | nindent 6 }}
     {{- end }}
   spec:
@@ -48,14 +50,15 @@ securityContext:
 {{/* The fields that every container of our own image shares. */}}
 {{- define "reconfleet.container" -}}
 {{- $ := first . -}}
+{{- $values := get $.Values (last . | camelcase | untitle) -}}
 {{- /* The Terraform controller finds its own container by the name "worker". */ -}}
 name: {{ last . | trimPrefix "terraform-" }}
 image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
-resources: {{ toJson (get $.Values (last . | camelcase | untitle)).resources }}
+resources: {{ toJson $values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{ include "reconfleet.containerSecurity" . }}
-{{- with $.Values.envFrom }}
+{{- with concat $.Values.envFrom ($values.envFrom | default list) }}
 envFrom: {{ toJson . }}
 {{- end }}
 {{- end }}

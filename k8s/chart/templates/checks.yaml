@@ -30,9 +30,14 @@
 {{- if and .keda.enabled (not .keda.prometheusAddress) }}
 {{- fail "keda.enabled needs keda.prometheusAddress." }}
 {{- end }}
+{{- range $env := list .env .worker.env .terraformWorker.env }}
+{{- if has (get $env "WORKSPACE_ALLOW_LOCAL_STATE" | toString | lower | trim) (list "1" "on" "t" "true" "y" "yes") }}
+{{- fail "WORKSPACE_ALLOW_LOCAL_STATE would lose state with each pod. Remove it, and give the Workspace a remote backend or none." }}
+{{- end }}
 {{- range $name := list "REDIS_URL" "POD_NAME" "POD_NAMESPACE" "FLOWER_BASIC_AUTH" "CONTROLLERS" "METRICS_PORT" "HEALTH_PORT" "XP_TF_DIR" "ROUTE_MAX_CONCURRENT_RECONCILES" "WORKSPACE_MAX_CONCURRENT_RECONCILES" }}
-{{- if hasKey $.Values.env $name }}
+{{- if hasKey $env $name }}
 {{- fail (printf "The chart sets %s itself. Remove it from env; values.yaml lists what can be changed." $name) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -6,6 +6,7 @@
 {{- $onlyTerraform := and $terraform (eq (len $controllers) 1) }}
 {{- $scaled := and $.Values.keda.enabled (or $.Values.enableWorkspaceSharding (not $onlyTerraform)) }}
 {{- $settings := dict "CONTROLLERS" (join "," $controllers) "METRICS_PORT" 8080 "HEALTH_PORT" 8081 }}
+{{- $settings = merge $settings $values.env }}
 {{- if has "lattice" $controllers }}
 {{- $_ := set $settings "ROUTE_MAX_CONCURRENT_RECONCILES" $.Values.routeMaxConcurrentReconciles }}
 {{- end }}
@@ -43,11 +44,17 @@ spec:
             - {name: home, mountPath: /home/reconfleet}
             - {name: tf, mountPath: /tf}
             {{- end }}
+            {{- range $values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- if $terraform }}
         - {name: home, emptyDir: {}}
         - {name: tf, emptyDir: {}}
+        {{- end }}
+        {{- range $values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 ---
 {{ include "reconfleet.disruptionBudget" $this }}

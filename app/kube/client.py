@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from app.kube.discovery import Discovery, Resource
-from app.kube.errors import KindNotServed, NotFound
+from app.kube.errors import KindNotServed, KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
 
 FIELD_MANAGER = "reconfleet"

@@ -1,7 +1,6 @@
 """Declare the controllers of Workspaces and ProviderConfigs, and what each depends on."""
 
 import logging
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
@@ -9,6 +8,7 @@ from functools import cache, partial
 from app.api import Object, Requeue
 from app.api.builtin import FleetContext, FleetController
 from app.api.fleet import Fleet
+from app.core.threads import keep_running
 from app.settings import Settings
 from tasks.terraform import kinds
 from tasks.terraform.cli.binary import find_binary
@@ -44,8 +44,8 @@ def controllers() -> list[FleetController]:
 
     def start(fleet: Fleet) -> None:
         log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
-        arguments = (settings, Cluster(fleet.kube, fleet), replica(fleet))
-        threading.Thread(target=keep_sweeping, args=arguments, name="sweep", daemon=True).start()
+        cluster = Cluster(fleet.kube, fleet)
+        keep_running("sweep", partial(keep_sweeping, settings, cluster, replica(fleet)))
 
     declared = []
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():

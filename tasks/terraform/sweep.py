@@ -25,10 +25,7 @@ _LEAST_IDLE_SECONDS = 3600
 def keep_sweeping(settings: TerraformSettings, cluster: Cluster, replica: Replica) -> None:
     idle_seconds = max(_LEAST_IDLE_SECONDS, 3 * settings.workspace_poll)
     while not cluster.fleet.stopping.wait(_EVERY_SECONDS):
-        try:
-            sweep(settings.xp_tf_dir, idle_seconds, cluster, replica)
-        except OSError as error:
-            log.warning("Cannot read %s, and will try again: %s", settings.xp_tf_dir, error)
+        sweep(settings.xp_tf_dir, idle_seconds, cluster, replica)
 
 
 def sweep(root: Path, idle_seconds: float, cluster: Cluster, replica: Replica) -> None:

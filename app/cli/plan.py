@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.core.keys import Key
+
 if TYPE_CHECKING:
     from tasks.lattice.plan import Plan
 
@@ -49,7 +51,7 @@ def _print_table(plans: "list[Plan]") -> None:
         rows = [(change.action, change.what) for change in found.changes]
         rows += [("note", note) for note in found.notes]
         rows += [("error", found.error)] if found.error else []
-        label = f"{found.kind} {found.namespace}/{found.name}"
+        label = Key("", found.kind, found.namespace, found.name).label
         for index, (action, what) in enumerate(rows):
             table.add_row(
                 Text("" if index else label), Text(action, _STYLES.get(action, "")), Text(what)

@@ -59,11 +59,12 @@ def collect(run: Run) -> Requeue:
     interval = run.settings.target_group_gc_interval_seconds
     suspects = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
     ends, rest_seconds = time.monotonic() + _RUN_SECONDS, 0.0
+    longest_rest_seconds = min(4 * interval, _LONGEST_REST_SECONDS)
     while suspects and not run.ctx.fleet.stopping.wait(rest_seconds) and time.monotonic() < ends:
         size = int(run.redis.get(_size_key(run)) or _SIDE_BY_SIDE)
         wave, suspects = _side_by_side(partial(_examined, run), suspects[:size]), suspects[size:]
         held_seconds = _hold(run, wave, size) if wave else 0
-        rest_seconds = min(held_seconds * _REST_PER_HOLD, _LONGEST_REST_SECONDS)
+        rest_seconds = min(held_seconds * _REST_PER_HOLD, longest_rest_seconds)
     return Requeue(max(interval, rest_seconds))
 
 

@@ -1,5 +1,6 @@
 """The controllers that `CONTROLLERS=lattice` runs."""
 
+from app.api import Requeue
 from app.api.builtin import FleetController
 from tasks.lattice import lanes, names, watches
 from tasks.lattice.aws import sdk
@@ -10,6 +11,7 @@ from tasks.lattice.gateways import reconcile_class, reconcile_gateway
 from tasks.lattice.policies.controllers import controllers as policy_controllers
 from tasks.lattice.policies.watches import watch_networks, watch_route_attachments
 from tasks.lattice.routes import reconcile_route
+from tasks.lattice.run import Run
 from tasks.lattice.settings import LatticeSettings
 
 
@@ -36,5 +38,10 @@ def controllers() -> list[FleetController]:
         lanes.job("TargetGroupGC", settings, collect),
     ]
     if settings.default_service_network:
-        found.append(lanes.job("DefaultServiceNetwork", settings, ensure_default_network))
+        found.append(lanes.job("DefaultServiceNetwork", settings, _default_network))
     return found
+
+
+def _default_network(run: Run) -> Requeue:
+    ensure_default_network(run.aws, run.inventory)
+    return lanes.UNTIL_NEXT_LEADER

@@ -11,6 +11,7 @@ from functools import partial
 
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.groups import delete_group, ensure_groups, own_groups, read_group
 from tasks.lattice.deploy.imports import mark_superseded
@@ -21,10 +22,10 @@ from tasks.lattice.deploy.standby import forget_who_serves, keep_serving
 from tasks.lattice.deploy.targets import sync_targets
 from tasks.lattice.deploy.teardown import tear_down
 from tasks.lattice.desired.backends import resolve_backends
-from tasks.lattice.desired.groups import export_groups, exported_service
+from tasks.lattice.desired.groups import export_groups
 from tasks.lattice.desired.parents import Parent
 from tasks.lattice.desired.service import desired_service
-from tasks.lattice.desired.shapes import Group, Json, Refusal, Verdict, unsupported
+from tasks.lattice.desired.shapes import Json, Refusal, Verdict, unsupported
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.models.gateway import Route
 from tasks.lattice.policies.guard import require_auth
@@ -42,7 +43,6 @@ class Report:
     unresolved: list[Verdict] = field(default_factory=list)
     programmed: Verdict = field(default_factory=lambda: Verdict(True, "Programmed"))
     service: Json | None = None
-    groups: dict[Group, Json] = field(default_factory=dict)
     contested_name: str | None = None
     retry_seconds: float | None = None
 
@@ -57,16 +57,14 @@ def converge_route(
         _deploy_route(session, route, accepted, cluster, report)
     except Pending as pending:
         _wait(session, pending, report)
-        keep_serving(session, cluster)
+        keep_serving(session, cluster, route)
     except AwsError:
         with suppress(AwsError):
-            keep_serving(session, cluster)
+            keep_serving(session, cluster, route)
         raise
     except Refusal as refusal:
         _refuse(refusal, report)
-        named = {(ref.namespace or route.owner.namespace, ref.name) for ref in route.backend_refs}
-        # The watcher wakes a route only for the Services that its spec names.
-        if keep_serving(session, cluster) - named:
+        if keep_serving(session, cluster, route):
             report.retry_within(_POLL_SECONDS)
     if any(ref.kind == "ServiceImport" for ref in route.backend_refs):
         report.retry_within(_POLL_SECONDS if report.unresolved else _SLOW_POLL_SECONDS)
@@ -84,7 +82,7 @@ def _deploy_route(
     joined = [parent.gateway for parent in accepted] if wanted.networks else []
     deployed = deploy(session, wanted, partial(require_auth, session, cluster, joined))
     session.memory.prune()
-    report.service, report.groups = deployed.service, deployed.groups
+    report.service = deployed.service
     report.unresolved += deployed.unresolved
     if (domain := deployed.service["customDomainName"] or None) != wanted.custom_domain:
         report.programmed = Verdict(
@@ -128,39 +126,44 @@ def converge_export(
     session: Session, export: ServiceExport, cluster: Cluster, report: Report
 ) -> None:
     meta = export.metadata
-    source = exported_service(meta.name, meta.annotations)
     forget_who_serves(session)
     try:
         tags = names.user_tags(meta.annotations)
-        report.groups = ensure_groups(session, export_groups(export, cluster), tags)
-        for found in report.groups.values():
+        groups = ensure_groups(session, export_groups(export, cluster), tags)
+        for found in groups.values():
             session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
-        mark_superseded(session, current={found["arn"] for found in report.groups.values()})
+        mark_superseded(session, current={found["arn"] for found in groups.values()})
     except Pending as pending:
         _wait(session, pending, report)
     except AwsError:
         with suppress(AwsError):
-            keep_serving(session, cluster, source)
+            keep_serving(session, cluster, export)
         raise
     except Refusal as refusal:
         _refuse(refusal, report)
     # A group that has been replaced serves until the routes that import it have moved on.
-    keep_serving(session, cluster, source)
+    keep_serving(session, cluster, export)
     session.memory.prune()
 
 
 def remove_export(session: Session) -> None:
     """Empty and delete an export's groups. Raises Pending until they have gone."""
-    waiting = []
-    for entry in own_groups(session, max_age_seconds=0):
-        if (found := read_group(session, entry)) is None:
-            continue
-        if not found["status"].endswith("_IN_PROGRESS"):
-            sync_targets(session, found, ())
-            if not found["serviceArns"] and delete_group(session, entry):
-                continue
-        users = ", ".join(found["serviceArns"])
-        state = f"still imported by {users}" if users else "draining"
-        waiting.append(f"Target group {found['name']} is {state}.")
-    if waiting:
-        raise Pending(" ".join(waiting))
+    # The usual listing may lack a group whose maker was killed, so the last look is a fresh one.
+    for max_age_seconds in (USUAL_AGE_SECONDS, 0):
+        entries = own_groups(session, max_age_seconds)
+        if obstacles := [why for entry in entries if (why := _remove_exported(session, entry))]:
+            raise Pending(" ".join(obstacles))
+
+
+def _remove_exported(session: Session, entry: Json) -> str | None:
+    """Return why the group is still there."""
+    if (found := read_group(session, entry)) is None:
+        return None
+    what = f"group {found['name']}"
+    if found["status"].endswith("_IN_PROGRESS"):
+        return f"Target {what} is {found['status']}."
+    sync_targets(session, found, ())
+    if found["serviceArns"]:
+        session.add_tags(found["arn"], f"target {what}", {names.SUPERSEDED: "true"})
+        return f"Target {what} is still imported by {', '.join(found['serviceArns'])}."
+    return None if delete_group(session, entry) else f"Target {what} is draining."

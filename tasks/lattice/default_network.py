@@ -2,24 +2,23 @@
 
 import logging
 
-from app.api import Requeue
 from tasks.lattice import names
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.inventory import Inventory
 from tasks.lattice.aws.listing import NETWORKS, named
-from tasks.lattice.lanes import UNTIL_NEXT_LEADER
-from tasks.lattice.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def ensure_default_network(run: Run) -> Requeue:
-    aws, name, vpc = run.aws, run.settings.default_service_network, run.settings.cluster_vpc_id
+def ensure_default_network(aws: Aws, inventory: Inventory) -> None:
+    name, vpc = aws.settings.default_service_network, aws.settings.cluster_vpc_id
     tags = {names.MANAGED_BY: aws.managed_by}
-    if found := run.inventory.find(NETWORKS, named(name), max_age_seconds=0):
+    if found := inventory.find(NETWORKS, named(name), max_age_seconds=0):
         network = found[0]
     else:
         made = aws.write("CreateServiceNetwork", f"network {name}", name=name, tags=tags)
         network = {key: made[key] for key in ("id", "arn", "name")}
-        run.inventory.record(NETWORKS, network)
+        inventory.record(NETWORKS, network)
     joined = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
     if not joined:
         aws.write(
@@ -32,4 +31,3 @@ def ensure_default_network(run: Run) -> Requeue:
     elif all(item["serviceNetworkId"] != network["id"] for item in joined):
         other = joined[0]["serviceNetworkName"]
         log.warning("%s cannot join network %s, because it has joined %s", vpc, name, other)
-    return UNTIL_NEXT_LEADER

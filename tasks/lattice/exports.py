@@ -12,7 +12,7 @@ from tasks.lattice.run import Run
 _IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
 _SERVICE_FINALIZER = "service.ki8s.aws/resources"
 _FINALIZER = names.finalizer(names.EXPORT)
-_DELETION_POLL_SECONDS = 5
+_DELETION_POLL_SECONDS = 10
 
 
 def reconcile_export(found: Object, run: Run) -> Requeue | None:

@@ -6,6 +6,8 @@ from app.api import Object, Requeue
 from app.kube.errors import KindNotServed
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.inventory import MISS_AGE_SECONDS
+from tasks.lattice.aws.listing import NETWORKS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.associations import find_network
 from tasks.lattice.desired.parents import attach, possible_kinds, supported_kinds
@@ -80,8 +82,10 @@ def _routes_naming(gateway: Gateway, cluster: Cluster) -> tuple[_Naming, int]:
 
 def _network_verdict(gateway: Gateway, run: Run) -> Verdict:
     name = run.settings.network_of(gateway.metadata.name)
+    if run.ctx.lease.verify:
+        run.inventory.everything(NETWORKS, max_age_seconds=0)
     try:
-        network = find_network(run.inventory, name, 0 if run.ctx.lease.verify else 5)
+        network = find_network(run.inventory, name, MISS_AGE_SECONDS)
     except Refusal as refusal:
         return Verdict(False, refusal.reason, str(refusal))
     return Verdict(True, "Programmed", f"aws-service-network-arn: {network['arn']}")

@@ -23,6 +23,7 @@ from tasks.lattice.converge import (
     remove_export,
     remove_route,
 )
+from tasks.lattice.default_network import ensure_default_network
 from tasks.lattice.deploy.groups import own_groups
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.deploy.teardown import delete_service
@@ -50,6 +51,8 @@ class Plan:
 def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
     """One plan for each route, export, network and policy, and for each owner of garbage."""
     planner = _Planner(settings, cluster)
+    if name := settings.default_service_network:
+        planner.default_network(name)
     planner.rehearse(network_steps(cluster))
     # Exports go first, so that a route can import one that does not exist yet.
     for found in cluster.list(names.AWS_API, names.EXPORT):
@@ -69,6 +72,7 @@ class _Planner:
         self._aws = Rehearsal(settings)
         self._inventory = PrivateInventory(self._aws)
         self._released: set[names.Owner] = set()
+        self._moved: set[names.Owner] = set()
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
@@ -85,6 +89,10 @@ class _Planner:
             with self._session(owner) as (session, _):
                 step(session)
 
+    def default_network(self, name: str) -> None:
+        with self._session(names.Owner("DefaultServiceNetwork", "", name)):
+            ensure_default_network(self._aws, self._inventory)
+
     def route(self, found: Json) -> None:
         route = Route.leniently(found)
         meta, parents = route.metadata, our_parents(route, self._cluster)
@@ -92,6 +100,8 @@ class _Planner:
         if accepted and not meta.deletion_timestamp:
             with self._session(route.owner) as (session, report):
                 converge_route(session, route, accepted, self._cluster, report)
+                if report.service and self._aws.changes:
+                    self._moved.add(route.owner)
         elif parents or names.finalizer(route.kind) in meta.finalizers:
             self._released.add(route.owner)
             with self._session(route.owner) as (session, _):
@@ -132,9 +142,7 @@ class _Planner:
             return False
         if owner in self._released:
             return True
-        if not garbage.is_idle(entry) and not (
-            plan and plan.changes and owner.kind != names.EXPORT
-        ):
+        if not garbage.is_idle(entry) and owner not in self._moved:
             return False
         siblings = own_groups(Session(owner, self._aws, self._inventory))
         return not garbage.is_wanted(entry, siblings, owner, self._cluster, self._aws)

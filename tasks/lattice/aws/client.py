@@ -98,10 +98,11 @@ class Aws:
             status, code, answer = self._attempt(api, operation, params)
             if self._after_call:
                 self._after_call()
-            if throttled := code in _THROTTLED or status == 429:
+            throttled = code in _THROTTLED or status == 429
+            failed = not throttled and (code == _NO_ANSWER or status >= 500)
+            failures += failed
+            if throttled:
                 self._budget.throttled(api)
-            elif failed := code == _NO_ANSWER or status >= 500:
-                failures += 1
             spent = self._hasty or failures >= _FAILED_ATTEMPTS or attempts >= _THROTTLED_ATTEMPTS
             if spent or not (throttled or failed):
                 break

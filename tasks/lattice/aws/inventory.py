@@ -18,6 +18,8 @@ from tasks.lattice.aws.listing import LISTERS, TAGGED, index_keys, read_many_tag
 from tasks.lattice.desired.shapes import Json
 
 USUAL_AGE_SECONDS = 120.0
+MISS_AGE_SECONDS = 5.0
+"""How old a listing may be for us to believe that something is not there."""
 _SCAN_LEASE_MS = 5000
 _TAG_BATCH = 100
 _SET_IF_LEASED = """

@@ -4,13 +4,12 @@ from collections.abc import Collection
 
 from tasks.lattice import names
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
-from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS, Inventory
+from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS, Inventory
 from tasks.lattice.aws.listing import NETWORKS, named
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.desired.shapes import Json, Refusal
 
 _FIELDS = ("id", "arn", "status", "serviceNetworkId", "serviceNetworkName")
-_MISS_AGE_SECONDS = 5
 
 
 def find_network(inventory: Inventory, name: str, miss_age_seconds: float) -> Json:
@@ -56,6 +55,10 @@ def label(association: Json) -> str:
     return f"association with {association['serviceNetworkName']}"
 
 
+def waiting_for(association: Json) -> Pending:
+    return Pending(f"The {label(association)} is {association['status']}.")
+
+
 def leave_networks(session: Session, service: Json, keep: Collection[str]) -> list[Json]:
     """Delete our associations with other networks. Return those that cannot be deleted yet."""
     waiting = []
@@ -88,12 +91,11 @@ def unjoined(session: Session, service: Json, networks: Collection[str]) -> list
 
 def join_networks(session: Session, service: Json, networks: Collection[str], tags: Json) -> None:
     associations, missing = read_associations(session, service), []
-    for name in networks:
-        if not any(_joins(found, [name]) for found in associations):
-            try:
-                associations.append(_create(session, service, name, tags))
-            except Refusal as refusal:
-                missing.append(refusal)
+    for name in unjoined(session, service, networks):
+        try:
+            associations.append(_create(session, service, name, tags))
+        except Refusal as refusal:
+            missing.append(refusal)
     for found in associations:
         if _joins(found, networks):
             _require_active(session, found)
@@ -110,7 +112,7 @@ def _joins(association: Json, networks: Collection[str]) -> bool:
 
 
 def _create(session: Session, service: Json, name: str, tags: Json) -> Json:
-    network = find_network(session.inventory, name, _MISS_AGE_SECONDS)
+    network = find_network(session.inventory, name, MISS_AGE_SECONDS)
     joined = {"serviceNetworkId": network["id"], "serviceNetworkName": network["name"]}
     try:
         answer = session.change(
@@ -138,4 +140,4 @@ def _require_active(session: Session, association: Json) -> None:
         reason = f"{label(association)}: {answer.get('failureMessage', 'AWS gave no reason')}"
         raise AwsError("CreateServiceNetworkServiceAssociation", status, reason)
     if status != "ACTIVE":
-        raise Pending(f"The {label(association)} is {status}.")
+        raise waiting_for(association)

@@ -84,11 +84,12 @@ def _may_adopt(session: Session, entry: Json) -> bool:
 def _locate(session: Session, wanted: Sequence[Group]) -> dict[Group, Json]:
     groups: dict[Group, Json] = {}
     for group in wanted:
-        if (key := _key(session, group)) in session.memory:
-            known: Json = session.memory.recall(key, dict)
-            if found := known if known["status"] == "ACTIVE" else read_group(session, known):
-                groups[group] = session.memory.note(key, found)
-    for max_age_seconds in (USUAL_AGE_SECONDS, 0)[: 1 + session.thorough]:
+        found = session.memory.facts.get(key := _key(session, group))
+        if found and found["status"] != "ACTIVE":
+            found = read_group(session, found)
+        if found:
+            groups[group] = session.memory.note(key, found)
+    for max_age_seconds in [USUAL_AGE_SECONDS, 0] if session.thorough else [USUAL_AGE_SECONDS]:
         if missing := [group for group in wanted if group not in groups]:
             taken = {found["arn"] for found in groups.values()}
             free = [e for e in own_groups(session, max_age_seconds) if e["arn"] not in taken]

@@ -7,13 +7,11 @@ from collections.abc import Collection
 
 from tasks.lattice import names
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
+from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, SERVICES, exported, owned, read_tags
 from tasks.lattice.deploy.groups import own_groups, read_group
 from tasks.lattice.deploy.session import Session
 from tasks.lattice.desired.shapes import Import, Json, Verdict
-
-_MISS_AGE_SECONDS = 5
 
 
 def mark_superseded(session: Session, current: Collection[str]) -> None:
@@ -36,7 +34,7 @@ def resolve_import(session: Session, wanted: Import) -> Json | Verdict:
             f"ServiceImport {label} names target group {wanted.arn}, which does not exist.",
         )
     key = exported(wanted.namespace, wanted.name)
-    for max_age_seconds in (USUAL_AGE_SECONDS, 0 if session.thorough else _MISS_AGE_SECONDS):
+    for max_age_seconds in (USUAL_AGE_SECONDS, 0 if session.thorough else MISS_AGE_SECONDS):
         entries = [
             entry
             for entry in session.inventory.find(GROUPS, key, max_age_seconds)
@@ -58,7 +56,7 @@ def _best(session: Session, entries: list[Json], wanted: Import) -> Json | None:
         tags, users = group["tags"], set(group["serviceArns"])
         kind = "GRPCRoute" if tags.get(names.PROTOCOL_VERSION) == "GRPC" else "HTTPRoute"
         unfit = session.owner.kind != ("TLSRoute" if group["protocol"] == "TCP" else kind)
-        flaws = (unfit, names.SUPERSEDED in tags, group["port"] != wanted.port, bool(users - ours))
+        flaws = (unfit, group["port"] != wanted.port, names.SUPERSEDED in tags, bool(users - ours))
         return *flaws, not users, -(group["createdAt"] or 0), group["arn"]
 
     groups = []

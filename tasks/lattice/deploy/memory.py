@@ -40,9 +40,6 @@ class Memory:
         self.is_inherited = bool(facts)
         self._used: set[str] = set()
 
-    def __contains__(self, key: str) -> bool:
-        return key in self.facts
-
     def recall(self, key: str, read: Callable[[], T]) -> T:
         if key not in self.facts:
             self.facts[key] = read()

@@ -13,14 +13,13 @@ from tasks.lattice.deploy.groups import ensure_groups
 from tasks.lattice.deploy.imports import resolve_import
 from tasks.lattice.deploy.listeners import listener_parts, read_listeners, sync_listeners
 from tasks.lattice.deploy.service import ensure_service, require_active, sync_certificate
-from tasks.lattice.deploy.session import Pending, Session, user_tags_in
+from tasks.lattice.deploy.session import Session, user_tags_in
 from tasks.lattice.desired.shapes import Backend, Group, Import, Json, Service, Verdict, unsupported
 
 
 @dataclass(frozen=True)
 class Deployed:
     service: Json
-    groups: dict[Group, Json]
     unresolved: list[Verdict]
 
 
@@ -46,9 +45,9 @@ def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> 
         guard(service)
     associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
     _sync_user_tags(session, service, list(groups.values()), wanted.tags)
-    for found in leaving:
-        raise Pending(f"The {associations.label(found)} is {found['status']}.")
-    return Deployed(service, groups, unresolved)
+    if leaving:
+        raise associations.waiting_for(leaving[0])
+    return Deployed(service, unresolved)
 
 
 def _imports(session: Session, wanted: Service) -> tuple[dict[Backend, Json], list[Verdict]]:

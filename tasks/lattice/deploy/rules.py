@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from tasks.lattice.deploy.session import Session
 from tasks.lattice.desired.rules import MAX_PRIORITY
@@ -62,57 +62,93 @@ def _kept(rule: Json) -> Json:
 def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags: Json) -> None:
     """Each wanted rule is a dict of priority, match and action.
 
-    New rules come before old ones go, so that no request falls through in between.
+    After each write, a request goes where the old rules or the wanted ones send it. Only a full
+    listener breaks that, because a stale rule must then make room first.
     """
     rules = read_rules(session, ids)
     by_match = {match_key(rule["match"]): rule for rule in reversed(rules)}
     pairs = [(want, by_match.get(match_key(want["match"]))) for want in wanted]
     stale = [rule for rule in rules if all(rule is not found for _, found in pairs)]
-    places = {}
+    # They go from the back, so that none uncovers another.
+    stale.sort(key=lambda rule: rule["priority"])
+    goals, in_place = {}, True
     for want, found in pairs:
-        what = f"rule {_describe(want)} on port {port}"
         if found is None:
             if stale and len(rules) >= session.settings.lattice_rules_per_listener:
                 _delete(session, ids, port, rules, stale.pop())
-            rules.append(found := _create(session, ids, what, rules, want | {"tags": tags}))
-        elif action_key(found["action"]) != action_key(want["action"]):
-            session.change(
-                "UpdateRule", what, **ids, ruleIdentifier=found["id"], action=want["action"]
-            )
-            found["action"] = want["action"]
-        places[found["id"]] = want["priority"]
-    for rule in stale:
-        _delete(session, ids, port, rules, rule)
-    for batch in renumbering({rule["id"]: rule["priority"] for rule in rules}, places):
-        updates = [{"ruleIdentifier": id_, "priority": place} for id_, place in batch.items()]
+            taken = {rule["priority"] for rule in rules}
+            fits = in_place and want["priority"] not in taken
+            place = want["priority"] if fits else next(_places_behind(taken))
+            found = _create(session, ids, port, rules, want | {"priority": place, "tags": tags})
+        in_place = in_place and found["priority"] == want["priority"]
+        goals[found["id"]] = want
+    if not in_place:
+        _reorder(session, ids, port, rules, goals, stale)
+    for rule in _misdirected(rules, goals):
+        action = goals[rule["id"]]["action"]
         session.change(
-            "BatchUpdateRule", f"order of the rules on port {port}", **ids, rules=updates
+            "UpdateRule", _label(rule, port), **ids, ruleIdentifier=rule["id"], action=action
         )
-    for rule in rules:
-        rule["priority"] = places[rule["id"]]
+        rule["action"] = action
+    for rule in reversed(stale):
+        _delete(session, ids, port, rules, rule)
 
 
-def _describe(rule: Json) -> str:
+def _misdirected(rules: list[Json], goals: dict[str, Json]) -> list[Json]:
+    kept = (rule for rule in rules if rule["id"] in goals)
+    return [r for r in kept if action_key(r["action"]) != action_key(goals[r["id"]]["action"])]
+
+
+def _reorder(
+    session: Session,
+    ids: Json,
+    port: int,
+    rules: list[Json],
+    goals: dict[str, Json],
+    stale: list[Json],
+) -> None:
+    """Move the wanted rules to their places, and the stale ones behind them."""
+    places = {id_: want["priority"] for id_, want in goals.items()}
+    behind = _places_behind(set(places.values()))
+    places |= {rule["id"]: next(behind) for rule in stale}
+    by_id = {rule["id"]: rule for rule in rules}
+    for batch in renumbering({id_: rule["priority"] for id_, rule in by_id.items()}, places):
+        updates: dict[str, Json] = {id_: {"priority": place} for id_, place in batch.items()}
+        # Actions change in the same call, or a rule would move up with its old one.
+        for id_ in (rule["id"] for rule in _misdirected(rules, goals)):
+            if id_ in updates or len(updates) < _BATCH:
+                updates.setdefault(id_, {})["action"] = goals[id_]["action"]
+        listed = [{"ruleIdentifier": id_, **update} for id_, update in updates.items()]
+        session.change("BatchUpdateRule", f"order of the rules on port {port}", **ids, rules=listed)
+        for id_, update in updates.items():
+            by_id[id_].update(update)
+
+
+def _places_behind(taken: set[int]) -> Iterator[int]:
+    """The free priorities after the last one taken, and then whichever others are free."""
+    last = max(taken, default=0)
+    yield from range(last + 1, MAX_PRIORITY + 1)
+    yield from (place for place in range(last, 0, -1) if place not in taken)
+
+
+def _label(rule: Json, port: int) -> str:
     http = rule["match"].get("httpMatch", {})
     path = [f"{how} {text}" for how, text in http.get("pathMatch", {}).get("match", {}).items()]
     headers = [f"with {header['name']}" for header in http.get("headerMatches", [])]
-    return " ".join(filter(None, [http.get("method"), *path, *headers]))
+    return " ".join(filter(None, ["rule", http.get("method"), *path, *headers, f"on port {port}"]))
 
 
-def _create(session: Session, ids: Json, what: str, rules: Sequence[Json], want: Json) -> Json:
-    taken = {rule["priority"] for rule in rules}
-    # If its own place is taken, it waits behind it until the batch puts all in order.
-    places = itertools.chain(range(want["priority"], MAX_PRIORITY + 1), range(MAX_PRIORITY, 0, -1))
-    priority = next(place for place in places if place not in taken)
-    candidates = (f"k8s-{second}-rule-{priority}" for second in itertools.count(int(time.time())))
+def _create(session: Session, ids: Json, port: int, rules: list[Json], want: Json) -> Json:
+    seconds = itertools.count(int(time.time()))
+    candidates = (f"k8s-{second}-rule-{want['priority']}" for second in seconds)
     name = next(name for name in candidates if all(name != rule["name"] for rule in rules))
-    params = want | {"name": name, "priority": priority}
-    return _kept(session.change("CreateRule", what, **ids, **params) | params)
+    params = want | {"name": name}
+    rules.append(_kept(session.change("CreateRule", _label(want, port), **ids, **params) | params))
+    return rules[-1]
 
 
 def _delete(session: Session, ids: Json, port: int, rules: list[Json], rule: Json) -> None:
-    what = f"rule {_describe(rule)} on port {port}"
-    session.change("DeleteRule", what, **ids, ruleIdentifier=rule["id"])
+    session.change("DeleteRule", _label(rule, port), **ids, ruleIdentifier=rule["id"])
     rules.remove(rule)
 
 

@@ -16,8 +16,8 @@ from tasks.lattice.desired.shapes import Json, Service
 
 def ensure_service(session: Session, wanted: Service) -> Json:
     """Return the route's service, which may still be in creation. Raises Conflicted."""
-    if "service" in session.memory:
-        service: Json = session.memory.recall("service", dict)
+    service: Json = session.memory.facts.get("service", {})
+    if service:
         tags = session.tags_of(service["arn"])
         session.before_change = lambda: _require_tags(session, service, tags)
     elif found := _locate(session, wanted, USUAL_AGE_SECONDS):

@@ -4,6 +4,7 @@ Without this, the next rollout would empty a route whose only fault is a bad edi
 """
 
 from collections.abc import Collection
+from functools import partial
 
 from tasks.lattice import names
 from tasks.lattice.cluster import Cluster
@@ -11,29 +12,38 @@ from tasks.lattice.deploy.groups import own_groups, read_group
 from tasks.lattice.deploy.session import Session
 from tasks.lattice.deploy.targets import registered, sync_targets
 from tasks.lattice.desired.backends import is_permitted
-from tasks.lattice.desired.groups import targets
+from tasks.lattice.desired.groups import exported_service, targets
 from tasks.lattice.desired.shapes import Json, Target
+from tasks.lattice.models.aws import ServiceExport
+from tasks.lattice.models.gateway import Route
+
+Path = tuple[str, str]
+"""A Service's namespace and name."""
 
 _SERVING = "serving:"
 
 
-def keep_serving(
-    session: Session, cluster: Cluster, source: str | None = None
-) -> set[tuple[str, str]]:
+def keep_serving(session: Session, cluster: Cluster, spec: Route | ServiceExport) -> set[Path]:
     """Sync the owner's groups that are in use, and that this pass has not synced.
 
-    `source` names the Service, where the groups' tags do not. Returns the namespace and name of
-    each Service followed.
+    Returns the Services followed that the spec does not name, for which no change wakes it.
     """
-    followed = set()
+    unwatched = set()
     for entry in own_groups(session):
         if entry["id"] in session.synced or not _is_serving(session, entry):
             continue
-        namespace = entry["tags"][names.SERVICE_NAMESPACE]
-        name = source or entry["tags"][names.SERVICE_NAME]
-        followed.add((namespace, name))
-        sync_targets(session, entry, _targets(session, cluster, entry, namespace, name))
-    return followed
+        path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
+        if isinstance(spec, ServiceExport):
+            path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
+            ports = [entry["port"]]
+        else:
+            home = spec.metadata.namespace
+            refs = [ref for ref in spec.backend_refs if (ref.namespace or home, ref.name) == path]
+            ports = [ref.port for ref in refs if ref.port]
+            if not refs:
+                unwatched.add(path)
+        sync_targets(session, entry, _targets(session, cluster, entry, path, ports[:1]))
+    return unwatched
 
 
 def forget_who_serves(session: Session) -> None:
@@ -51,18 +61,18 @@ def _is_serving(session: Session, entry: Json) -> bool:
 
 
 def _targets(
-    session: Session, cluster: Cluster, entry: Json, namespace: str, name: str
+    session: Session, cluster: Cluster, entry: Json, path: Path, likely_ports: list[int]
 ) -> Collection[Target]:
-    service = cluster.service(namespace, name)
-    if service is None or not is_permitted(session.owner, "Service", namespace, name, cluster):
+    service = cluster.service(*path)
+    if service is None or not is_permitted(session.owner, "Service", *path, cluster):
         return ()
-    tag = entry["tags"].get(names.SERVICE_PORT, "")
-    ports = [int(tag)] if tag.isdigit() else []
-    found = targets(service, cluster.slices(namespace, name), ports, entry["ipAddressType"])
-    if tag:
-        return found
-    # No tag says which port the group stands for, so it stays on the ports that it has.
-    current = {port for _, port in registered(session, entry)}
-    if not current and len(offered := {port for _, port in found}) == 1:
-        current = offered
-    return [target for target in found if target[1] in current]
+    behind = partial(targets, service, cluster.slices(*path), family=entry["ipAddressType"])
+    if tag := entry["tags"].get(names.SERVICE_PORT):
+        return behind([int(tag)] if tag.isdigit() else [])
+    # No tag says which port the group stands for, so it stays on its ports while they exist.
+    every, current = behind([]), {port for _, port in registered(session, entry)}
+    if same := [target for target in every if target[1] in current]:
+        return same
+    if len({port for _, port in every}) == 1:
+        return every
+    return behind(likely_ports) if likely_ports else ()

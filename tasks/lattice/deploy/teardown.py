@@ -2,8 +2,8 @@
 
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.aws.listing import SERVICES
-from tasks.lattice.deploy.associations import delete_association, label, read_associations
+from tasks.lattice.aws.listing import SERVICES, owned
+from tasks.lattice.deploy.associations import delete_association, read_associations, waiting_for
 from tasks.lattice.deploy.listeners import delete_listener, read_listeners
 from tasks.lattice.deploy.ownership import Claim, judge
 from tasks.lattice.deploy.service import candidates, read_service
@@ -12,22 +12,24 @@ from tasks.lattice.desired.shapes import Json
 
 
 def tear_down(session: Session, name: str) -> list[str]:
-    """Delete whatever service the route owns, and return the names that this frees.
+    """Delete whatever service the route owns, and return the names that may now be free.
 
     Target groups are left to garbage collection. Raises Pending until the service has gone.
     """
+    known = session.inventory.find(SERVICES, owned(session.aws.managed_by, session.owner))
+    going = [entry["name"] for entry in known if entry["status"] == "DELETE_IN_PROGRESS"]
     # A run that was killed just after creating a service left no entry, so a miss proves nothing.
     for max_age_seconds in (USUAL_AGE_SECONDS, 0):
-        owned = [
+        ours = [
             entry
             for entry in candidates(session, name, max_age_seconds)
             if judge(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
         ]
-        for entry in owned:
+        for entry in ours:
             delete_service(session, entry)
-        if owned:
-            return [entry["name"] for entry in owned]
-    return []
+        if ours or going:
+            return [entry["name"] for entry in ours] or going
+    return [name]
 
 
 def delete_service(session: Session, entry: Json) -> None:
@@ -64,5 +66,5 @@ def _leave_all_networks(session: Session, service: Json) -> None:
             delete_association(session, association)
     if found and session.aws.is_real:
         session.memory.drop(f"associations:{service['id']}")
-        for association in read_associations(session, service):
-            raise Pending(f"The {label(association)} is {association['status']}.")
+        if left := read_associations(session, service):
+            raise waiting_for(left[0])

@@ -97,3 +97,20 @@ def test_what_the_old_controller_made_after_the_last_listing_is_adopted_too(shop
     old = legacy.lay_out(shop, "r", {"/": ["10.0.0.1"]})
     shop.deploy(m.route("r", m.rule("a")))
     assert [group["id"] for group in shop.state("targetGroups")] == old.groups
+
+
+def test_an_old_group_of_a_refused_route_is_refilled_after_standing_empty(shop):
+    legacy.lay_out(shop, "r", {"/": ["10.0.0.1"]})
+    shop.apply(m.service("a", {"metrics": 90, "web": 80}))
+    shop.apply(m.route("r", m.rule("a", timeouts={"request": "9s"})))
+    for addresses, port in [([], 8080), (["10.0.0.7"], 8080), (["10.0.0.7"], 8081)]:
+        shop.apply(m.endpoints("a", addresses, {"metrics": 9090, "web": port}))
+        shop.reconcile("r")
+        assert shop.reaches("r") == {f"{address}:{port}" for address in addresses}
+
+
+def test_a_plan_keeps_the_serving_group_of_a_refused_route(shop):
+    legacy.lay_out(shop, "r", {"/": ["10.0.0.1", "10.0.0.5"]})
+    shop.apply(m.route("r", m.rule("b", timeouts={"request": "9s"})))
+    [plan] = shop.plan()
+    assert [change.operation for change in plan.changes] == ["DeregisterTargets"]

@@ -162,3 +162,26 @@ def test_an_importer_stays_with_its_group_when_a_second_cluster_exports_the_name
     shop.lose_redis()
     shop.reconcile("r")
     assert shop.reaches("r") == {"10.1.0.1:8080"}
+
+
+def test_an_importer_leaves_a_deleted_export_for_another_clusters(shop):
+    shop.deploy(m.export("a"))
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a"))))
+    legacy.group(shop, "ServiceExport", None, "a", ["10.2.0.1"], cluster="west")
+    shop.collect()
+    shop.delete("ServiceExport", "a")
+    shop.reconcile("a", "ServiceExport")
+    shop.reconcile("r")
+    assert shop.reaches("r") == {"10.2.0.1:8080"}
+    assert shop.reconcile("a", "ServiceExport") is None
+
+
+def test_an_importer_keeps_its_port_when_the_export_drops_it(two_ports):
+    shop = two_ports
+    shop.deploy(m.export("a", {80: "HTTP", 90: "HTTP"}))
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a", port=90))))
+    shop.deploy(m.export("a", {80: "HTTP"}))
+    shop.reconcile("r")
+    assert shop.reaches("r") == {"10.0.0.1:9090"}

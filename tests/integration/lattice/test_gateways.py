@@ -79,3 +79,10 @@ def test_a_gateway_with_many_routes_rests_between_listings_unless_it_is_edited(s
     assert attached() == [10]
     shop.deploy(m.gateway(listeners=[m.HTTP, m.HTTPS]))
     assert attached() == [11, 11]
+
+
+def test_a_resync_notices_that_the_network_has_gone(shop):
+    shop.reconcile("mesh", "Gateway")
+    shop.aws.delete_service_network(serviceNetworkIdentifier=shop.network)
+    shop.reconcile("mesh", "Gateway", verify=True)
+    assert conditions(shop.get("Gateway", "mesh")["status"])["Programmed"] == ("False", "Pending")

@@ -148,8 +148,8 @@ def observed(answer):
 def test_random_edits_converge_and_deleting_everything_leaves_nothing(shop, seed):
     editor = Editor(shop, seed)
     try:
-        for _ in range(8):
-            for _ in range(4):
+        for _ in range(5):
+            for _ in range(6):
                 editor.edit()
             shop.settle()
             for name, kind in ROUTES.items():

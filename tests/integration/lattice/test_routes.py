@@ -1,5 +1,8 @@
 """Routes reach Lattice as their specs say, and follow each change."""
 
+import functools
+import itertools
+
 import pytest
 
 from tasks.lattice.aws.errors import AwsError
@@ -242,7 +245,10 @@ def test_certificates_are_discovered_exact_first_and_a_named_one_wins(shop):
 
 def test_the_network_override_sends_every_gateway_to_the_default_network(shop):
     shop.configure(DEFAULT_SERVICE_NETWORK="main", ENABLE_SERVICE_NETWORK_OVERRIDE="true")
-    shop.run_jobs()
+    [plan] = shop.plan()
+    with shop.calls() as calls:
+        shop.run_jobs()
+    assert [change.operation for change in plan.changes] == calls.writes
     [joined] = shop.state("vpcAssociations")
     shop.deploy(m.route("r", m.rule("a")))
     assert shop.resolve("r")["networks"] == [joined["serviceNetworkName"]] == ["main"]
@@ -255,15 +261,6 @@ def test_the_account_is_asked_of_sts_when_it_is_not_set(shop):
     shop.configure(AWS_ACCOUNT_ID="")
     shop.deploy(m.route("r", m.rule("a")))
     assert shop.state("services")[0]["tags"][m.P + "ManagedBy"] == shop.managed_by
-
-
-def test_slow_deletion_keeps_the_finalizer_until_the_service_has_gone(shop):
-    shop.deploy(m.route("r", m.rule("a")))
-    shop.sim.configure(delete_seconds=0.3)
-    shop.delete("HTTPRoute", "r")
-    until(lambda: shop.reconcile("r") is None)
-    assert (shop.get("HTTPRoute", "r"), shop.state("services")) == (None, [])
-    assert shop.warnings() == []
 
 
 def test_a_failed_tag_read_does_not_pass_for_someone_elses_service(shop):
@@ -284,3 +281,42 @@ def test_a_malformed_route_says_which_field_is_wrong(shop):
     shop.delete("HTTPRoute", "r")
     shop.reconcile("r")
     assert (shop.get("HTTPRoute", "r"), shop.state("services")) == (None, [])
+
+
+def test_after_each_write_of_an_edit_a_request_goes_where_the_old_or_the_new_rules_say(shop):
+    shop.apply(m.service("c"), m.endpoints("c", ["10.0.0.3"]))
+    targets = {"a": A, "b": B, "c": {"10.0.0.3:8080"}}
+    specs = [
+        {"/": "a"},
+        {"/api": "a", "/": "b"},
+        {"/api/v1": "c", "/": "b"},
+        {"/": "a", "/api/v1": "c"},
+        {"/api/v1": "b", "/api": "c", "/x": "a"},
+        {"/x": "b", "/api": "a"},
+    ]
+
+    def route(spec):
+        return m.route("r", *(m.rule(backend, path=path) for path, backend in spec.items()))
+
+    def answer(spec, path):
+        return next((targets[to] for prefix, to in spec.items() if path.startswith(prefix)), 404)
+
+    def check(old, new):
+        for path in ("/", "/api", "/api/v1", "/x"):
+            assert shop.reaches("r", path=path) in (answer(old, path), answer(new, path)), new
+
+    shop.deploy(route(specs[0]))
+    for old, new in itertools.pairwise(specs):
+        with shop.after_each_write(functools.partial(check, old, new)):
+            shop.deploy(route(new))
+        check(new, new)
+
+
+def test_a_slow_deletion_is_awaited_quietly_and_without_a_listing(shop):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(delete_seconds=0.3)
+    shop.delete("HTTPRoute", "r")
+    with shop.calls() as calls:
+        until(lambda: shop.reconcile("r") is None)
+    assert "ListServices" not in calls.names
+    assert (shop.get("HTTPRoute", "r"), shop.state("services"), shop.warnings()) == (None, [], [])

@@ -283,18 +283,24 @@ class World:
 
         return restore
 
-    @contextlib.contextmanager
-    def killed_after(self, writes):
-        count, write = itertools.count(1), Aws.write
+    def after_each_write(self, action):
+        write = Aws.write
 
-        def fatal(*arguments, **params):
+        def observed(*arguments, **params):
             answer = write(*arguments, **params)
-            if next(count) == writes:
-                raise Killed
+            action()
             return answer
 
-        with mock.patch.object(Aws, "write", fatal):
-            yield
+        return mock.patch.object(Aws, "write", observed)
+
+    def killed_after(self, writes):
+        count = itertools.count(1)
+
+        def die():
+            if next(count) == writes:
+                raise Killed
+
+        return self.after_each_write(die)
 
     def without_crd(self, missing):
         """Answer as a cluster without the kind would. Deleting its CRD would delete its objects."""

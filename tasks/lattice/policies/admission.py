@@ -13,6 +13,7 @@ from tasks.lattice.desired.parents import our_parents
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.models.gateway import Route
 from tasks.lattice.policies.health import GATE
+from tasks.lattice.status import is_ours
 
 _PROBED_KINDS = ("HTTPRoute", "GRPCRoute")
 
@@ -57,10 +58,18 @@ def _is_routed(namespace: str, services: set[str], cluster: Cluster) -> bool:
     granted = (source["namespace"] for grant in grants for source in grant["spec"]["from"])
     return any(
         _sends_to(Route.leniently(found), namespace, services, cluster)
+        and not _was_never_accepted(Object(found))
         for home in dict.fromkeys([namespace, *granted])
         for kind in _PROBED_KINDS
         for found in cluster.list(names.GATEWAY_API, kind, home)
     )
+
+
+def _was_never_accepted(route: Object) -> bool:
+    """Such a route has no target group, so nothing would open the gate."""
+    ours = filter(is_ours, route.status.get("parents") or [])
+    accepted = {c["status"] for p in ours for c in p["conditions"] if c["type"] == "Accepted"}
+    return accepted == {"False"} and names.SERVICE_ARN not in route.annotations
 
 
 def _sends_to(route: Route, namespace: str, services: set[str], cluster: Cluster) -> bool:

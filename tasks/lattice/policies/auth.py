@@ -1,7 +1,6 @@
 """IAMAuthPolicy: put the document first and require authentication second. Undo in reverse."""
 
 import json
-import re
 from contextlib import suppress
 
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
@@ -10,13 +9,11 @@ from tasks.lattice.desired.shapes import Refusal
 from tasks.lattice.names import PREFIX
 from tasks.lattice.policies.effect import Effect, Record
 from tasks.lattice.policies.models import IAMAuthPolicy
-from tasks.lattice.policies.places import Place
+from tasks.lattice.policies.places import Place, is_id
 
 RESOURCE_ID = PREFIX + "iam-auth-policy-resource-id"
 RESOURCE_TYPE = PREFIX + "iam-auth-policy-resource-type"
 RESOURCE_NAME = PREFIX + "iam-auth-policy-resource-name"
-
-_ID = re.compile(r"(sn|svc)-[0-9a-z]{17}")
 
 
 class Auth(Effect[IAMAuthPolicy]):
@@ -26,7 +23,7 @@ class Auth(Effect[IAMAuthPolicy]):
 
     def recorded(self, session: Session, policy: IAMAuthPolicy) -> str | None:
         id_ = policy.metadata.annotations.get(RESOURCE_ID, "")
-        return id_ if _ID.fullmatch(id_) else None
+        return id_ if is_id(id_) else None
 
     def apply(self, session: Session, policy: IAMAuthPolicy, place: Place) -> Record:
         wanted = document(policy.spec.policy)
@@ -42,16 +39,15 @@ class Auth(Effect[IAMAuthPolicy]):
         kind = "Service" if place.route else "ServiceNetwork"
         return {RESOURCE_ID: place.id, RESOURCE_TYPE: kind, RESOURCE_NAME: place.name}
 
-    def undo(self, session: Session, policy: IAMAuthPolicy, place: Place) -> None:
-        current = _current_document(session, place)
-        is_ours = self.recorded(session, policy) == place.id
+    def may_be_at(self, session: Session, policy: IAMAuthPolicy, place: Place) -> bool:
         with suppress(Refusal):
-            is_ours = is_ours or current == document(policy.spec.policy)
-        if not is_ours:
-            return
+            return _current_document(session, place) == document(policy.spec.policy)
+        return False
+
+    def undo(self, session: Session, policy: IAMAuthPolicy, place: Place) -> None:
         if requires_auth(session, place):
             _set_auth_type(session, place, "NONE")
-        if current is not None:
+        if _current_document(session, place) is not None:
             what = f"auth policy of {place}"
             session.write("DeleteAuthPolicy", what, resourceIdentifier=place.id)
 

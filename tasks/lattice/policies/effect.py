@@ -1,13 +1,10 @@
 """What one kind of policy must say for itself. The rest of its life is in `lifecycle`."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic
 
 from tasks.lattice.deploy.session import Session
-from tasks.lattice.policies.models import Policy
-from tasks.lattice.policies.places import Place
-
-P = TypeVar("P", bound=Policy)
+from tasks.lattice.policies.places import P, Place
 
 Record = dict[str, str]
 """The annotations in which a policy notes what it has applied."""
@@ -26,8 +23,13 @@ class Effect(ABC, Generic[P]):
     def kind(self) -> str:
         return self.model.__name__
 
-    def record_of(self, policy: P) -> Record:
-        return {k: v for k, v in policy.metadata.annotations.items() if k in self.annotations}
+    def needs_room(self, session: Session, policy: P, place: Place) -> bool:
+        """Whether it can apply at this place only after leaving its earlier one."""
+        return False
+
+    def may_be_at(self, session: Session, policy: P, place: Place) -> bool:
+        """Whether to undo it where it has no record. Where tags say whose a thing is, always."""
+        return True
 
     @abstractmethod
     def recorded(self, session: Session, policy: P) -> str | None:

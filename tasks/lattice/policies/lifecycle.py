@@ -1,26 +1,29 @@
 """Apply, move and remove a policy of any kind.
 
-A policy is undone only when it is deleted, or when a new target of its own is ready. One whose
-target vanishes, or whose edit is refused, leaves what it applied. Kubernetes is written only
-through a `Ledger`, so a plan runs this very code.
+A policy is undone only when it is deleted, or once it has applied somewhere else. One whose target
+vanishes, or whose edit is refused, leaves what it applied. Kubernetes is written only through a
+`Ledger`, so a plan runs this very code.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
 from tasks.lattice import names
-from tasks.lattice.aws.errors import NOT_FOUND, AwsError, tolerating
+from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import NETWORKS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.desired.shapes import Refusal
 from tasks.lattice.policies import places
-from tasks.lattice.policies.effect import Effect, P, Record
+from tasks.lattice.policies.effect import Effect, Record
 from tasks.lattice.policies.models import Policy
-from tasks.lattice.policies.places import Place
+from tasks.lattice.policies.places import P, Place
 from tasks.lattice.policies.targeting import in_order, label, others, require_first
+
+INHERITED = "reconfleet.io/inherited"
+"""The ids of places that another policy left as they were for this one, which must undo them."""
 
 
 class Rejected(Refusal):
@@ -31,11 +34,15 @@ class Ledger(Protocol):
     def hold(self) -> None:
         """Add the finalizer."""
 
-    def record(self, annotations: Mapping[str, str | None]) -> None:
-        """Set these annotations. None removes one."""
+    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
+        """Set these annotations, where None removes one, and strike these inherited ids."""
 
-    def hand_over(self, heir: Policy, record: Record) -> None:
-        """Give another policy the finalizer and this record, unless it has changed meanwhile."""
+    def hand_over(self, heir: Policy, id_: str) -> None:
+        """Give another policy the finalizer and an inherited id, unless it has changed."""
+
+
+def inherited(annotations: Mapping[str, str]) -> set[str]:
+    return set(filter(places.is_id, annotations.get(INHERITED, "").split(",")))
 
 
 @dataclass
@@ -53,9 +60,18 @@ class Lifecycle(Generic[P]):
                 self._withdraw()
             return
         place = places.locate(self.session, self.cluster, self.policy)
-        if place.id and (previous := self._recorded_elsewhere(place)):
-            self._release(previous, is_recorded=True)
-            self._record({})
+        self._await_turn(place)
+        self.ledger.hold()
+        held = self._held(self.policy)
+        earlier = held - {place.id}
+        if earlier and self.effect.needs_room(self.session, self.policy, place):
+            self._leave(earlier)
+            earlier = set()
+        record = self._apply(place)
+        self._leave(earlier)
+        self.ledger.record({key: record.get(key) for key in self.effect.annotations}, held)
+
+    def _await_turn(self, place: Place) -> None:
         rivals = self._rivals(place)
         require_first(self.policy, rivals)
         if not place.id:
@@ -65,8 +81,6 @@ class Lifecycle(Generic[P]):
             meta = rival.metadata
             if meta.deletion_timestamp and self.effect.finalizer in meta.finalizers:
                 raise Pending(f"Waiting for {label(rival)} to be deleted.")
-        self.ledger.hold()
-        self._record(self._apply(place))
 
     def _apply(self, place: Place) -> Record:
         try:
@@ -80,38 +94,38 @@ class Lifecycle(Generic[P]):
             raise
 
     def _withdraw(self) -> None:
-        recorded = self._recorded_elsewhere(None)
-        if recorded:
-            self._release(recorded, is_recorded=True)
+        held = self._held(self.policy)
+        self._leave(held)
         # A run may have been killed between applying the policy and recording that it had.
         aimed = None
         with suppress(Refusal):
             aimed = places.locate(self.session, self.cluster, self.policy)
-        if aimed and aimed.id and aimed != recorded:
-            self._release(aimed, is_recorded=False)
+        if aimed and aimed.id and aimed.id not in held:
+            # What another account will not even let us read, we cannot have written.
+            is_foreign = aimed.arn.split(":")[4] != self.session.aws.account
+            with tolerating(NOT_FOUND, DENIED) if is_foreign else tolerating(NOT_FOUND):
+                if self.effect.may_be_at(self.session, self.policy, aimed):
+                    self._release(aimed)
 
-    def _recorded_elsewhere(self, place: Place | None) -> Place | None:
-        id_ = self.effect.recorded(self.session, self.policy)
-        if id_ is None or (place and place.id == id_):
-            return None
-        return places.describe(self.session, id_)
+    def _held(self, policy: P) -> set[str]:
+        """The ids of the places where a policy is known to have something to undo."""
+        recorded = self.effect.recorded(self.session, policy)
+        return inherited(policy.metadata.annotations) | ({recorded} if recorded else set())
 
-    def _release(self, place: Place, *, is_recorded: bool) -> None:
+    def _leave(self, ids: Collection[str]) -> None:
+        for id_ in sorted(ids):
+            if place := places.describe(self.session, id_):
+                self._release(place)
+
+    def _release(self, place: Place) -> None:
         if place.route and self._is_leaving(place.route):
             return  # All goes with the service, and undoing would leave it open until then.
         heirs = in_order(self._rivals(place))
         if not heirs:
             with tolerating(NOT_FOUND):
                 self.effect.undo(self.session, self.policy, place)
-        elif is_recorded and self.effect.recorded(self.session, heirs[0]) != place.id:
-            # Nothing is undone, so there is no gap. The record makes it the heir's to undo.
-            if self._holds_another(heirs[0]):
-                raise Pending(f"Waiting for {label(heirs[0])} to leave its earlier target.")
-            self.ledger.hand_over(heirs[0], self.effect.record_of(self.policy))
-
-    def _holds_another(self, heir: P) -> bool:
-        id_ = self.effect.recorded(self.session, heir)
-        return id_ is not None and places.describe(self.session, id_) is not None
+        elif place.id not in self._held(heirs[0]):
+            self.ledger.hand_over(heirs[0], place.id)  # Nothing is undone, so there is no gap.
 
     def _is_leaving(self, route: names.Owner) -> bool:
         found = self.cluster.get(route.api_version, route.kind, route.namespace, route.name)
@@ -122,6 +136,3 @@ class Lifecycle(Generic[P]):
             return []
         found = places.claimants(self.session, self.cluster, self.effect.model, place)
         return others(self.policy, found)
-
-    def _record(self, record: Record) -> None:
-        self.ledger.record({key: record.get(key) for key in self.effect.annotations})

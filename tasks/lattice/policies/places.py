@@ -1,5 +1,6 @@
 """Find where in Lattice a policy acts: on a route's service, or on a Gateway's network."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -86,6 +87,10 @@ def _service_of(session: Session, name: str) -> Place:
         if entry["status"] == "ACTIVE" or read_service(session, entry)["status"] == "ACTIVE":
             return Place(entry["name"], route, entry["id"], entry["arn"])
     return Place(name, route)
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"(sn|svc)-[0-9a-z]{17}", text) is not None
 
 
 def describe(session: Session, id_: str) -> Place | None:

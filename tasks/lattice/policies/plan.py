@@ -1,6 +1,6 @@
 """The steps that `reconfleet plan` rehearses for networks and policies."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 from tasks.lattice.cluster import Cluster
@@ -8,11 +8,11 @@ from tasks.lattice.deploy.session import Session
 from tasks.lattice.models.base import Metadata, Resource
 from tasks.lattice.names import AWS_API, Owner
 from tasks.lattice.policies import networks
-from tasks.lattice.policies.effect import Effect, P, Record
+from tasks.lattice.policies.effect import Effect
 from tasks.lattice.policies.kinds import EFFECTS
 from tasks.lattice.policies.lifecycle import Lifecycle
 from tasks.lattice.policies.models import Policy
-from tasks.lattice.policies.places import policies
+from tasks.lattice.policies.places import P, policies
 
 Steps = Iterator[tuple[Owner, Callable[[Session], None]]]
 """A step may raise Pending or Refusal."""
@@ -24,10 +24,10 @@ class _NoLedger:
     def hold(self) -> None:
         return
 
-    def record(self, annotations: Mapping[str, str | None]) -> None:
+    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
         return
 
-    def hand_over(self, heir: Policy, record: Record) -> None:
+    def hand_over(self, heir: Policy, id_: str) -> None:
         return
 
 

@@ -3,7 +3,7 @@
 `Accepted` says whether the object can apply, and `Programmed` whether AWS now matches it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 
 from app.api import Object, Requeue
@@ -17,10 +17,10 @@ from tasks.lattice.desired.shapes import Json, Refusal, Verdict
 from tasks.lattice.models.aws import TargetGroupPolicy
 from tasks.lattice.models.base import Resource
 from tasks.lattice.policies import networks
-from tasks.lattice.policies.effect import Effect, P, Record
-from tasks.lattice.policies.lifecycle import Lifecycle, Rejected
+from tasks.lattice.policies.effect import Effect
+from tasks.lattice.policies.lifecycle import INHERITED, Lifecycle, Rejected, inherited
 from tasks.lattice.policies.models import Policy
-from tasks.lattice.policies.places import require_target
+from tasks.lattice.policies.places import P, require_target
 from tasks.lattice.policies.targeting import label, ranked, require_first
 from tasks.lattice.run import Run
 from tasks.lattice.status import Verdicts, with_verdicts
@@ -38,18 +38,20 @@ class _Ledger:
     def hold(self) -> None:
         self._ctx.set_finalizer(self._finalizer, present=True)
 
-    def record(self, annotations: Mapping[str, str | None]) -> None:
+    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
         def change(found: Object) -> Json | None:
-            differing = {k: v for k, v in annotations.items() if found.annotations.get(k) != v}
+            left = ",".join(sorted(inherited(found.annotations).difference(settled)))
+            wanted = {**annotations, INHERITED: left or None}
+            differing = {k: v for k, v in wanted.items() if found.annotations.get(k) != v}
             return {"metadata": {"annotations": differing}} if differing else None
 
         self._ctx.edit(change)
 
-    def hand_over(self, heir: Policy, record: Record) -> None:
+    def hand_over(self, heir: Policy, id_: str) -> None:
         meta = heir.metadata
         patch = {
             "resourceVersion": meta.resource_version,
-            "annotations": record,
+            "annotations": {INHERITED: ",".join(sorted(inherited(meta.annotations) | {id_}))},
             "finalizers": list(dict.fromkeys([*meta.finalizers, self._finalizer])),
         }
         where = (names.AWS_API, heir.kind, meta.namespace, meta.name)

@@ -30,6 +30,10 @@ class VpcAssociation(Effect[VpcAssociationPolicy]):
                 return str(_read(session, id_[0])["serviceNetworkId"])
         return None
 
+    def needs_room(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> bool:
+        joins = policy.spec.associate_with_vpc is not False
+        return joins and place.id not in _associations(session)
+
     def apply(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> Record:
         associations = _associations(session)
         found = associations.get(place.id)
@@ -92,7 +96,7 @@ def _holder(session: Session, association: Json) -> str | None:
 
 
 def _require_room(session: Session, associations: dict[str, Json]) -> None:
-    for other in associations.values():
+    if other := next(iter(associations.values()), None):
         state = (
             f"{session.settings.cluster_vpc_id} is associated with {other['serviceNetworkName']}"
         )

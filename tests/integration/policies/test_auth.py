@@ -106,9 +106,10 @@ def test_a_serving_route_joins_a_guarded_gateway_only_once_it_is_guarded(shop):
 
 
 def test_a_bad_edit_leaves_the_old_policy_in_force(shop):
-    shop.apply(ROUTE, b.auth("p"))
+    shop.apply(ROUTE, m.route("s", m.rule("b")), b.auth("first", "HTTPRoute/s"), b.auth("p"))
     shop.settle()
-    for edit in (b.auth("p", text="{"), b.auth("p", "HTTPRoute/typo"), b.auth("p", "TLSRoute/r")):
+    edits = [b.auth("p", target) for target in ("HTTPRoute/typo", "TLSRoute/r", "HTTPRoute/s")]
+    for edit in (*edits, b.auth("p", text="{"), b.auth("p", "Gateway/mesh", text="{")):
         shop.deploy(edit)
         assert b.conditions(shop, AUTH, "p")["Accepted"]["status"] == "False"
         assert b.in_force(shop) == b.allowing("reader")
@@ -121,6 +122,19 @@ def test_a_policy_moves_with_its_target_ref(shop):
     shop.settle()
     shop.deploy(b.auth("p", "HTTPRoute/s"))
     assert (b.in_force(shop, "r"), b.in_force(shop, "s")) == (None, b.allowing("reader"))
+
+
+def test_two_policies_swap_targets_with_neither_route_opened(shop):
+    shop.apply(ROUTE, m.route("s", m.rule("b")), b.auth("p"), b.auth("q", "HTTPRoute/s", "writer"))
+    shop.settle()
+    shop.apply(b.auth("p", "HTTPRoute/s"), b.auth("q", role="writer"))
+    with shop.calls() as calls:
+        shop.settle()
+    assert calls.writes == ["PutAuthPolicy"] * 2
+    assert (b.in_force(shop, "r"), b.in_force(shop, "s")) == tuple(
+        map(b.allowing, ["writer", "reader"])
+    )
+    assert "reconfleet.io/inherited" not in shop.get(AUTH, "q")["metadata"]["annotations"]
 
 
 @b.on_both_crds

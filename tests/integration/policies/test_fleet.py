@@ -1,10 +1,14 @@
-"""Policies and readiness gates with a real watcher, worker and webhook."""
+"""Policies and readiness gates with a real watcher, worker and webhook.
+
+The worker and the webhook have only the permissions that they declare.
+"""
 
 import base64
 import contextlib
 
 from app.sandbox.fleet import RECONFLEET, log_lines
 from app.sandbox.process import Process
+from tasks.lattice.permissions import RULES, WEBHOOK_RULES
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 from tests.integration.policies.builders import AUTH, LOGS, VPC
@@ -13,11 +17,38 @@ from tests.support.waiting import until
 INJECT = m.P + "pod-readiness-gate-inject"
 
 
+def kubeconfig(shop, folder, name, rules):
+    """Of a new ServiceAccount that may do only what `rules` say."""
+    rbac, role = "rbac.authorization.k8s.io/v1", f"{shop.namespace}-{name}"
+    listed = [{"apiGroups": [g], "resources": [r], "verbs": verbs} for g, r, verbs in rules]
+    binding = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": shop.namespace}],
+    }
+    shop.apply(m.manifest("v1", "ServiceAccount", name))
+    shop.apply(m.manifest(rbac, "ClusterRole", role, rules=listed))
+    shop.apply(m.manifest(rbac, "ClusterRoleBinding", role, **binding))
+    token = shop.sandbox.kubectl("create", "token", name, "--namespace", shop.namespace).strip()
+    server = shop.sandbox.kubectl("config", "view", "-o=jsonpath={.clusters[0].cluster.server}")
+    (folder / name).write_text(shop.sandbox.credentials.kubeconfig(server, token))
+    return str(folder / name)
+
+
+@contextlib.contextmanager
+def fleet(shop, folder, **env):
+    limited = kubeconfig(shop, folder, "worker", RULES)
+    with shop.fleet(workers=0, **env) as running:
+        worker = running.add_worker(KUBECONFIG=limited)
+        running.wait_ready()
+        yield
+    assert "is forbidden: User" not in worker.log_text()
+
+
 @contextlib.contextmanager
 def webhook(shop, certificates):
     """Run `reconfleet webhook`, and have the API server call it."""
     argv = [*RECONFLEET, "webhook", "--port", "0", "--cert-dir", certificates]
-    env = {"KUBECONFIG": shop.sandbox.env["KUBECONFIG"]}
+    env = {"KUBECONFIG": kubeconfig(shop, certificates, "webhook", WEBHOOK_RULES)}
     with Process("webhook", argv, env, certificates / "webhook.log") as process:
         port = until(lambda: log_lines(process))[0]["webhook_port"]
         trust = base64.b64encode((certificates / "tls.crt").read_bytes()).decode()
@@ -63,9 +94,9 @@ def roll_out(shop, image):
     shop.apply(m.manifest("apps/v1", "Deployment", "web", spec=spec))
 
 
-def test_a_rolling_update_with_gates_always_has_a_healthy_target(shop, certificates):
+def test_a_rolling_update_with_gates_always_has_a_healthy_target(shop, certificates, tmp_path):
     shop.apply(b.web_service(), m.route("r", m.rule("web")))
-    with webhook(shop, certificates), shop.fleet():
+    with webhook(shop, certificates), fleet(shop, tmp_path):
         inject_gates(shop, True)
         roll_out(shop, "web:1")
         until(lambda: len(healthy(shop)) == 2, seconds=120)
@@ -87,7 +118,7 @@ def test_a_rolling_update_with_gates_always_has_a_healthy_target(shop, certifica
         until(lambda: not healthy(shop), seconds=120)
 
 
-def test_everything_applied_at_once_is_guarded_first_and_leaves_nothing(shop):
+def test_everything_applied_at_once_is_guarded_first_and_leaves_nothing(shop, tmp_path):
     route = m.route("r", m.rule("a"), parents=["inner"], hostnames=["cart.example.com"])
     policies = [b.auth("p"), b.auth("q", role="writer"), b.logs("p"), b.vpc("p", "inner")]
     everything = [
@@ -99,7 +130,7 @@ def test_everything_applied_at_once_is_guarded_first_and_leaves_nothing(shop):
     ]
     dns = ("externaldns.k8s.io/v1alpha1", "DNSEndpoint", shop.namespace, "r-dns")
     shop.sim.configure(create_seconds=0.3)
-    with shop.fleet(TARGET_GROUP_GC_INTERVAL_SECONDS="1"):
+    with fleet(shop, tmp_path, TARGET_GROUP_GC_INTERVAL_SECONDS="1"):
         shop.apply(*everything)
         until(lambda: shop.resolve("r")["reachable"], seconds=120)
         writes = [call["operation"] for call in shop.sim.log() if call["write"]]

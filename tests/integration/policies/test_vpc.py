@@ -100,6 +100,15 @@ def test_a_vpc_has_one_network_so_it_leaves_the_old_one_first(shop):
     assert joined(shop) == {"inner": []}
 
 
+def test_a_refused_move_leaves_the_vpc_in_its_network(shop):
+    shop.aws.create_service_network(name="inner")
+    shop.apply(m.gateway("inner"), b.vpc("first", "inner"))
+    shop.deploy(b.vpc("p"))
+    shop.deploy(b.vpc("p", "inner"))
+    assert b.reason(shop, VPC, "p") == "Conflicted"
+    assert joined(shop) == {"mesh": []}
+
+
 def test_an_association_made_by_hand_is_used_and_never_deleted(shop):
     associate(shop)
     shop.deploy(b.vpc("p", securityGroupIds=[ONE]))

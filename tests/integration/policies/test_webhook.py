@@ -67,7 +67,9 @@ def test_a_pod_behind_an_accepted_route_gets_the_gate_once(shop, webhook):
     assert webhook.gates(shop.namespace) is None
     shop.apply(m.route("r", m.rule("web"), parents=["someone-elses"]))
     assert webhook.gates(shop.namespace) is None
-    shop.apply(m.route("r", m.rule("web")))
+    shop.deploy(m.route("r", m.rule("web", timeouts={"request": "9s"})))
+    assert webhook.gates(shop.namespace) is None
+    shop.deploy(m.route("r", m.rule("web")))
     assert webhook.gates(shop.namespace) == [b.GATE]
     assert webhook.gates(shop.namespace, gates=["example.org/x"]) == ["example.org/x", b.GATE]
     assert webhook.gates(shop.namespace, gates=[b.GATE]) is None

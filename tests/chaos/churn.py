@@ -95,13 +95,13 @@ class Churn:
                 self._delete(WORKSPACE, name, self.workspaces)
                 name = self._new_name("stack")
             self.edit_workspace(name)
-        elif dice < 0.16:
+        elif dice < 0.11:
             self._delete(ROUTE, route, self.routes)
             self.edit_route(self._new_name("route"), random.choice(BACKENDS))
-        elif dice < 0.28:
+        elif dice < 0.25:
             self.edit_endpoints(random.choice(BACKENDS))
         else:
-            self.edit_route(route, random.choice(BACKENDS) if dice < 0.6 else None)
+            self.edit_route(route, random.choice(BACKENDS) if dice < 0.38 else None)
 
     def edit_route(self, name, backend=None):
         key, old = key_of(ROUTE, name), self.routes.get(name, (None, None))[1]

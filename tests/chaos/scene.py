@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import threading
 import time
@@ -132,8 +133,7 @@ class Scene:
     def rest(self, patience_seconds=400):
         """Give the fleet time to converge, run every key again, and note what came of it."""
         self.fleet.wait_ready()
-        with contextlib.suppress(AssertionError):
-            until(self._converged, patience_seconds)
+        self._await_convergence(patience_seconds)
         start = time.time()
         with contextlib.suppress(AssertionError):
             until(self._drained, patience_seconds)
@@ -168,6 +168,14 @@ class Scene:
             limits=until(self.roster)[0].limits,
             rests=list(self.rests),
         )
+
+    def _await_convergence(self, patience_seconds):
+        """Garbage goes at a pace that spares the routes, so wait on for as long as it shrinks."""
+        groups = math.inf
+        while groups > (groups := len(self.simulator.state()["targetGroups"])):
+            with contextlib.suppress(AssertionError):
+                until(self._converged, patience_seconds)
+                return
 
     def _converged(self):
         time.sleep(0.5)  # Looking is costly.

@@ -54,7 +54,10 @@ def failover(folder, options):
 
 def recovery(folder, options):
     with staged(folder, routes=24, workspaces=0) as scene:
-        trials = [recovery_times(scene, seconds) for seconds in _OUTAGE_SECONDS]
+        trials = []
+        for seconds in _OUTAGE_SECONDS:
+            trials.append(recovery_times(scene, seconds))
+            print(f"At load {os.getloadavg()[0]:.1f}:", *(f"{t:.1f}" for t in trials[-1]))
         scene.rest()
         problems = list(map(str, violations(scene.history())))
     for (loss, target), *times in zip(TARGET_SECONDS.items(), *trials, strict=True):

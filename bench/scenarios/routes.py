@@ -84,7 +84,7 @@ def _touched(operation: str, calls: list[LoggedCall]) -> set[str]:
 
 def rate_limit(rig: Rig) -> Iterator[Sample]:
     """Three replicas that could call far faster than the account allows."""
-    cases = rig.size([(25, 50), (100, 50), (100, 150)], [(25, 50)])
+    cases = rig.size([(25, 50), (100, 150)], [(25, 50)])
     for repeat in rig.repeats(2):
         for limit, rate in cases:
             count = rig.size(16, 8) * rate // _CALLS_TO_CREATE
@@ -150,7 +150,7 @@ def _probe(
 
 def gc(rig: Rig) -> Iterator[Sample]:
     """Route throughput while garbage keeps coming, collected every 5 s against never."""
-    count, interval = rig.size((300, 5), (80, 2))
+    count, interval = rig.size((250, 5), (80, 2))
     for repeat in rig.repeats(2):
         rates = {}
         for seconds, label in ((86400, "no collection"), (interval, f"one every {interval} s")):

@@ -20,7 +20,7 @@ def replicas(rig: Rig) -> Iterator[Sample]:
     """A reconciler that waits 200 ms, on five replicas against one, with 5 slots each."""
     for name in widget_contenders():
         # Only shards make the number of objects matter, so the peers are spared most of them.
-        count = rig.size(1000 if name == OURS else 200, 100)
+        count = rig.size(1000 if name == OURS else 125, 100)
         for repeat in rig.repeats(2):
             rates = {}
             for size, label in ((1, "1 replica"), (5, "5 replicas")):

@@ -27,7 +27,7 @@ resource "terraform_data" "slow" {
 
 def workspaces(rig: Rig) -> Iterator[Sample]:
     """Workspaces whose apply waits 3 s, on three replicas against one."""
-    count, slots = rig.size((300, 4), (18, 2))
+    count, slots = rig.size((300, 3), (18, 2))
     config = {"apiVersion": _API, "kind": "ClusterProviderConfig", "metadata": {"name": "default"}}
     rig.kube.create(config | {"spec": {}})
     for repeat in rig.repeats(1):

@@ -97,6 +97,7 @@ def test_the_demo_runs_from_a_git_url(tmp_path):
     for arguments in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--message=Copy"]):
         run("git", *author, *arguments, cwd=source)
     environment = Environment(tmp_path)
-    environment.install(f"reconfleet[sandbox] @ git+{source.as_uri()}")
+    # The pip that comes with Python 3.11 refuses a URL with no host here.
+    environment.install(f"reconfleet[sandbox] @ git+file://localhost{source}")
     shutil.rmtree(source)
     assert "HTTPRoute" in environment.run("reconfleet", "demo")

@@ -256,6 +256,7 @@ def ask_webhook(release, labels):
     service, authority = hook["clientConfig"]["service"], hook["clientConfig"]["caBundle"]
     pod = {"metadata": {"name": "web", "namespace": "shop", "labels": labels}, "spec": {}}
     request = {"uid": "1", "namespace": "shop", "operation": "CREATE", "object": pod}
+    request["kind"] = {"group": "", "version": "v1", "kind": "Pod"}
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
     with urllib3.HTTPSConnectionPool(
         "127.0.0.1",

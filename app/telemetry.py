@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import MappingProxyType
+from typing import Protocol
 
 import prometheus_client
 
 from app.core.errors import FleetError
-from app.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,23 @@ Probe = Callable[[], str | None]
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "data"}
 _CHATTY = ("boto3", "botocore", "celery", "kombu", "kubernetes", "urllib3")
+
+
+class Settings(Protocol):
+    """The part of the engine's settings that is used here."""
+
+    @property
+    def replica(self) -> str: ...
+    @property
+    def log_level(self) -> str: ...
+    @property
+    def dev_mode(self) -> bool: ...
+    @property
+    def bind_address(self) -> str: ...
+    @property
+    def metrics_port(self) -> int: ...
+    @property
+    def health_port(self) -> int: ...
 
 
 class _Formatter(logging.Formatter):

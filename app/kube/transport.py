@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 JSON = "application/json"
 _CONNECT_SECONDS = 3
+_CREDENTIALS_SECONDS = 5
 _THROTTLED_ATTEMPTS = 4
 _CONNECTIONS = 128
 
@@ -36,6 +37,8 @@ class Transport:
         pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
         self._pool = pools.connection_from_url(self.host)
         self._prefix = server.path or ""
+        self._headers: dict[str, str] = {}
+        self._ask_again_at = 0.0
 
     def send(
         self,
@@ -99,10 +102,7 @@ class Transport:
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "reconfleet"}
-        # Asking each time lets the official client refresh a token that has expired.
-        for credential in self._configuration.auth_settings().values():
-            if credential["value"]:
-                headers[credential["key"]] = credential["value"]
+        headers |= self._credentials()
         given = {name: value for name, value in (query or {}).items() if value}
         try:
             return self._pool.urlopen(
@@ -116,6 +116,17 @@ class Transport:
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._no_answer(error) from None
+
+    def _credentials(self) -> dict[str, str]:
+        """Asking lets the official client refresh a token, but costs as much as a request."""
+        if time.monotonic() >= self._ask_again_at:
+            try:
+                found = self._configuration.auth_settings().values()
+            except Exception as error:
+                raise KubeError(f"Cannot refresh the Kubernetes credentials: {error}") from None
+            self._headers = {entry["key"]: entry["value"] for entry in found if entry["value"]}
+            self._ask_again_at = time.monotonic() + _CREDENTIALS_SECONDS
+        return self._headers
 
     def _no_answer(self, error: Exception) -> KubeError:
         cause = error.__cause__ or error

@@ -1,7 +1,8 @@
 """Collect garbage: target groups that nothing wants, and services whose route has gone.
 
 The scan takes no lock. Each deletion is decided again under the write lock, from fresh reads. A
-hold handles a few candidates side by side and never waits for AWS. A long rest follows each one.
+hold handles a few candidates side by side and never waits for AWS. While routes have work, a
+long rest follows each one.
 """
 
 import logging
@@ -22,6 +23,7 @@ from app.api import Requeue
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.rwlock import LockBusy
+from app.fleet.survey import Survey
 from tasks.lattice import garbage, metrics
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
@@ -30,7 +32,7 @@ from tasks.lattice.deploy.session import Pending
 from tasks.lattice.deploy.targets import send_targets
 from tasks.lattice.deploy.teardown import delete_service
 from tasks.lattice.desired.shapes import Json, Target
-from tasks.lattice.names import GATEWAY_API, Owner, finalizer
+from tasks.lattice.names import GATEWAY_API, ROUTE_KINDS, Owner, finalizer
 from tasks.lattice.routes import wake_rivals
 from tasks.lattice.run import Run
 
@@ -41,6 +43,7 @@ _LOCK_WAIT_SECONDS = 5
 _REST_PER_HOLD = 12
 """So routes are held up for less than a tenth of the time."""
 _LONGEST_REST_SECONDS = 20
+_GLANCE_SECONDS = 0.5
 _RUN_SECONDS = 120
 
 _T = TypeVar("_T")
@@ -60,12 +63,23 @@ def collect(run: Run) -> Requeue:
     suspects = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
     ends, rest_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     longest_rest_seconds = min(4 * interval, _LONGEST_REST_SECONDS)
-    while suspects and not run.ctx.fleet.stopping.wait(rest_seconds) and time.monotonic() < ends:
+    while suspects and _rest(run, rest_seconds) and time.monotonic() < ends:
         size = int(run.redis.get(_size_key(run)) or _SIDE_BY_SIDE)
         wave, suspects = _side_by_side(partial(_examined, run), suspects[:size]), suspects[size:]
         held_seconds = _hold(run, wave, size) if wave else 0
         rest_seconds = min(held_seconds * _REST_PER_HOLD, longest_rest_seconds)
     return Requeue(max(interval, rest_seconds))
+
+
+def _rest(run: Run, seconds: float) -> bool:
+    """Leave the lock to the routes for as long as they need it. False means that we must stop."""
+    survey, ends = Survey(run.ctx.fleet.store), time.monotonic() + seconds
+    while not run.ctx.fleet.stopping.wait(min(seconds, _GLANCE_SECONDS)):
+        waiting = any(survey.depth(kind.lower()) for kind in ROUTE_KINDS)
+        busy = waiting or any(record.key.kind in ROUTE_KINDS for record in survey.running())
+        if not busy or time.monotonic() >= ends:
+            return True
+    return False
 
 
 def _orphaned_services(run: Run, least_age_seconds: float) -> Iterator[_Suspect]:

@@ -23,7 +23,7 @@ demo: install ## Run routes and Workspaces over three replicas, and check the re
 	$(BIN)/reconfleet demo
 
 test: $(VENV)/.installed-test ## Run the tests
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install

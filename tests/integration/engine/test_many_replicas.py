@@ -42,7 +42,7 @@ def test_going_from_3_workers_to_1_to_4_loses_nothing(probes, probe_fleet, roste
         for worker in fleet.workers[1:]:
             worker.signal(signal.SIGTERM)
         edit_all(2)
-        assert [worker.stop() for worker in fleet.workers[1:]] == [0, 0]
+        assert [worker.wait(60) for worker in fleet.workers[1:]] == [0, 0]
         settled(roster, 1)
         for _ in range(3):
             fleet.add_worker()

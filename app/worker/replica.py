@@ -1,5 +1,6 @@
 """Turn a Celery worker into a replica of the fleet."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -101,6 +102,7 @@ class ReplicaWorker:
         for definition in self._definitions.values():
             if definition.on_worker_start:
                 definition.on_worker_start(fleet)
+        gc.freeze()  # Or each full collection walks the SDKs' models, and every run waits for it.
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
         self._membership = keep_running("roster", membership.keep)

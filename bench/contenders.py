@@ -47,6 +47,16 @@ class Running:
     def cpu_seconds(self) -> dict[str, float]:
         return {role: sum(map(cpu_seconds, found)) for role, found in self.roles.items()}
 
+    def wait_idle(self) -> None:
+        """Let it finish with the objects that were there when it started."""
+
+        def is_idle() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(0.3)
+            return sum(self.cpu_since(before).values()) < 0.06 * len(self.roles["worker"])
+
+        _until(f"{self.name} to be idle", is_idle)
+
     def cpu_since(self, before: Mapping[str, float]) -> dict[str, float]:
         return {role: now - before[role] for role, now in self.cpu_seconds().items()}
 

@@ -23,6 +23,7 @@ def concurrency(rig: Rig) -> Iterator[Sample]:
         seconds = {}
         for limit in (1, 5):
             with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
+                running.wait_idle()
                 before = running.cpu_seconds()
                 seconds[limit] = mesh.create_routes(running.check)
                 cpu = sum(running.cpu_since(before).values())
@@ -84,11 +85,12 @@ def _touched(operation: str, calls: list[LoggedCall]) -> set[str]:
 
 def rate_limit(rig: Rig) -> Iterator[Sample]:
     """Three replicas that could call far faster than the account allows."""
-    cases = rig.size([(25, 50), (100, 150)], [(25, 50)])
+    cases = rig.size([(25, 50), (100, 50)], [(25, 50)])
     for repeat in rig.repeats(2):
         for limit, rate in cases:
             count = rig.size(16, 8) * rate // _CALLS_TO_CREATE
             with Mesh(rig, count, repeat) as mesh, mesh.controller(3, limit) as running:
+                running.wait_idle()
                 rig.simulator.configure(calls_per_second=rate)
                 mesh.new_calls()
                 seconds = mesh.create_routes(running.check)
@@ -150,12 +152,13 @@ def _probe(
 
 def gc(rig: Rig) -> Iterator[Sample]:
     """Route throughput while garbage keeps coming, collected every 5 s against never."""
-    count, interval = rig.size((250, 5), (80, 2))
+    count, interval = rig.size((200, 5), (80, 2))
     for repeat in rig.repeats(2):
         rates = {}
         for seconds, label in ((86400, "no collection"), (interval, f"one every {interval} s")):
             env = {"TARGET_GROUP_GC_INTERVAL_SECONDS": str(seconds)}
             with Mesh(rig, count, repeat) as mesh, mesh.controller(1, 5, **env) as running:
+                running.wait_idle()
                 rates[seconds] = count / mesh.create_routes(partial(_litter, rig, mesh, running))
                 done = [call["operation"] for call in mesh.new_calls() if not call["error"]]
                 mesh.verify()

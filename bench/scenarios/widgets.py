@@ -17,21 +17,21 @@ _IDLE_SECONDS = 0.02
 
 
 def replicas(rig: Rig) -> Iterator[Sample]:
-    """A reconciler that waits 200 ms, on five replicas against one, with 5 slots each."""
+    """A reconciler that waits 200 ms, on five replicas against one, with 3 slots each."""
     for name in widget_contenders():
         # Only shards make the number of objects matter, so the peers are spared most of them.
-        count = rig.size(1000 if name == OURS else 125, 100)
+        count = rig.size(600 if name == OURS else 60, 60)
         for repeat in rig.repeats(2):
             rates = {}
             for size, label in ((1, "1 replica"), (5, "5 replicas")):
-                rates[size], busiest = _slow_widgets(rig, name, size, 5, count, repeat)
+                rates[size], busiest = _slow_widgets(rig, name, size, 3, count, repeat)
                 yield Sample(Measure(label, "per s", more_is_better=True), name, rates[size])
             yield Sample(Measure("The busiest replica's share", "%"), name, 100 * busiest)
             gain = Measure(
                 "200 ms reconciler, 5 replicas against 1", "times", at_least=4.4, headline=True
             )
             yield Sample(gain, name, rates[5] / rates[1])
-            rate, _ = _slow_widgets(rig, name, 1, 25, rig.size(500, 100), repeat)
+            rate, _ = _slow_widgets(rig, name, 1, 25, rig.size(250, 100), repeat)
             yield Sample(
                 Measure("1 replica with 25 slots", "per s", more_is_better=True), name, rate
             )

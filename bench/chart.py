@@ -19,7 +19,9 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     lines = math.ceil(len(rows) / _COLUMNS)
     with rc_context({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "bench"}):
         chart = Figure(figsize=(11, 0.3 + 1.35 * lines), layout="constrained")
-        chart.suptitle("Median and range of the repeats. The dashed line is the target.")
+        chart.suptitle(
+            "Medians, with the range of any repeats. Dashed: the target. Orange: missed."
+        )
         for place, row in enumerate(rows, 1):
             _panel(chart.add_subplot(lines, _COLUMNS, place), row)
         chart.savefig(path, metadata={"Date": None})

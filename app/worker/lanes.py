@@ -11,6 +11,7 @@ loop's thread may touch kombu.
 
 import contextlib
 import logging
+import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -37,6 +38,19 @@ class Assignment:
         self.limits = limits
         self.wanted: Mapping[str, frozenset[int]] = {}
         self.synced_at: float | None = None
+        self._applied = self.wanted
+        self._changed = threading.Condition()
+
+    def change(self, wanted: Mapping[str, frozenset[int]]) -> None:
+        """Return once the event loop has taken the change up, or has had a second to."""
+        with self._changed:
+            self.wanted = wanted
+            self._changed.wait_for(lambda: self._applied is wanted, 1)
+
+    def confirm(self, applied: Mapping[str, frozenset[int]]) -> None:
+        with self._changed:
+            self._applied, self.synced_at = applied, time.monotonic()
+            self._changed.notify()
 
 
 class _Lane:
@@ -136,11 +150,11 @@ def lanes_step(assignment: Assignment) -> type:
         def _sync(self) -> None:
             self._carried = {task for task in self._carried if task in state.active_requests}
             busy = Counter(_lane_of(task) for task in self._carried)
+            wanted = assignment.wanted
             for name, lane in self._lanes.items():
-                shards = assignment.wanted.get(name, frozenset())
-                lane.sync(shards, assignment.limits[name] - busy[name])
+                lane.sync(wanted.get(name, frozenset()), assignment.limits[name] - busy[name])
             self._events.flush()
-            assignment.synced_at = time.monotonic()
+            assignment.confirm(wanted)
 
     return Lanes
 

@@ -67,7 +67,7 @@ class Membership:
         }
         wanted = {lane: shards_of(self._name, roster) for lane, roster in rosters.items()}
         if wanted != self._assignment.wanted:
-            self._assignment.wanted = wanted
+            self._assignment.change(wanted)
             self._fleet.roster.beat(self._entry())
             for lane, shards in wanted.items():
                 metrics.shards.labels(lane).set(len(shards))

@@ -17,16 +17,16 @@ cli = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (serve.watch, serve.worker, serve.flower, webhook.webhook):
-    cli.command(rich_help_panel="Run")(command)
-for inquiry in (operate.status, operate.explain, operate.requeue, operate.doctor):
-    cli.command(rich_help_panel="Operate")(inquiry)
-cli.command(rich_help_panel="Try it locally")(demo.demo)
-cli.command(rich_help_panel="Try it locally")(sandbox.sandbox)
-cli.command(rich_help_panel="Operate")(plan.plan)
+for command in (
+    *(demo.demo, sandbox.sandbox),
+    *(serve.watch, serve.worker, serve.flower, webhook.webhook),
+    *(operate.status, operate.explain, operate.requeue, operate.doctor, plan.plan),
+):
+    cli.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

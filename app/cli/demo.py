@@ -10,7 +10,7 @@ from app.cli.sandbox import require_sandbox_extra
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave it all up until Ctrl-C.")] = False,
 ) -> None:
-    """Reconcile sample routes and Workspaces over three replicas, and check the result."""
+    """Run and check samples on three replicas. They are routes and Workspaces."""
     require_sandbox_extra()
     from app.sandbox.demo.run import run_demo
 

@@ -52,8 +52,9 @@ def _progress(fleet: Fleet, target: Target, record: Record | None) -> Iterator[L
             f"running on {record.holder} for {duration(record.running_seconds or 0)}{again}",
         )
     elif due_in > 0:
-        yield "Queue", "backing off" if record.failures else "resting"
-        yield "Next attempt", f"in {duration(due_in)}, or at once after a change or a requeue"
+        state, next_run = ("backing off", "attempt") if record.failures else ("resting", "check")
+        yield "Queue", state
+        yield f"Next {next_run}", f"in {duration(due_in)}, or at once after a change or a requeue"
     else:
         survey, name = Survey(fleet.store), target.route.name
         place = f"place {survey.place(name, target.key) or 1} of {survey.depth(name)}"

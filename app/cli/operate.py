@@ -19,7 +19,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, a line each time.")] = False,
 ) -> None:
-    """Show replicas and their shards, queue depths, running and failing keys, and the lock."""
+    """Show the fleet's state. That is replicas, shards, depths, keys and the lock."""
     from rich.console import Console
     from rich.live import Live
 
@@ -45,7 +45,7 @@ def status(
 
 
 def explain(kind: KindName, name: Name = None, namespace: Namespace = None) -> None:
-    """Say why an object is not ready: its shard, owner, place, last error and conditions."""
+    """Say why an object is not ready. Gives its shard, owner, last error and conditions."""
     from app.cli.connection import connect
     from app.cli.explain import explanation
     from app.cli.targets import find_object

@@ -16,7 +16,7 @@ _STYLES = {"create": "green", "change": "yellow", "delete": "red", "error": "bol
 def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
-    """Show what the fleet would create, change or delete in VPC Lattice. Writes nothing.
+    """Show what the fleet would change in VPC Lattice. Writes nothing.
 
     Exits with 0 for no changes, 2 for changes, and 1 if a read failed.
     """
@@ -29,7 +29,9 @@ def plan(
     from tasks.lattice.plan import make_plans
     from tasks.lattice.settings import LatticeSettings
 
-    plans = make_plans(LatticeSettings.load(), Cluster(Kube(Settings.load().kubeconfig)))
+    settings, cluster = LatticeSettings.load(), Cluster(Kube(Settings.load().kubeconfig))
+    typer.echo("Comparing every object with AWS, at about seven reads for each route.", err=True)
+    plans = make_plans(settings, cluster)
     if as_json:
         print(json.dumps({"plans": [asdict(found) for found in plans]}, indent=2))
     else:

@@ -34,7 +34,7 @@ def sandbox(
     api_port: Annotated[int, _port_of("the API server")] = 0,
     lattice_port: Annotated[int, _port_of("the simulator")] = 0,
 ) -> None:
-    """Run a local Kubernetes control plane, Redis and a VPC Lattice simulator, until stopped."""
+    """Run a local world until stopped. It has Kubernetes, Redis and a VPC Lattice simulator."""
     require_sandbox_extra()
     from app.sandbox.ports import Address
     from app.sandbox.world import serve

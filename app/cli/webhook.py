@@ -15,7 +15,7 @@ def webhook(
     cert_dir: Annotated[Path, typer.Option(help="The folder that holds tls.crt and tls.key.")],
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 9443,
 ) -> None:
-    """Run the webhook that adds readiness gates to pods behind VPC Lattice."""
+    """Run the readiness gate webhook. It gates the pods that are behind VPC Lattice."""
     from app import telemetry
     from app.kube.client import Kube
     from app.settings import Settings

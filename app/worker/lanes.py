@@ -38,7 +38,7 @@ class Assignment:
         self.limits = limits
         self.wanted: Mapping[str, frozenset[int]] = {}
         self.synced_at: float | None = None
-        self._applied = self.wanted
+        self._applied: Mapping[str, frozenset[int]] = self.wanted
         self._changed = threading.Condition()
 
     def change(self, wanted: Mapping[str, frozenset[int]]) -> None:

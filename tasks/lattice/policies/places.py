@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tasks.lattice import names
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
+from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.associations import find_network
 from tasks.lattice.deploy.ownership import Claim, judge
@@ -15,8 +15,6 @@ from tasks.lattice.deploy.session import Session
 from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.policies.models import Policy
 from tasks.lattice.policies.targeting import GATEWAY, TARGETS, Aimed, aims_at, bad_aim, kind_of
-
-_MISS_AGE_SECONDS = 5
 
 P = TypeVar("P", bound=Policy)
 
@@ -68,7 +66,7 @@ def locate(session: Session, cluster: Cluster, policy: Policy) -> Place:
 def network_of(session: Session, gateway: str) -> Place:
     name = session.settings.network_of(gateway)
     try:
-        found = find_network(session.inventory, name, _MISS_AGE_SECONDS)
+        found = find_network(session.inventory, name, MISS_AGE_SECONDS)
     except Refusal as refusal:
         if refusal.reason == "Pending":
             return Place(name)

@@ -37,7 +37,7 @@ def converge(visit: Visit) -> None:
 
 
 def _is_new(session: Session) -> bool:
-    if session.subject.latest.history.has_run:
+    if session.subject.latest.history.has_run or session.journal.leftovers:
         return False
     return not (session.peek() or Snapshot()).populated
 

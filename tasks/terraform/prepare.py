@@ -8,7 +8,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +28,7 @@ from tasks.terraform.sources.fetcher import Fetcher, Revision
 from tasks.terraform.state import backend
 from tasks.terraform.state.backend import Backend, StateSecret
 from tasks.terraform.state.declaration import declared_backend
+from tasks.terraform.state.journal import Journal, StateLocked
 from tasks.terraform.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
 
 MODULE_NOTE = "module.json"
@@ -39,7 +39,6 @@ _BACKEND_FILE = "crossplane.remote.tfbackend"
 _VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
 _SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
 _GIT_CREDENTIALS = "git-credentials"
-_INIT_RACE = re.compile(r"already exists|already locked|Error acquiring|has been modified")
 _INIT_ATTEMPTS = 4
 
 
@@ -65,7 +64,7 @@ class Prepared:
     variables: list[str] = field(repr=False)
 
 
-def prepare(site: Site, inputs: Inputs) -> Prepared:
+def prepare(site: Site, inputs: Inputs, journal: Journal) -> Prepared:
     entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
     launcher = _launcher(site, inputs, entrypoint)
     revision = _install_module(site, inputs, launcher)
@@ -81,7 +80,7 @@ def prepare(site: Site, inputs: Inputs) -> Prepared:
         site.redactor,
         bool(inputs.parameters.cli_logging),
     )
-    _initialise(site, inputs, terraform, declared)
+    _initialise(site, inputs, terraform, declared, journal)
     found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
     _check_backend(site, found.type, inputs.workspace)
     return Prepared(terraform, found, revision.id, variables)
@@ -187,7 +186,9 @@ def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
     backend.check_workspace_name(workspace, backend_type)
 
 
-def _initialise(site: Site, inputs: Inputs, terraform: Terraform, declared: str | None) -> None:
+def _initialise(
+    site: Site, inputs: Inputs, terraform: Terraform, declared: str | None, journal: Journal
+) -> None:
     env = terraform.launcher.env
     # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
     # has no other.
@@ -214,18 +215,20 @@ def _initialise(site: Site, inputs: Inputs, terraform: Terraform, declared: str 
             record.unlink(missing_ok=True)
         try:
             with _plugin_cache(site, env):
-                terraform.run(command, site.clock.while_reading)
+                journal.run(terraform, command, site.clock)
             break
+        except StateLocked:
+            if not attempts_left:
+                raise
         except CommandFailed as failure:
             if "state migration" in failure.text and (files := site.workdir.state_files()):
                 raise WorkspaceError(
                     f"halted: this replica holds a local state, {files[0]}, that its backend does "
                     "not know. `state push` it to the backend, then remove the file."
                 ) from failure
-            # The first inits on a new backend race to create its `default` state.
-            if not attempts_left or not _INIT_RACE.search(failure.text):
+            if not attempts_left or not failure.lost_a_race:
                 raise
-            time.sleep(0.25)
+        time.sleep(0.25)  # The first inits on a new backend race to create its `default` state.
     site.workdir.remember(INIT_NOTE, note)
 
 

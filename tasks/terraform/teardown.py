@@ -34,6 +34,8 @@ def tear_down(visit: Visit) -> None:
     elif any(verdict.run.unsaved for verdict in visit.journal.leftovers):
         visit.connect().push_unsaved()  # Whoever adopts the orphan must find its latest state.
     if destroying:
+        if visit.journal.leftovers:
+            visit.journal.release_lease(visit.site.supplied)
         _remove_empty_state(visit.site.supplied, visit.cluster)
     if record := visit.subject.latest.history.record:
         visit.claims.release(record.address, workspace)

@@ -39,7 +39,8 @@ class Visit:
         """Resolve the Workspace's references, and make its work directory ready for the CLI."""
         workspace = self.subject.first
         config = use_config(workspace, self.cluster)
-        prepared = prepare(self.site, resolve(workspace, config, self.cluster, self.site.redactor))
+        inputs = resolve(workspace, config, self.cluster, self.site.redactor)
+        prepared = prepare(self.site, inputs, self.journal)
         return Session(
             self.subject, self.site, prepared, self.journal, self.claims, self.cluster, self.replica
         )

@@ -12,6 +12,7 @@ from tasks.terraform.errors import WorkspaceError
 
 log = logging.getLogger(__name__)
 
+INIT = "init"
 PLAN_HAS_CHANGES = 2
 
 
@@ -34,7 +35,7 @@ class Command:
 
 def init(backend_file: str | None, extra: Sequence[str], workspace: str) -> Command:
     backend = [f"-backend-config={backend_file}"] if backend_file else []
-    return Command("init", ["-input=false", *backend, *extra], workspace)
+    return Command(INIT, ["-input=false", *backend, *extra], workspace)
 
 
 def plan(
@@ -61,8 +62,8 @@ def push(file: Path) -> Command:
     return Command("state push", [str(file)])
 
 
-def unlock(lock_id: str) -> Command:
-    return Command("force-unlock", ["-force", "--", lock_id])
+def unlock(lock_id: str, workspace: str) -> Command:
+    return Command("force-unlock", ["-force", "--", lock_id], workspace)
 
 
 def delete_workspace(name: str) -> Command:

@@ -12,6 +12,11 @@ _FRAME = re.compile(r"^[╷╵│] ?", re.MULTILINE)
 _LOG_LINE = re.compile(r"^\d{4}-\d\d-\d\dT\S+ \[[A-Z]+\].*\n", re.MULTILINE)
 _LOCK_FIELD = re.compile(r"^ +(ID|Operation|Who|Created): +(.*)$", re.MULTILINE)
 _GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?) ([+-]\d{4})")
+_BLOCKED = re.compile(
+    r"(Error: )?(Error (acquiring the state lock|locking)"
+    r"|([Ee]rror loading|Failed to load) state|the state is already locked)"
+)
+_RACE = re.compile(r"already exists|already locked|has been modified")
 _KEPT_BYTES = 256 * 1024
 
 
@@ -32,8 +37,13 @@ class CommandFailed(WorkspaceError):
 
     @property
     def blocked(self) -> bool:
-        """Whether the command could not take the state lock, and so did nothing."""
-        return bool(re.match(r"(Error: )?Error (acquiring the state lock|locking)", self.text))
+        """Whether the command could not lock or load the state, and so did nothing."""
+        return bool(_BLOCKED.match(self.text))
+
+    @property
+    def lost_a_race(self) -> bool:
+        """Whether the backend said that someone else had got there first."""
+        return bool(self.lock or _RACE.search(self.text))
 
     @property
     def lock(self) -> StateLock | None:

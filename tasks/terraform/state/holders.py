@@ -4,12 +4,14 @@ Locks do not fence: a process whose lock was forced still writes its state after
 proof of death counts. Silence, age, a lapsed lease and a vanished Pod prove nothing.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any
 
+from tasks.terraform.cli.commands import INIT
 from tasks.terraform.cli.diagnostics import StateLock
 from tasks.terraform.durations import format_duration
 from tasks.terraform.state.ledger import Run
@@ -95,4 +97,18 @@ def describe(lock: StateLock, verdicts: Iterable[Verdict], now: datetime) -> str
     if run := next((verdict.run for verdict in verdicts if verdict.took(lock)), None):
         pod = f" (Pod UID {run.pod.uid})" if run.pod else ""
         text += f" That is our {run.command} on {run.replica}{pod}, which may still be running."
-    return f"{text} Once you are sure that its holder has ended, run `force-unlock {lock.id}`."
+    text += f" Once you are sure that its holder has ended, run `force-unlock {lock.id}`."
+    if lock.operation == INIT:
+        text += " If that is refused as well, delete the lock in the backend."
+    return text
+
+
+def lock_in_lease(lease: Mapping[str, Any]) -> StateLock | None:
+    """Return the lock that a Lease of the `kubernetes` backend holds, if it can be read."""
+    try:
+        info = json.loads(lease["metadata"]["annotations"]["app.terraform.io/lock-info"])
+        created = datetime.fromisoformat(info["Created"])
+        lock = StateLock(info["ID"], info["Who"], info["Operation"], created)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return lock if created.tzinfo and lock.id == lease["spec"].get("holderIdentity") else None

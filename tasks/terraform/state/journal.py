@@ -1,7 +1,8 @@
 """Run the commands that take the state lock, so that a crash at any point can be recovered from.
 
 Each is recorded on the Workspace before it starts, and the record is renewed while it runs. That
-keeps other replicas away without Redis, and later shows whose lock was left behind.
+keeps other replicas away without Redis, and later shows whose lock was left behind. Init locks only
+to create a state, and a poll must write nothing, so init is recorded only if it ends badly.
 """
 
 import contextlib
@@ -17,14 +18,16 @@ from datetime import UTC, datetime
 
 from app.kube.errors import KubeError
 from tasks.terraform.cli import commands
-from tasks.terraform.cli.commands import Command, Terraform
-from tasks.terraform.cli.diagnostics import CommandFailed
+from tasks.terraform.cli.commands import INIT, Command, Terraform
+from tasks.terraform.cli.diagnostics import CommandFailed, StateLock
 from tasks.terraform.cli.process import Finished, Watch
 from tasks.terraform.clock import Clock
 from tasks.terraform.cluster import Cluster, Name
 from tasks.terraform.errors import Gone, Postponed, WorkspaceError
 from tasks.terraform.replica import Replica
 from tasks.terraform.state import holders, ledger
+from tasks.terraform.state.backend import StateSecret, initialised_backend
+from tasks.terraform.state.claims import LEASE_API
 from tasks.terraform.state.holders import Fate, Verdict
 from tasks.terraform.state.ledger import Run
 from tasks.terraform.state.rescue import Vault
@@ -38,11 +41,15 @@ RUN_NOTE = "run.json"
 
 _PERSIST_SECONDS = 180
 _UNSEEN_SECONDS = 1  # A run can take its lock between the last touch of its note and its death.
-_MOST_LEFTOVERS = 8
-_KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|Error unlocking")
+_KEPT_AT_EACH_END = 4  # Of many leftovers, the first is the likeliest to hold the lock.
+_KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|[Ee]rror unlocking")
 
 Results = Callable[[], Mapping[str, str | None]]
 """Reads what a command has done, and returns the annotations that record it."""
+
+
+class StateLocked(WorkspaceError):
+    """The state's lock is not ours to release."""
 
 
 class Journal:
@@ -78,6 +85,8 @@ class Journal:
             self._rescue(recorded or run, seen)
         elif run.token == self._workdir.token and recorded and not recorded.ended:
             self._end(self._judge(recorded, seen).ended_run())
+        elif run.token == self._workdir.token and not recorded and run.command == INIT:
+            self._end(self._judge(run, seen).ended_run())
         self._workdir.forget(RUN_NOTE)
 
     def run(
@@ -89,16 +98,26 @@ class Journal:
         except CommandFailed as failure:
             if (lock := failure.lock) is None:
                 raise
-            dead = [v.run for v in self.leftovers if v.fate is Fate.DEAD and v.took(lock)]
-            if not dead:
-                raise WorkspaceError(holders.describe(lock, self.leftovers, _now())) from failure
-        terraform.run(commands.unlock(lock.id), clock.while_reading)
-        self._subject.warn(
-            "ReleasedStateLock",
-            f"Released lock {lock.id}, left by a {dead[0].command} on {dead[0].replica} that "
-            "died. Resources that it was creating may exist without being in the state.",
-        )
+            if (holder := self._dead_holder(lock)) is None:
+                raise StateLocked(holders.describe(lock, self.leftovers, _now())) from failure
+        workspace = command.workspace or terraform.workspace
+        backend = initialised_backend(terraform.directory, terraform.launcher.env, workspace)
+        # Where the state does not exist yet, `force-unlock` stops at the very lock that it is for.
+        if lock.operation == INIT and backend.own_secret:
+            self.release_lease(backend.own_secret)
+        else:
+            terraform.run(commands.unlock(lock.id, workspace), clock.while_reading)
+            self._tell_of_release(lock, holder)
         return self._attempt(terraform, command, clock, results)
+
+    def release_lease(self, place: StateSecret) -> None:
+        """Delete the Lease of a `kubernetes` state, if a dead run of ours holds it."""
+        name = Name(LEASE_API, "Lease", place.namespace, place.lock_name)
+        lease = self._cluster.get(name)
+        lock = holders.lock_in_lease(lease) if lease else None
+        if lease and lock and (holder := self._dead_holder(lock)):
+            self._cluster.delete(name, lease)
+            self._tell_of_release(lock, holder)
 
     def clear_leftovers(self) -> None:
         """Drop the earlier runs, once we have had the lock ourselves and checked the state."""
@@ -113,12 +132,21 @@ class Journal:
         self.vault(run).discard()
         self.leftovers = [self._judge(run) for run in self._runs()]
 
+    def _dead_holder(self, lock: StateLock) -> Run | None:
+        return next((v.run for v in self.leftovers if v.fate is Fate.DEAD and v.took(lock)), None)
+
+    def _tell_of_release(self, lock: StateLock, holder: Run) -> None:
+        text = f"Released lock {lock.id}, left by our {holder.command} on {holder.replica}."
+        if lock.operation != INIT:
+            text += " Resources that it was creating may exist without being in the state."
+        self._subject.warn("ReleasedStateLock", text)
+
     def _attempt(
         self, terraform: Terraform, command: Command, clock: Clock, results: Results
     ) -> Finished:
         clock.checkpoint()
         run = self._open(command)
-        watch = clock.while_reading if command.name == "plan" else clock.while_writing
+        watch = clock.while_reading if command.name in (INIT, "plan") else clock.while_writing
         try:
             finished = terraform.launch(command, self._renewing(run, watch))
         except WorkspaceError:  # It never started.
@@ -143,12 +171,12 @@ class Journal:
 
     def _open(self, command: Command) -> Run:
         run = self._new_run(command.name)
-        oldest = [v.run.key for v in self.leftovers[:-_MOST_LEFTOVERS] if not v.run.unsaved]
         self._subject.own_runs.add(run.key)
         name = self._subject.first.name
         note = {"namespace": name.namespace, "name": name.name, "run": run.annotation()}
         self._workdir.remember(RUN_NOTE, note)
-        self._subject.commit({**dict.fromkeys(oldest), run.key: run.annotation()})
+        if command.name != INIT:
+            self._subject.commit({run.key: run.annotation()})
         return run
 
     def _renewing(self, run: Run, watch: Watch) -> Watch:
@@ -159,7 +187,7 @@ class Journal:
             # A full disk or an absent API server is no reason to interrupt an apply.
             with contextlib.suppress(OSError):
                 os.utime(self._workdir.private / RUN_NOTE)
-            if _now() - renewed >= holders.RENEW_EVERY:
+            if run.command != INIT and _now() - renewed >= holders.RENEW_EVERY:
                 renewed = _now()
                 with contextlib.suppress(KubeError):
                     self._subject.record({run.key: run.at(renewed).annotation()})
@@ -176,12 +204,13 @@ class Journal:
                 "the state could not be saved. We have kept it, and will push it before anything "
                 f"else runs. {CommandFailed(command.name, finished)}"
             )
-        untidy = finished.crashed or _KEPT_LOCK.search(finished.stderr)
-        annotations: dict[str, str | None] = {run.key: ended.annotation()}
+        between = self.leftovers[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END]
+        annotations: dict[str, str | None] = {v.run.key: None for v in between if not v.run.unsaved}
+        annotations[run.key] = ended.annotation()
         try:
             if not (finished.code == 1 and CommandFailed(command.name, finished).blocked):
                 annotations |= results()
-            if not untidy:
+            if not _may_hold_the_lock(command, finished):
                 annotations[run.key] = None
         except (WorkspaceError, KubeError):
             # The command's own error says more than our failure to read what it left.
@@ -230,6 +259,14 @@ class Journal:
             with contextlib.suppress(KubeError):
                 pod = self._cluster.get(Name("v1", "Pod", run.pod.namespace, run.pod.name))
         return holders.judge(run, self._workdir.token, last_seen, pod, _now())
+
+
+def _may_hold_the_lock(command: Command, finished: Finished) -> bool:
+    if finished.crashed or _KEPT_LOCK.search(finished.stderr):
+        return True
+    # A request for the lock can succeed, and its answer be lost.
+    failure = CommandFailed(command.name, finished) if finished.code == 1 else None
+    return failure is not None and failure.blocked and not failure.lost_a_race
 
 
 def _who() -> str:

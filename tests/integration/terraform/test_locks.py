@@ -1,16 +1,20 @@
 """An apply is stopped gently, and a state lock is released only if its holder is ours and dead."""
 
+import getpass
 import json
 import os
 import signal
-from datetime import timedelta
+import socket
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from app.kube.conditions import timestamp
+from tasks.terraform.cli.commands import Terraform
+from tasks.terraform.cli.process import Finished
 from tasks.terraform.explain import obstacles
 from tasks.terraform.state import holders
-from tests.integration.terraform.project import GREETING
+from tests.integration.terraform.project import GREETING, LEASE
 
 DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
 
@@ -133,6 +137,52 @@ def test_another_pod_releases_a_lock_only_on_proof_of_death(
         pod.patch({"status": {"containerStatuses": [status]}}, "status")
         new_replica("next").converge(workspace)
         assert (workspace.ready, project.held_locks) == (True, [])
+
+
+@pytest.fixture
+def cut_init(project, monkeypatch):
+    """Have the first init end as if the answer to its request for the lock had been lost."""
+    launch = Terraform.launch
+
+    def cut(terraform, command, watch):
+        monkeypatch.setattr(Terraform, "launch", launch)
+        launch(terraform, command, watch)
+        state = project.state_secret(command.workspace)["metadata"]["name"]
+        project.kube.delete("v1", "Secret", project.namespace, state)
+        who, created = f"{getpass.getuser()}@{socket.gethostname()}", datetime.now(UTC).isoformat()
+        info = json.dumps({"ID": "cut", "Operation": "init", "Who": who, "Created": created})
+        held = {"metadata": {"annotations": {"app.terraform.io/lock-info": info}}}
+        held["spec"] = {"holderIdentity": "cut"}
+        project.kube.patch(*LEASE, project.namespace, f"lock-{state}", held)
+        return Finished(1, b"", b'Error loading state: Post "https://cluster/leases": EOF')
+
+    monkeypatch.setattr(Terraform, "launch", cut)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_lock_that_init_left_is_released_by_any_replica(project, new_replica, cut_init, declared):
+    workspace = project.add_workspace(GREETING + project.backend() * declared)
+    assert "EOF" in new_replica("a").fail(workspace)
+    assert project.held_locks == ["cut"]
+    new_replica("b").converge(workspace)
+    assert (workspace.ready, workspace.runs, project.held_locks) == (True, {}, [])
+    assert workspace.events["ReleasedStateLock"] == "Released lock cut, left by our init on a."
+
+
+def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_init):
+    workspace = project.add_workspace()
+    replica.fail(workspace)
+    workspace.delete()
+    replica.converge(workspace)
+    assert (workspace.read(), project.names(*LEASE), project.launched()) == (None, [], ["init"])
+
+
+def test_the_lock_of_an_init_that_is_not_on_record_stays(project, replica, cut_init):
+    workspace = project.add_workspace()
+    replica.fail(workspace)
+    workspace.annotate(*workspace.runs, None)
+    assert "delete the lock in the backend" in replica.fail(workspace)
+    assert project.held_locks == ["cut"]
 
 
 def test_a_persons_live_lock_survives_even_after_a_crash_of_ours(project, replica, background):

@@ -34,6 +34,7 @@ class FleetContext(Context):
         self.lease = lease
         self.deadline = deadline
         self.kube = self._kube
+        self._began = time.monotonic()
         self._holds: dict[str, Hold] = {"lease": lease.hold}
 
     @property
@@ -78,10 +79,23 @@ class FleetContext(Context):
     def enqueue(self, key: Key, *, verify: bool = False) -> None:
         self.fleet.queue.add(key, self.lease.priority, verify=verify)
 
+    def rest(self, seconds: float) -> None:
+        """Have `resting` put off this object's runs for a while, unless its spec changes."""
+        self.fleet.store.redis.set(self._rest_mark, 1, px=max(1, round(seconds * 1000)))
+
+    def resting(self) -> Requeue | None:
+        """For an object that each of many others wakes, and whose run lists them all."""
+        left_ms = 0 if self.lease.verify else self.fleet.store.redis.pttl(self._rest_mark)
+        return Requeue(left_ms / 1000) if left_ms > 0 else None
+
+    @property
+    def _rest_mark(self) -> str:
+        return f"rf:resting:{self._subject.metadata['uid']}:{self._generation}"
+
     def spend(self, api: str) -> None:
         """Wait for the fleet's budget to allow one attempt on an outside API."""
         self.check()
-        self.fleet.limiter.spend(api, self.lease.priority, self.lease.token)
+        self.fleet.limiter.spend(api, self.lease.priority, self.lease.token, self._began)
         self.check()
 
     @contextmanager

@@ -18,8 +18,8 @@ from tasks.lattice.status import Verdicts, with_verdicts
 
 _NETWORK_POLL_SECONDS = 10
 _MANY_ROUTES = 10
-_REST_MS_PER_ROUTE = 40
-_LONGEST_REST_MS = 30_000
+_REST_SECONDS_PER_ROUTE = 0.04
+_LONGEST_REST_SECONDS = 30
 _ACCEPTED = Verdict(True, "Accepted", names.CONTROLLER_NAME)
 
 _Naming = Sequence[tuple[Route, ParentRef]]
@@ -31,19 +31,18 @@ def reconcile_class(found: Object, run: Run) -> None:
 
 
 def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
+    # Each route that changes runs its Gateway, which lists them all. So a busy one takes rests.
+    if later := run.ctx.resting():
+        return later
     finalizer = names.finalizer("Gateway")
     if not _is_ours(found, run.cluster):
         # Its routes lose their services with the class, so nothing is left to wait for.
         run.ctx.set_finalizer(finalizer, present=False)
         return None
     gateway = Gateway.model_validate(found)
-    # Each route that changes runs its Gateway, which lists them all. So a busy one takes rests.
-    resting = f"{run.prefix}:resting:{gateway.metadata.uid}:{gateway.metadata.generation}"
-    if (rest_ms := run.redis.pttl(resting)) > 0 and not run.ctx.lease.verify:
-        return Requeue(rest_ms / 1000)
     naming, listed = _routes_naming(gateway, run.cluster)
     if listed >= _MANY_ROUTES:
-        run.redis.set(resting, 1, px=min(listed * _REST_MS_PER_ROUTE, _LONGEST_REST_MS))
+        run.ctx.rest(min(listed * _REST_SECONDS_PER_ROUTE, _LONGEST_REST_SECONDS))
     if not gateway.metadata.deletion_timestamp:
         run.ctx.set_finalizer(finalizer, present=True)
     elif not naming:

@@ -26,6 +26,10 @@ log = logging.getLogger(__name__)
 
 UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
 
+_MANY_USERS = 10
+_REST_SECONDS_PER_USER = 0.1
+_LONGEST_REST_SECONDS = 30
+
 
 def controllers() -> list[FleetController]:
     settings = TerraformSettings.load()
@@ -64,12 +68,22 @@ def controllers() -> list[FleetController]:
             needs = partial(_references, kind)
             workspaces.depends_on(api_version, kind, view=_spec, through=True)(needs)
             configs = declare(api_version, kind, lane="providerconfig")
-            configs.run(lambda found, ctx: reconcile_config(found, Cluster(ctx.kube, ctx.fleet)))
+            configs.run(_run_config)
             configs.depends_on("v1", "Secret")(lambda found: _paths(secrets_of(found)))
             configs.triggered_by(api_version, kinds.USAGE, partial(_used, kind))
             declared.append(configs)
     declared[0].on_worker_start(start)
     return declared
+
+
+def _run_config(found: Object, ctx: FleetContext) -> Requeue | None:
+    """Each new usage runs its ProviderConfig, which lists them all. So a busy one takes rests."""
+    if "deletionTimestamp" not in found.metadata and (later := ctx.resting()):
+        return later
+    again = reconcile_config(found, Cluster(ctx.kube, ctx.fleet))
+    if (users := found.status.get("users", 0)) >= _MANY_USERS:
+        ctx.rest(min(users * _REST_SECONDS_PER_USER, _LONGEST_REST_SECONDS))
+    return again
 
 
 def _watch_inputs(workspaces: FleetController) -> None:

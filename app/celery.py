@@ -5,7 +5,7 @@ from typing import Any
 from app.api.fleet import Fleet
 from app.api.loading import load_controllers
 from app.core.errors import FleetError
-from app.fleet.broker import Publisher, make_celery
+from app.fleet.broker import make_celery
 from app.settings import Settings
 from app.telemetry import set_up_logging
 from app.worker.replica import ReplicaWorker
@@ -17,7 +17,7 @@ def _build() -> Any:
     set_up_logging(settings)
     definitions = load_controllers(settings.controllers)
     celery = make_celery(settings)
-    replica = ReplicaWorker(celery, Fleet(settings, Publisher(celery)), definitions)
+    replica = ReplicaWorker(celery, Fleet(settings), definitions)
     register(celery, replica.runner)
     return celery
 

@@ -7,14 +7,12 @@ from redis import RedisError
 
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
-from app.fleet.broker import Publisher, make_celery
 from app.settings import Settings
 
 
 @contextmanager
 def connect() -> Iterator[Fleet]:
-    settings = Settings.load()
-    fleet = Fleet(settings, Publisher(make_celery(settings)))
+    fleet = Fleet(Settings.load())
     try:
         yield fleet
     except RedisError as error:

@@ -37,7 +37,7 @@ class Access(NamedTuple):
 
 def examine(role: str) -> Iterator[Finding]:
     settings = Settings.load()
-    fleet = Fleet(settings, publish=lambda _: None)
+    fleet = Fleet(settings)
     yield _attempt(f"Redis at {fleet.store.address}, with noeviction", fleet.store.check)
     cluster = _attempt("Kubernetes API", lambda: fleet.kube.transport.send("GET", "/version"))
     yield cluster

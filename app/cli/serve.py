@@ -40,7 +40,6 @@ def watch(
     from app import telemetry
     from app.api.fleet import Fleet
     from app.api.loading import load_controllers
-    from app.fleet.broker import Publisher, make_celery
     from app.settings import Settings
     from app.watcher.election import Watcher
 
@@ -52,10 +51,9 @@ def watch(
     if poll or poll_jitter or timeout or max_reconcile_rate:
         log.warning("--poll, --poll-jitter, --timeout and --max-reconcile-rate act on workers only")
     definitions = load_controllers(settings.controllers)
-    fleet = Fleet(settings, Publisher(make_celery(settings)))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    Watcher(fleet, definitions).run()
+    Watcher(Fleet(settings), definitions).run()
 
 
 def worker(

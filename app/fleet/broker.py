@@ -1,17 +1,14 @@
-"""Configure Celery, and publish keys through it.
+"""Configure Celery, whose messages `lua/messages.lua` writes.
 
 Celery only carries messages. Retries, delays and recovery belong to the work queue, so
 redelivery, ETAs and results are all off.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from celery import Celery
 
-from app.core.keys import Key
 from app.core.priority import Priority
-from app.fleet.queue import Message
 from app.fleet.store import ANSWER_SECONDS, CONNECT_SECONDS
 from app.settings import Settings
 
@@ -45,7 +42,6 @@ def make_celery(settings: Settings) -> Any:
         accept_content=["json"],
         task_acks_late=True,
         task_ignore_result=True,
-        task_publish_retry=False,
         worker_pool="threads",
         worker_prefetch_multiplier=1,
         worker_enable_prefetch_count_reduction=False,
@@ -54,31 +50,3 @@ def make_celery(settings: Settings) -> Any:
         worker_redirect_stdouts=False,
     )
     return celery
-
-
-class Publisher:
-    def __init__(self, celery: Any) -> None:
-        self._celery = celery
-
-    def __call__(self, messages: Sequence[Message]) -> None:
-        with self._celery.producer_or_acquire() as producer:
-            try:
-                with producer.batch():
-                    for message in messages:
-                        self._send(message, producer)
-            except Exception:
-                producer.connection.collect()  # It may lead to a primary that has been demoted.
-                raise
-
-    def _send(self, message: Message, producer: Any) -> None:
-        # Naming only the queue works after a flush. An exchange would lose the message.
-        self._celery.send_task(
-            TASK,
-            args=[message.key],
-            queue=message.queue,
-            priority=message.priority,
-            shadow=Key.parse(message.key).label,
-            ignore_result=True,
-            declare=[],  # A Redis list needs no declaring.
-            producer=producer,
-        )

@@ -5,20 +5,17 @@ safe to repeat. A broker message is only a hint that a key is due: losing or dou
 harmless.
 """
 
-import logging
 import secrets
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.holds import Hold
 from app.fleet.store import Store
-
-log = logging.getLogger(__name__)
 
 _BATCH = 200
 _ERROR_CHARACTERS = 2000
@@ -33,10 +30,15 @@ class Request(NamedTuple):
     """Where the change came from. Only a source's first few waiting keys stay urgent."""
 
 
-class Message(NamedTuple):
-    key: str
-    queue: str
-    priority: int
+class Vacancy(NamedTuple):
+    """A replica's free slots in one lane."""
+
+    lane: str
+    names: Sequence[str]
+    """Of the lane's controllers."""
+    shards: Sequence[int]
+    """Those that the replica consumes."""
+    slots: int
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,8 @@ class Lease:
 
 
 class WorkQueue:
-    def __init__(self, store: Store, publish: Callable[[Sequence[Message]], None]) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._publish = publish
 
     def add(self, key: Key, priority: Priority = Priority.URGENT, *, verify: bool = False) -> None:
         self.add_all([Request(key, priority, verify)])
@@ -61,18 +62,18 @@ class WorkQueue:
     def add_all(self, requests: Iterable[Request]) -> None:
         entries = ((str(r.key), r.key.shard, r.priority, r.verify, r.source) for r in requests)
         while batch := list(islice(entries, _BATCH)):
-            self._run("add", entries=batch)
+            self._store.run("add", entries=batch)
 
     def claim(self, key: Key) -> Lease | None:
         """None if the key is not due, or someone holds it."""
         token, asked_at = secrets.token_hex(8), time.monotonic()
-        granted = self._run("claim", key=str(key), token=token)
+        granted = self._store.run("claim", key=str(key), token=token)
         if "epoch" not in granted:
             return None
 
         def renew(epoch: str) -> str | None:
-            kept = self._run("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
-            return kept.get("epoch")
+            kept = self._store.run("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
+            return str(kept["epoch"]) if kept else None
 
         return Lease(
             key=key,
@@ -90,7 +91,7 @@ class WorkQueue:
         """Return False if the lease had been lost, in which case the key is added instead."""
         if error is not None:
             error = error[:_ERROR_CHARACTERS].encode(errors="replace").decode()
-        outcome = self._run(
+        outcome = self._store.run(
             "finish",
             key=str(lease.key),
             shard=lease.key.shard,
@@ -102,14 +103,10 @@ class WorkQueue:
 
     def tick(self) -> None:
         """Publish what has come due or been lost. Any number of replicas may tick."""
-        while self._run("tick", limit=_BATCH)["seen"] == _BATCH:
+        while self._store.run("tick", limit=_BATCH)["seen"] == _BATCH:
             pass
 
-    def _run(self, script: str, **arguments: object) -> dict[str, Any]:
-        answer: dict[str, Any] = self._store.run(script, **arguments)
-        if outgoing := answer.pop("outgoing"):
-            try:
-                self._publish([Message(*fields) for fields in outgoing])
-            except Exception as error:
-                log.warning("Publishing failed, so the timer will resend: %s", error)
-        return answer
+    def borrow(self, vacancies: Sequence[Vacancy]) -> int:
+        """Bring changes that wait for a busy replica to these slots, and return how many."""
+        offered = [vacancy._asdict() for vacancy in vacancies if vacancy.shards]
+        return int(self._store.run("borrow", vacancies=offered)["moved"]) if offered else 0

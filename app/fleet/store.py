@@ -17,7 +17,7 @@ from app.settings import Settings, without_password
 LEASE_SECONDS = 15.0
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
 
-_QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick")
+_QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick", "borrow")
 _OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster")
 
 
@@ -31,7 +31,8 @@ class Store:
             "history": settings.record_history,
             "lease_ms": round(lease_seconds * 1000),
         }
-        self._scripts = {name: self._script("prelude", "records", name) for name in _QUEUE_SCRIPTS}
+        shared = ("prelude", "messages", "records")
+        self._scripts = {name: self._script(*shared, name) for name in _QUEUE_SCRIPTS}
         self._scripts |= {name: self._script("prelude", name) for name in _OTHER_SCRIPTS}
 
     def run(self, script: str, **arguments: object) -> Any:

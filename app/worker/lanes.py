@@ -4,9 +4,9 @@ Prefetch is counted per broker channel and acknowledgements are late, so a chann
 prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, which leaves its
 messages there for whoever owns the shard next.
 
-This leans on Celery internals (`create_task_handler`, `active_requests`, `do_restore`,
-`ensure_connected`, `on_send_buffered`), which is why Celery's version is capped. Only the event
-loop's thread may touch kombu.
+This leans on internals of Celery and kombu (`create_task_handler`, `active_requests`, `do_restore`,
+`ensure_connected`, `on_send_buffered`, `_brpop_start`), which is why their versions are capped.
+Only the event loop's thread may touch kombu.
 """
 
 import contextlib
@@ -16,13 +16,16 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import chain
 from queue import Empty
 from typing import Any
 
+import hiredis
 import kombu
 from celery import bootsteps
 from celery.worker import state
 
+from app.core.priority import Priority
 from app.core.sharding import queue_name
 
 log = logging.getLogger(__name__)
@@ -65,6 +68,8 @@ class _Lane:
         self._errors = parent.connection.connection_errors + parent.connection.channel_errors
         self._pop, self._handle = self._channel.handlers["BRPOP"], parent.create_task_handler()
         self._channel.handlers["BRPOP"] = self._pop_or_drop
+        self._channel._brpop_start = self._ask
+        self._lists: dict[str, list[bytes]] = {}
         self._consumer = kombu.Consumer(
             self._channel,
             queues=[],
@@ -87,6 +92,21 @@ class _Lane:
                 self._consumer.add_queue(self._queues[queue_name(self._name, shard)])
             self._consumer.consume()
         self._shards = shards
+
+    def _ask(self) -> None:
+        """Send kombu's BRPOP. Naming and packing 192 lists its way is an eighth of a small run."""
+        channel = self._channel
+        if queues := channel._queue_cycle.consume(len(self._shards)):
+            by_priority = zip(*map(self._lists_of, queues), strict=True)
+            command = (b"BRPOP", *chain.from_iterable(by_priority), channel.brpop_timeout)
+            channel._in_poll, channel._brpop_sent_at = channel.client.connection, time.monotonic()
+            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+            channel.client.connection.send_packed_command([packed])
+
+    def _lists_of(self, queue: str) -> list[bytes]:
+        if queue not in self._lists:
+            self._lists[queue] = [self._channel._q_for_pri(queue, p).encode() for p in Priority]
+        return self._lists[queue]
 
     def _pop_or_drop(self) -> None:
         """Left alone, an entry that is not a message would end the worker."""

@@ -3,6 +3,7 @@
 import gc
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
 from app.core.threads import keep_running
+from app.fleet.queue import Vacancy
 from app.worker.lanes import Assignment, lanes_step
 from app.worker.membership import Membership
 from app.worker.replicaset import Siblings
@@ -126,8 +128,19 @@ class ReplicaWorker:
         while not self._fleet.stopping.wait(_TICK_SECONDS):
             try:
                 self._fleet.queue.tick()
+                self._fleet.queue.borrow(self._vacancies())
             except RedisError:
                 self._redis_seen_away = time.monotonic()  # The roster's thread logs it.
+
+    def _vacancies(self) -> list[Vacancy]:
+        running = Counter(self._definitions[x.key.type].lane for x in list(self.runner.deadlines))
+        vacancies = []
+        for lane, shards in self._assignment.wanted.items():
+            slots = self._assignment.limits[lane] - running[lane]
+            if slots > 0 and len(shards) < SHARDS:
+                names = {d.name for d in self._definitions.values() if d.lane == lane}
+                vacancies.append(Vacancy(lane, sorted(names), sorted(shards), slots))
+        return vacancies
 
     def _wedged(self) -> str | None:
         """What only a restart can cure. Redis being away is not that, and nor is draining."""

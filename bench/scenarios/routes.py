@@ -12,7 +12,6 @@ from bench.results import Measure, Sample
 from bench.rig import BenchError, Rig
 
 _TARGET_WRITES = ("RegisterTargets", "DeregisterTargets")
-_CALLS_TO_CREATE = 6
 _PROBE_SECONDS = 0.6
 
 
@@ -85,10 +84,10 @@ def _touched(operation: str, calls: list[LoggedCall]) -> set[str]:
 
 def rate_limit(rig: Rig) -> Iterator[Sample]:
     """Three replicas that could call far faster than the account allows."""
-    cases = rig.size([(25, 50), (100, 50)], [(25, 50)])
+    rate = 50
     for repeat in rig.repeats(2):
-        for limit, rate in cases:
-            count = rig.size(16, 8) * rate // _CALLS_TO_CREATE
+        # There are more routes than slots, or the concurrency would never be reached.
+        for limit, count in rig.size([(25, 133), (100, 333)], [(25, 66)]):
             with Mesh(rig, count, repeat) as mesh, mesh.controller(3, limit) as running:
                 running.wait_idle()
                 rig.simulator.configure(calls_per_second=rate)

@@ -140,8 +140,7 @@ class Scene:
         differences, before = [*self.churn.differences(), *self._leftovers()], self._versions()
         drained_at = time.time()
         with self._store() as store:
-            # Its messages are left to the workers' timers, which must resend what was lost.
-            queue = WorkQueue(store, lambda messages: None)
+            queue = WorkQueue(store)
             queue.add_all(Request(Key.parse(key), Priority.ROUTINE, verify=True) for key in before)
         try:
             until(self._drained, patience_seconds)

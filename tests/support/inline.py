@@ -13,8 +13,7 @@ class Inline:
 
     def __init__(self, sandbox, controllers, **settings):
         env = {"redis_url": sandbox.env["REDIS_URL"], "kubeconfig": sandbox.env["KUBECONFIG"]}
-        self.messages = []
-        self.fleet = Fleet(Settings(**env | settings), self.messages.extend)
+        self.fleet = Fleet(Settings(**env | settings))
         self.definitions = {c._definition.type: c._definition for c in controllers}
         self._runner = Runner(self.fleet, self.definitions)
 

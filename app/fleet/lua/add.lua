@@ -5,4 +5,4 @@ for _, entry in ipairs(args.entries) do
   remember('add', {key = key, priority = priority})
   add(key, shard, priority, verify, source)
 end
-return answer({})
+return cjson.encode({})

@@ -25,21 +25,18 @@ local record, route = current(key), route_of(key)
 
 if record.token == args.token then
   -- A repeat. What the first answer said is lost, so assume the worst.
-  return answer({epoch = record.epoch, priority = record.priority, waited_ms = 0,
+  return cjson.encode({epoch = record.epoch, priority = record.priority, waited_ms = 0,
     failures = record.failures or 0, verify = true})
 elseif not route or not record.due or record.due > now then
-  return answer({})
+  return cjson.encode({})
 elseif closed_until(route) then
   offer(key, record)
-  return answer({})
+  return cjson.encode({})
 end
 
 local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
   failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
-if record.source then
-  redis.call('SREM', 'rf:urgent:' .. record.source, key)
-  record.source = nil
-end
+give_up_place(key, record)
 -- The marks go now, not at finish: an add during the run must earn another run.
 record.due, record.verify, record.sent, record.sent_at, record.resend_at = nil, nil, nil, nil, nil
 record.token, record.epoch, record.holder = args.token, epoch_id, args.replica
@@ -53,4 +50,4 @@ remember('claim', {key = key, token = args.token, lane = route.lane, epoch = epo
 if redis.call('HINCRBY', 'rf:claims', route.name, 1) % PROMOTE_EVERY == 0 then
   promote_one(route, record.priority)
 end
-return answer(granted)
+return cjson.encode(granted)

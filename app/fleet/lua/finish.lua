@@ -9,7 +9,7 @@ if record.token ~= args.token then
   -- The stale run may have undone part of a newer one, so the key runs again.
   remember('stale', {key = key, token = args.token})
   add(key, args.shard, ROUTINE, true, '')
-  return answer({stale = true})
+  return cjson.encode({stale = true})
 end
 
 remember('finish', {key = key, token = args.token, again = args.after_ms ~= nil,
@@ -31,6 +31,6 @@ elseif args.after_ms then
   record.due = now + args.after_ms
   offer(key, record)
 else
-  forget(key)
+  forget(key, record)
 end
-return answer({})
+return cjson.encode({})

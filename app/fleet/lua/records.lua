@@ -12,13 +12,11 @@
 -- rf:wake says when the timer must next look at each record. rf:ready:<name>
 -- orders a controller's due keys. rf:running and rf:failing are indexes.
 
-local URGENT, BULK, ROUTINE = 0, 3, 9
 local URGENT_PER_SOURCE = 4
 local RANK = 1e13 -- above any time, so that a score sorts by priority first
 local FIRST_RESEND_MS = 30000
 
 local epoch_id, opens = epoch()
-local outgoing = {}
 local routes = {}
 
 -- The watcher's entry for the key's kind, or false if it has none.
@@ -51,7 +49,15 @@ local function save(key, record, wake)
   redis.call('ZADD', 'rf:wake', wake, key)
 end
 
-local function forget(key)
+local function give_up_place(key, record)
+  if record.source then
+    redis.call('SREM', 'rf:urgent:' .. record.source, key)
+    record.source = nil
+  end
+end
+
+local function forget(key, record)
+  give_up_place(key, record)
   redis.call('DEL', 'rf:key:' .. key)
   redis.call('ZREM', 'rf:wake', key)
   redis.call('SREM', 'rf:failing', key)
@@ -71,11 +77,11 @@ local function closed_until(route)
 end
 
 -- Save a record that is not running, and see that it has a message if it is
--- due. Mark first: the caller publishes, and the timer makes up for a loss.
+-- due. A worker may die holding the message, and the timer makes up for that.
 local function offer(key, record)
   local route = route_of(key)
   if not route then
-    return forget(key) -- The watcher relists whenever it writes the routes.
+    return forget(key, record) -- The watcher relists whenever it writes the routes.
   elseif record.due > now then
     return save(key, record, record.due)
   end
@@ -88,7 +94,7 @@ local function offer(key, record)
   if record.sent ~= record.priority then
     record.sent, record.sent_at = record.priority, now
     record.resend_at = now + math.max(FIRST_RESEND_MS, now - record.due)
-    outgoing[#outgoing + 1] = {key, queue_of(record, route), record.priority}
+    send(key, queue_of(record, route), record.priority)
   end
   save(key, record, now + math.max(2000, math.min((now - record.sent_at) / 2, 15000)))
 end
@@ -152,10 +158,5 @@ local function add(key, shard, priority, verify, source)
     record.due, record.priority = now, priority
     offer(key, record)
   end
-end
-
-local function answer(fields)
-  fields.outgoing = outgoing
-  return cjson.encode(fields)
 end
 

@@ -7,12 +7,13 @@ local record = current(key)
 if record.token ~= args.token then
   -- A lease from an older epoch may be a snapshot's ghost, and gives way.
   if now >= opens or args.epoch == epoch_id or record.epoch == epoch_id then
-    return answer({})
+    return cjson.encode({})
   end
   local route = route_of(key)
   if route then
     redis.call('ZREM', 'rf:ready:' .. route.name, key)
   end
+  give_up_place(key, record)
   -- Whether an add came during the run is lost too.
   record = {shard = args.shard, priority = ROUTINE, dirty = ROUTINE, verify = 1,
     token = args.token, holder = args.replica, started = now}
@@ -23,4 +24,4 @@ end
 record.epoch, record.expires = epoch_id, now + args.lease_ms
 save(key, record, record.expires)
 remember('renew', {key = key, token = args.token, epoch = epoch_id, expires = record.expires})
-return answer({epoch = epoch_id})
+return cjson.encode({epoch = epoch_id})

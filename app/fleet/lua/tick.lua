@@ -1,10 +1,5 @@
 -- Publish the keys that have come due, end lapsed leases, and resend lost messages.
 
--- Where kombu keeps a queue's messages of one priority.
-local function broker_list(queue, priority)
-  return priority == URGENT and queue or queue .. '\006\022' .. priority
-end
-
 local keys = redis.call('ZRANGE', 'rf:wake', '-inf', now, 'BYSCORE', 'LIMIT', 0, args.limit)
 for _, key in ipairs(keys) do
   local record, route = current(key), route_of(key)
@@ -17,7 +12,7 @@ for _, key in ipairs(keys) do
     end
     offer(key, record)
   elseif not record.token then
-    forget(key)
+    forget(key, record)
   end
 end
-return answer({seen = #keys})
+return cjson.encode({seen = #keys})

@@ -49,8 +49,9 @@ def test_going_from_3_workers_to_1_to_4_loses_nothing(probes, probe_fleet, roste
         edit_all(3)
         owners = {shard: r.name for r in settled(roster, 4) for shard in r.shards["probe"]}
         probes.settle()
-        edit_all(4)
-        probes.settle()
+        for name in names[:12]:  # One at a time, since a key that has to wait may be borrowed.
+            probes.put(name, value=4)
+            probes.settle()
         replicas = {worker.pid: replica_name(worker) for worker in fleet.workers}
     assert {probes.peak(name=name) for name in names} == {1}
     for run in probes.runs("start", value=4):

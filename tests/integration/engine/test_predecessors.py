@@ -14,7 +14,7 @@ NAME = "old.example.org"
 
 def test_the_fleet_waits_for_the_old_controller_and_then_holds_its_lease(sandbox, kube):
     settings = Settings(redis_url=sandbox.env["REDIS_URL"], kubeconfig=sandbox.env["KUBECONFIG"])
-    fleet, stopped = Fleet(settings, print), threading.Event()
+    fleet, stopped = Fleet(settings), threading.Event()
     old = KubeLease(kube, "kube-system", NAME, "old-pod", 60)
     assert old.hold()
     threading.Thread(target=Predecessors(fleet, [NAME]).keep, args=[stopped]).start()

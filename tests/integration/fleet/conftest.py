@@ -1,8 +1,11 @@
 """Our Lua on a real Redis, which each test may flush or restart."""
 
+import json
+from collections import namedtuple
+
 import pytest
 
-from app.core.keys import Kind
+from app.core.keys import Key, Kind
 from app.fleet.epoch import current_epoch, open_epoch
 from app.fleet.queue import WorkQueue
 from app.fleet.routes import Route, publish_routes
@@ -12,6 +15,7 @@ from app.sandbox.ports import Ports
 from app.settings import Settings
 
 ROUTES = {Kind("example.org", "Thing"): Route("thing", "things")}
+Message = namedtuple("Message", "key queue priority")
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +48,21 @@ def store(connect):
 
 
 @pytest.fixture
-def sent():
-    return []
+def take(store):
+    """Empties the broker, and returns each message's key, queue and priority, urgent first."""
+
+    def take_all():
+        taken = []
+        for name in store.redis.keys("things.*"):
+            queue, _, priority = name.partition("\x06\x16")
+            for text in store.redis.rpop(name, 1000):
+                [key], _, _ = json.loads(json.loads(text)["body"])
+                taken.append(Message(Key.parse(key), queue, int(priority or 0)))
+        return sorted(taken, key=lambda message: (message.priority, message.key))
+
+    return take_all
 
 
 @pytest.fixture
-def queue(store, sent):
-    return WorkQueue(store, sent.extend)
+def queue(store):
+    return WorkQueue(store)

@@ -7,7 +7,7 @@ from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
 from app.fleet.holds import Keeper
-from app.fleet.queue import Message, Request, WorkQueue
+from app.fleet.queue import Request, Vacancy, WorkQueue
 from app.fleet.routes import Route, grant_permit, publish_routes, read_routes
 from app.fleet.survey import Survey
 from tests.support.waiting import until
@@ -22,10 +22,10 @@ def lapse(store, key):
     store.redis.zadd("rf:wake", {str(key): 1})
 
 
-def test_many_adds_make_one_message_and_one_run(queue, sent, store):
+def test_many_adds_make_one_message_and_one_run(queue, take, store):
     for _ in range(10):
         queue.add(KEY)
-    assert sent == [Message(str(KEY), QUEUE, 0)]
+    assert take() == [(KEY, QUEUE, 0)]
     assert queue.finish(queue.claim(KEY))
     assert queue.claim(KEY) is None
     assert sorted(store.redis.keys()) == ["rf:claims", "rf:epoch", "rf:routes"]
@@ -37,51 +37,52 @@ def test_one_of_many_racing_claims_wins(queue):
         assert len(list(filter(None, pool.map(queue.claim, [KEY] * 64)))) == 1
 
 
-def test_an_add_during_a_run_earns_another_run(queue, sent):
+def test_an_add_during_a_run_earns_another_run(queue, take):
     queue.add(KEY)
     lease = queue.claim(KEY)
     queue.add(KEY, verify=True)
-    assert (len(sent), queue.claim(KEY), lease.verify) == (1, None, False)
+    assert (len(take()), queue.claim(KEY), lease.verify) == (1, None, False)
     queue.finish(lease, after_seconds=600)
-    assert len(sent) == 2
+    assert len(take()) == 1
     assert queue.claim(KEY).verify
 
 
-def test_a_users_change_overtakes_the_resync_of_the_same_key(queue, sent):
+def test_a_users_change_overtakes_the_resync_of_the_same_key(queue, take):
     queue.add(KEY, Priority.ROUTINE, verify=True)
     queue.add(KEY, Priority.URGENT)
     queue.add(KEY, Priority.ROUTINE)
-    assert [message.priority for message in sent] == [9, 0]
+    assert [message.priority for message in take()] == [0, 9]
     lease = queue.claim(KEY)
     assert (lease.priority, lease.verify) == (Priority.URGENT, True)
 
 
-def test_a_sources_backlog_is_bulk_and_other_sources_stay_urgent(queue, sent):
+def test_a_sources_backlog_is_bulk_and_other_sources_stay_urgent(queue, take):
     keys = [KEY._replace(name=f"k{n}") for n in range(8)]
     queue.add_all(Request(key, source="busy") for key in keys[:6])
     queue.add_all([Request(keys[6], source="calm")])
     queue.claim(keys[0])
     queue.add_all([Request(keys[7], source="busy")])
-    assert [message.priority for message in sent] == [0, 0, 0, 0, 3, 3, 0, 0]
+    assert [message.key for message in take() if message.priority == Priority.BULK] == keys[4:6]
 
 
-def test_a_stream_of_changes_does_not_starve_a_resync(queue, sent):
+def test_a_stream_of_changes_does_not_starve_a_resync(queue, take):
     patient = KEY._replace(name="patient")
     queue.add(patient, Priority.ROUTINE)
     for _ in range(8):
         queue.add(KEY)
         queue.finish(queue.claim(KEY))
-    assert [m.priority for m in sent if m.key == str(patient)] == [9, 0]
+    assert [m.priority for m in take() if m.key == patient] == [0, 9]
 
 
-def test_a_key_that_comes_back_later_waits_unless_it_changes(queue, sent):
+def test_a_key_that_comes_back_later_waits_unless_it_changes(queue, take):
     queue.add(KEY)
     queue.finish(queue.claim(KEY), after_seconds=600)
     queue.tick()
-    assert (len(sent), queue.claim(KEY)) == (1, None)
+    assert (len(take()), queue.claim(KEY)) == (1, None)
     queue.add(KEY)
+    take()
     queue.finish(queue.claim(KEY), after_seconds=0.05)
-    until(lambda: queue.tick() or len(sent) == 3)
+    until(lambda: queue.tick() or take())
     assert queue.claim(KEY)
 
 
@@ -120,13 +121,42 @@ def test_a_key_that_keeps_crashing_its_worker_backs_off(queue, store):
     assert 0 < Survey(store).record(KEY).due_in_seconds <= 5
 
 
-def test_a_lost_message_is_resent_and_a_waiting_one_is_not(queue, sent, store):
+def test_a_lost_message_is_resent_and_a_waiting_one_is_not(queue, take, store):
     waiting = KEY._replace(name="waiting")
     queue.add(waiting, Priority.ROUTINE)
     queue.add(KEY)
-    store.redis.lpush(f"things.{waiting.shard}\x06\x169", "its message")
-    until(lambda: queue.tick() or len(sent) > 2)
-    assert [message.key for message in sent] == [str(waiting), str(KEY), str(KEY)]
+    store.redis.delete(QUEUE)
+    until(lambda: queue.tick() or store.redis.exists(QUEUE))
+    assert [message.key for message in take()] == [KEY, waiting]
+
+
+def vacancy(shard, slots=1):
+    return [Vacancy("things", ["thing"], [shard], slots)]
+
+
+def test_free_slots_borrow_changes_that_have_waited_and_leave_resyncs(queue, take):
+    keys = [KEY._replace(name=f"k{n}") for n in range(4)]
+    free = min(set(range(64)) - {key.shard for key in keys})
+    queue.add_all([Request(keys[0], Priority.ROUTINE), *map(Request, keys[1:])])
+    assert until(lambda: queue.borrow(vacancy(free, slots=2))) == 2
+    assert queue.borrow(vacancy(free, slots=2)) == 0  # It now has changes of its own.
+    messages = take()
+    assert sorted(message.key for message in messages) == keys
+    assert [m.priority for m in messages if m.queue == f"things.{free}"] == [0, 0]
+
+
+def test_an_unsharded_kind_and_a_fresh_change_are_not_borrowed(queue, store):
+    def make_due(ms_from_now):
+        now_ms = store.redis.time()[0] * 1000
+        store.redis.zadd("rf:ready:thing", {str(KEY): now_ms + ms_from_now})
+
+    queue.add(KEY)
+    make_due(60_000)
+    assert queue.borrow(vacancy(KEY.shard + 1)) == 0
+    publish_routes(store, {KEY.type: Route("thing", "things", sharded=False)})
+    store.redis.rename(QUEUE, "things.0")
+    make_due(-60_000)
+    assert queue.borrow(vacancy(KEY.shard + 1)) == 0
 
 
 def test_a_replayed_claim_keeps_its_lease(queue, store):
@@ -138,7 +168,7 @@ def test_a_replayed_claim_keeps_its_lease(queue, store):
 
 def test_the_keeper_carries_a_lease_past_its_time(connect):
     store = connect(lease_seconds=2)
-    queue = WorkQueue(store, lambda _: None)
+    queue = WorkQueue(store)
     queue.add(KEY)
     lease = queue.claim(KEY)
     with Keeper(2).keeping(lease.hold):
@@ -177,23 +207,24 @@ def test_a_snapshot_starts_an_epoch_in_which_its_ghost_lease_gives_way(queue, st
     assert queue.finish(live)
 
 
-def test_an_unsharded_kind_uses_shard_0(queue, sent, store):
+def test_an_unsharded_kind_uses_shard_0(queue, take, store):
     publish_routes(store, {KEY.type: Route("thing", "things", sharded=False)})
     queue.add(KEY)
-    assert (KEY.shard != 0, sent[0].queue) == (True, "things.0")
+    assert (KEY.shard != 0, take()[0].queue) == (True, "things.0")
 
 
-def test_keys_wait_for_their_permit(queue, sent, store):
+def test_keys_wait_for_their_permit(queue, take, store):
     publish_routes(store, {KEY.type: Route("thing", "things", permit="old")})
     queue.add(KEY)
-    assert (sent, queue.claim(KEY)) == ([], None)
+    assert (take(), queue.claim(KEY)) == ([], None)
     grant_permit(store, "old", 60)
-    until(lambda: queue.tick() or sent)
+    until(lambda: queue.tick() or take())
     assert queue.claim(KEY)
 
 
-def test_a_name_is_only_ever_text(queue, store):
+def test_a_name_is_only_ever_text(queue, take, store):
     odd = KEY._replace(name=json.dumps("a:b {c} 100% \\ ü"))
     queue.add(odd)
+    assert take()[0].key == odd
     assert queue.claim(odd)
     assert [record.key for record in Survey(store).running()] == [odd]

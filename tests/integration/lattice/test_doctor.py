@@ -6,7 +6,7 @@ from tasks.lattice.doctor import checks
 
 
 def problems():
-    found = dict(checks(Fleet(Settings.load(), publish=print)))
+    found = dict(checks(Fleet(Settings.load())))
     assert "Lattice settings" in found
     return {name: problem for name, problem in found.items() if problem}
 

@@ -50,14 +50,19 @@ def waiting(project):
 
 def test_with_sharding_every_replica_works_and_each_workspace_is_applied_once(project, start_fleet):
     workers = settled(start_fleet(workers=3, flags=SHARDING).workers)
-    owners = {
-        project.add_workspace(SMALL, name): replica_name(worker)
-        for index, worker in enumerate(workers)
-        for name in islice(names_for(project, index, 3), 2)
-    }
-    for workspace, owner in owners.items():
+    for index, worker in enumerate(workers):
+        workspace = project.add_workspace(SMALL, next(names_for(project, index, 3)))
         workspace.wait_ready()
-        assert workspace.annotations[APPLIED_BY] == owner
+        assert workspace.annotations[APPLIED_BY] == replica_name(worker)
+
+    gate = project.gate()
+    of_one_replica = islice(names_for(project, 0, 3), 1, 4)
+    crowd = [project.add_workspace(gate.resource, name) for name in of_one_replica]
+    gate.wait(entries=3)
+    gate.open()
+    for workspace in crowd:
+        workspace.wait_ready()
+    assert {w.annotations[APPLIED_BY] for w in crowd} == set(map(replica_name, workers))
     until(lambda: project.config.status.get("users") == 6)
     assert Counter(project.launched()) == {"init": 6, "apply": 6}
 

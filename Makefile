@@ -24,6 +24,7 @@ demo: install ## Run routes and Workspaces over three replicas, and check the re
 	$(BIN)/reconfleet demo
 
 test: $(VENV)/.installed-test ## Run the tests
+	@$(BIN)/python -m compileall -q app tasks  # Tests start hundreds of processes, which may not cache it.
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL

@@ -15,6 +15,8 @@ from app.sandbox.ports import LOOPBACK, resolve
 from app.sandbox.process import Process
 
 CONTROLLERS = "deployment,replicaset,endpointslice,garbagecollector,namespace,serviceaccount"
+# These servers share a few cores with the fleet, so they trade memory for CPU.
+_GO_RUNTIME = {"GOGC": "400", "GOMEMLIMIT": "768MiB"}
 
 
 def etcd(directory: Path, port: int, peer_port: int) -> Process:
@@ -36,7 +38,7 @@ def etcd(directory: Path, port: int, peer_port: int) -> Process:
     # etcd refuses to start if a variable repeats a flag, and 3.4 must be told that Arm is fine.
     env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aarch64", "arm64") else {}
     probe = HttpProbe(LOOPBACK, port, "/health")
-    return Process("etcd", argv, env, _log(directory, "etcd"), ready=probe)
+    return Process("etcd", argv, _GO_RUNTIME | env, _log(directory, "etcd"), ready=probe)
 
 
 def apiserver(
@@ -65,7 +67,7 @@ def apiserver(
         "--shutdown-watch-termination-grace-period=1s",
     ]
     probe = HttpProbe(host, port, "/readyz", credentials)
-    return Process("apiserver", argv, {}, _log(directory, "apiserver"), ready=probe)
+    return Process("apiserver", argv, _GO_RUNTIME, _log(directory, "apiserver"), ready=probe)
 
 
 def controller_manager(directory: Path, kubeconfig: Path) -> Process:

@@ -6,9 +6,10 @@ holder is killed just after its claim, when its lease has longest to go.
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from app.core.keys import Key
+from app.core.keys import SHARDS, Key
 from app.sandbox.fleet import replica_name
 from tests.chaos.churn import ROUTE, key_of
 from tests.chaos.scene import LATENCY_MS
@@ -40,7 +41,8 @@ def _kill_worker(scene):
     since = time.time()
     scene.workers[slot].kill()
     scene.simulator.configure(latency_ms=LATENCY_MS)
-    times = [_until_edits_run(scene, waiting, since), _until_claimed(scene, [running], since)]
+    times = [_until_taken_over(scene, slot, waiting, since)]
+    times.append(_until_claimed(scene, [running], since))
     scene.start_worker(slot)
     return times
 
@@ -49,7 +51,7 @@ def _stop_worker(scene):
     routes = _routes_of(scene, slot := _busiest(scene))
     worker, since = scene.workers[slot], time.time()
     worker.signal(signal.SIGTERM)
-    seconds = _until_edits_run(scene, routes, since, but=replica_name(worker))
+    seconds = _until_taken_over(scene, slot, routes, since)
     worker.wait(60)
     worker.kill()
     scene.start_worker(slot)
@@ -77,6 +79,19 @@ def _busiest(scene):
 def _routes_of(scene, slot):
     shards = scene.rests[-1].shards[replica_name(scene.workers[slot])]["httproute"]
     return [r for r in sorted(scene.churn.routes) if Key.parse(key_of(ROUTE, r)).shard in shards]
+
+
+def _until_taken_over(scene, slot, routes, since):
+    """Edits may be borrowed sooner than their shards move, so this waits for both."""
+    gone = replica_name(scene.workers[slot])
+
+    def the_others_to_consume_every_shard():
+        others = [replica.shards["httproute"] for replica in scene.roster() if replica.name != gone]
+        return len({shard for shards in others for shard in shards}) == SHARDS and time.time()
+
+    with ThreadPoolExecutor(1) as pool:
+        moved_at = pool.submit(until, the_others_to_consume_every_shard)
+        return max(_until_edits_run(scene, routes, since, but=gone), moved_at.result() - since)
 
 
 def _until_edits_run(scene, routes, since, but=None):

@@ -13,6 +13,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -85,7 +86,9 @@ class Stack(contextlib.ExitStack):
         check = service["healthcheck"]["test"][1:]
 
         def healthy():
-            return self.exec(container, *check).returncode == 0
+            if failed := self.exec(container, *check).returncode:
+                time.sleep(1)  # Each check starts an interpreter.
+            return not failed
 
         process = Process(home.name, argv, env, home / "log", cwd=home, ready=healthy)
         self.containers[container] = process.start(wait=False)

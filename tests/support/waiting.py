@@ -7,7 +7,7 @@ def until(condition, seconds=60, what=None):
     """Return the condition's first true value. An AssertionError in it means "not yet"."""
     deadline = time.monotonic() + seconds
     while True:
-        failure = None
+        failure, asked_at = None, time.monotonic()
         try:
             if value := condition():
                 return value
@@ -16,4 +16,5 @@ def until(condition, seconds=60, what=None):
         if time.monotonic() > deadline:
             name = what or getattr(condition, "__name__", "the condition")
             raise AssertionError(f"Waited {seconds} s for {name}") from failure
-        time.sleep(0.03)
+        # A costly look must leave the CPU to whatever is being waited for.
+        time.sleep(min(max(0.03, 2 * (time.monotonic() - asked_at)), 0.5))

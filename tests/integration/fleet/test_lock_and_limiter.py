@@ -8,7 +8,7 @@ import pytest
 from app.core.errors import FleetError
 from app.core.priority import Priority
 from app.fleet.holds import Keeper
-from app.fleet.limiter import Limiter
+from app.fleet.limiter import Limiter, _Gate
 from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
 from app.fleet.survey import Survey
@@ -102,6 +102,20 @@ def test_late_refusals_of_calls_granted_at_one_rate_cut_it_only_so_far(store):
     for _ in range(30):
         limiter.throttled("a")
     assert store.run("limit", api="a")["rate"] == pytest.approx(75, abs=0.1)
+
+
+def test_the_oldest_run_gets_the_next_turn():
+    gate, order = _Gate(), []
+
+    def enter(run_began):
+        with gate.entered(run_began):
+            order.append(run_began)
+
+    with ThreadPoolExecutor(3) as pool, gate.entered(9):
+        pool.map(enter, [3, 1, 2])
+        until(lambda: len(gate._waiting) == 3)
+    enter(0)
+    assert order == [1, 2, 3, 0]
 
 
 def test_a_replica_drops_out_when_it_leaves_or_falls_silent(store):

@@ -61,7 +61,7 @@ class Session:
         terraform, clock = self.prepared.terraform, self.site.clock
         extra = self.subject.first.spec.for_provider.plan_args
         # An unlocked plan would not notice a lock that a crashed run has left.
-        lock = bool(self.journal.leftovers)
+        lock = self.journal.may_have_left_a_lock
         with self.site.workdir.scratch() as scratch:
             out = None if self.prepared.backend.type in HOSTED else scratch / "plan"
             command = commands.plan(out, self.prepared.variables, extra, lock=lock)

@@ -4,6 +4,7 @@ The finalizer goes last, and only once the state is known to track nothing.
 """
 
 import re
+from contextlib import suppress
 
 from tasks.terraform import conditions
 from tasks.terraform.cli import commands
@@ -33,6 +34,9 @@ def tear_down(visit: Visit) -> None:
             _destroy(visit, session)
     elif any(verdict.run.unsaved for verdict in visit.journal.leftovers):
         visit.connect().push_unsaved()  # Whoever adopts the orphan must find its latest state.
+    elif any(verdict.run.command == commands.INIT for verdict in visit.journal.leftovers):
+        with suppress(WorkspaceError):
+            visit.connect()  # This releases a lock that would stop the whole backend's inits.
     if destroying:
         if visit.journal.leftovers:
             visit.journal.release_lease(visit.site.supplied)

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from app.api.views import OUR_PREFIX
 from tasks.terraform import kinds
-from tasks.terraform.cli.commands import INIT
 from tasks.terraform.cluster import Name
 from tasks.terraform.durations import parse_duration
 from tasks.terraform.errors import WorkspaceError
@@ -152,7 +151,7 @@ class Workspace:
             ledger.read_state_record(self.annotations),
             applied="True" in ready or kinds.CREATE_SUCCEEDED in self.annotations,
             attempted=bool(ready or marks),
-            interrupted=any(run.command != INIT for run in ledger.read_runs(self.annotations)),
+            interrupted=any(not run.harmless for run in ledger.read_runs(self.annotations)),
             forget=self.annotations.get(ledger.FORGET_STATE, ""),
         )
 

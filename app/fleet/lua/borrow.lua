@@ -1,7 +1,8 @@
 -- Give a replica's free slots the changes that wait for a busy one.
 --
 -- A message moves to one of the borrower's queues, so each queue keeps its one
--- consumer. Resyncs and polls stay with their shard, where their caches are warm.
+-- consumer. Resyncs and polls stay with their shard, where caches are warm,
+-- unless they have waited so long that they were promoted.
 
 local PATIENCE_MS = 1000
 local LOOK_AHEAD = 16
@@ -37,11 +38,15 @@ local function borrow(vacancy)
   end
   local own = vacancy.lane .. '.' .. vacancy.shards[1]
   for _, key in ipairs(keys) do
-    local record, route = load(key), route_of(key)
-    if moved < vacancy.slots and route and route.sharded and record.sent
-        and redis.call('LMOVE', broker_list(queue_of(record, route), record.sent),
-          broker_list(own, record.sent), 'RIGHT', 'RIGHT') then
+    local route = route_of(key)
+    local record = route and route.sharded and load(key) or {}
+    -- This takes the oldest message on the key's list, which will do as well as its own.
+    if record.sent and redis.call('LMOVE', broker_list(queue_of(record, route), record.sent),
+        broker_list(own, record.sent), 'RIGHT', 'RIGHT') then
       moved = moved + 1
+    end
+    if moved == vacancy.slots then
+      break
     end
   end
   return moved

@@ -16,6 +16,8 @@ _BLOCKED = re.compile(
     r"(Error: )?(Error (acquiring the state lock|locking)"
     r"|([Ee]rror loading|Failed to load) state|the state is already locked)"
 )
+# The last is said of a state that another replica, whose init was later, has written.
+_WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")
 _RACE = re.compile(r"already exists|already locked|has been modified")
 _KEPT_BYTES = 256 * 1024
 
@@ -51,7 +53,7 @@ class CommandFailed(WorkspaceError):
 
     @property
     def wants_init(self) -> bool:
-        return bool(re.search(r"(terraform|tofu)\s+init|Required plugins are not", self.text))
+        return bool(_WANTS_INIT.search(self.text))
 
 
 def error_text(finished: Finished) -> str:

@@ -41,6 +41,8 @@ class Verdict:
         """Someone in a shell on the worker has the same `Who`, so the time must match too."""
         if lock.who != self.run.who or lock.created is None:
             return False
+        if self.run.command == INIT and lock.operation != INIT:
+            return False  # Init runs before the state is claimed, so its owner may be applying.
         return self.run.started <= lock.created <= self.last_alive
 
 

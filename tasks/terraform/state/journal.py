@@ -41,7 +41,7 @@ RUN_NOTE = "run.json"
 
 _PERSIST_SECONDS = 180
 _UNSEEN_SECONDS = 1  # A run can take its lock between the last touch of its note and its death.
-_KEPT_AT_EACH_END = 4  # Of many leftovers, the first is the likeliest to hold the lock.
+_KEPT_AT_EACH_END = 4
 _KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|[Ee]rror unlocking")
 
 Results = Callable[[], Mapping[str, str | None]]
@@ -69,6 +69,19 @@ class Journal:
         for verdict in self.leftovers:
             if verdict.fate is Fate.ALIVE:
                 raise Postponed(f"its {verdict.run.command} on {verdict.run.replica} is running")
+        # Of many harmless runs, the first is the likeliest to hold the lock.
+        harmless = [verdict for verdict in self.leftovers if verdict.run.harmless]
+        others = [v for v in self.leftovers if not (v.run.harmless or v.run.unsaved)]
+        surplus = harmless[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END] + others[: -2 * _KEPT_AT_EACH_END]
+        self._subject.own_runs.update(verdict.run.key for verdict in surplus)
+        self._subject.record(dict.fromkeys(verdict.run.key for verdict in surplus))
+        self.leftovers = [verdict for verdict in self.leftovers if verdict not in surplus]
+
+    @property
+    def may_have_left_a_lock(self) -> bool:
+        """Whether a plan must look for one. A Workspace that only observes may not be able to."""
+        writes = self._subject.first.permissions.writes
+        return any(writes or verdict.run.command != INIT for verdict in self.leftovers)
 
     def recover_local_run(self) -> None:
         """Record the end of a run that was started in this directory and then left unattended."""
@@ -167,6 +180,7 @@ class Journal:
             pod=self._replica.pod,
             started=now,
             renewed=now,
+            harmless=command in (INIT, "plan"),
         )
 
     def _open(self, command: Command) -> Run:
@@ -204,11 +218,11 @@ class Journal:
                 "the state could not be saved. We have kept it, and will push it before anything "
                 f"else runs. {CommandFailed(command.name, finished)}"
             )
-        between = self.leftovers[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END]
-        annotations: dict[str, str | None] = {v.run.key: None for v in between if not v.run.unsaved}
-        annotations[run.key] = ended.annotation()
+        blocked = finished.code == 1 and CommandFailed(command.name, finished).blocked
+        ended = ended.at(ended.renewed, harmless=run.harmless or blocked)
+        annotations: dict[str, str | None] = {run.key: ended.annotation()}
         try:
-            if not (finished.code == 1 and CommandFailed(command.name, finished).blocked):
+            if not blocked:
                 annotations |= results()
             if not _may_hold_the_lock(command, finished):
                 annotations[run.key] = None

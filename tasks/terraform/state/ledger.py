@@ -52,6 +52,8 @@ class Run(_Record):
     renewed: AwareDatetime
     ended: bool = False
     """We saw the process exit, at `renewed`, but it may have left its lock or its state behind."""
+    harmless: bool = False
+    """It cannot have changed a state or a resource. At most it holds the lock."""
     unsaved: bool = False
     """It could not save its state. Nothing may run until that state is pushed."""
 

@@ -169,12 +169,13 @@ def test_a_lock_that_init_left_is_released_by_any_replica(project, new_replica, 
     assert workspace.events["ReleasedStateLock"] == "Released lock cut, left by our init on a."
 
 
-def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_init):
-    workspace = project.add_workspace()
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_init, declared):
+    workspace = project.add_workspace(GREETING + project.backend() * declared)
     replica.fail(workspace)
     workspace.delete()
     replica.converge(workspace)
-    assert (workspace.read(), project.names(*LEASE), project.launched()) == (None, [], ["init"])
+    assert (workspace.read(), project.held_locks, {*project.launched()}) == (None, [], {"init"})
 
 
 def test_the_lock_of_an_init_that_is_not_on_record_stays(project, replica, cut_init):

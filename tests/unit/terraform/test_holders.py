@@ -89,3 +89,9 @@ def test_the_lock_in_an_error_is_read_to_the_microsecond():
 
 def test_a_run_survives_its_annotation():
     assert read_runs({RUN.key: RUN.annotation(), "other": "{"}) == [RUN]
+
+
+def test_a_dead_init_answers_for_no_lock_but_that_of_an_init():
+    verdict = judge(RUN.model_copy(update={"command": "init"}), RUN.token, at(5), None, at(9))
+    assert verdict.took(StateLock("lock-id", RUN.who, "init", at(1)))
+    assert not verdict.took(lock(1))

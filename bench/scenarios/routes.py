@@ -7,30 +7,41 @@ from functools import partial
 
 from app.sandbox.simulator.control import LoggedCall
 from bench.contenders import Running
-from bench.mesh import PREFIX, Mesh
+from bench.mesh import LATENCY_MS, PREFIX, Mesh
 from bench.results import Measure, Sample
 from bench.rig import BenchError, Rig
 
 _TARGET_WRITES = ("RegisterTargets", "DeregisterTargets")
 _PROBE_SECONDS = 0.6
+_SLOW_LATENCY_MS = 200
 
 
 def concurrency(rig: Rig) -> Iterator[Sample]:
     """Routes on one replica, at concurrency 5 against 1."""
-    count = rig.size(50, 10)
     for repeat in rig.repeats():
-        seconds = {}
-        for limit in (1, 5):
-            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
-                running.wait_idle()
-                before = running.cpu_seconds()
-                seconds[limit] = mesh.create_routes(running.check)
-                cpu = sum(running.cpu_since(before).values())
-                mesh.verify()
-            measure = Measure(f"{count} routes at concurrency {limit}", "s")
-            yield Sample(measure, running.name, seconds[limit])
-        measure = Measure("Routes, concurrency 5 against 1", "times", at_least=4.6, headline=True)
-        yield Sample(measure, running.name, seconds[1] / seconds[5])
+        yield from _five_against_one(rig, repeat, LATENCY_MS)
+    # Slower calls show how much of a shortfall is the machine's. The target is not for them.
+    for repeat in rig.size(rig.repeats(1), range(0)):
+        yield from _five_against_one(rig, repeat, _SLOW_LATENCY_MS)
+
+
+def _five_against_one(rig: Rig, repeat: int, latency_ms: int) -> Iterator[Sample]:
+    count, seconds, usual = rig.size(50, 10), {}, latency_ms == LATENCY_MS
+    case = "" if usual else f", at {latency_ms} ms a call"
+    for limit in (1, 5):
+        with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
+            running.wait_idle()
+            rig.simulator.configure(latency_ms=latency_ms)
+            before = running.cpu_seconds()
+            seconds[limit] = mesh.create_routes(running.check)
+            cpu = sum(running.cpu_since(before).values())
+            mesh.verify()
+        measure = Measure(f"{count} routes at concurrency {limit}{case}", "s")
+        yield Sample(measure, running.name, seconds[limit])
+    title, least = f"Routes, concurrency 5 against 1{case}", 4.6 if usual else None
+    gain = Measure(title, "times", at_least=least, headline=usual)
+    yield Sample(gain, running.name, seconds[1] / seconds[5])
+    if usual:
         yield Sample(Measure("CPU per route created", "ms"), running.name, 1000 * cpu / count)
 
 

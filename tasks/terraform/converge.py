@@ -24,6 +24,7 @@ def converge(visit: Visit) -> None:
         found, changed = Snapshot(), True
     else:
         found, changed = session.plan()
+        session.journal.clear_harmless_leftovers()
         session.adopt(found)
         session.journal.clear_leftovers()
     if not found.populated and not allowed.create:

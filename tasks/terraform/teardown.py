@@ -4,7 +4,6 @@ The finalizer goes last, and only once the state is known to track nothing.
 """
 
 import re
-from contextlib import suppress
 
 from tasks.terraform import conditions
 from tasks.terraform.cli import commands
@@ -35,8 +34,10 @@ def tear_down(visit: Visit) -> None:
     elif any(verdict.run.unsaved for verdict in visit.journal.leftovers):
         visit.connect().push_unsaved()  # Whoever adopts the orphan must find its latest state.
     elif any(verdict.run.command == commands.INIT for verdict in visit.journal.leftovers):
-        with suppress(WorkspaceError):
+        try:
             visit.connect()  # This releases a lock that would stop the whole backend's inits.
+        except WorkspaceError:
+            visit.subject.warn("PossibleStateLock", "Its failed init may have left a state lock.")
     if destroying:
         if visit.journal.leftovers:
             visit.journal.release_lease(visit.site.supplied)
@@ -62,6 +63,8 @@ def _connect(visit: Visit) -> Session | None:
 def _destroy(visit: Visit, session: Session) -> None:
     visit.progress.step = "delete"
     session.push_unsaved()
+    if session.journal.leftovers and (place := session.prepared.backend.own_secret):
+        session.journal.release_lease(place)  # Or the read would fail, if there is no state yet.
     found = session.read()
     try:
         session.adopt(found)

@@ -14,7 +14,7 @@ _LOCK_FIELD = re.compile(r"^ +(ID|Operation|Who|Created): +(.*)$", re.MULTILINE)
 _GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?) ([+-]\d{4})")
 _BLOCKED = re.compile(
     r"(Error: )?(Error (acquiring the state lock|locking)"
-    r"|([Ee]rror loading|Failed to load) state|the state is already locked)"
+    r"|([Ee]rror loading|Failed to load) state:|the state is already locked)"
 )
 # The last is said of a state that another replica, whose init was later, has written.
 _WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")

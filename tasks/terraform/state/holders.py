@@ -20,6 +20,9 @@ RENEW_EVERY = timedelta(seconds=15)
 SILENT_AFTER = timedelta(seconds=60)
 WORKER_CONTAINER = "worker"
 
+# These run before a state is claimed, perhaps beside its owner's apply, on the same host.
+_UNCLAIMED_LOCKS = {INIT: [INIT], "plan": [INIT, "OperationTypePlan"]}
+
 
 class Fate(Enum):
     ALIVE = "alive"
@@ -41,8 +44,8 @@ class Verdict:
         """Someone in a shell on the worker has the same `Who`, so the time must match too."""
         if lock.who != self.run.who or lock.created is None:
             return False
-        if self.run.command == INIT and lock.operation != INIT:
-            return False  # Init runs before the state is claimed, so its owner may be applying.
+        if lock.operation not in _UNCLAIMED_LOCKS.get(self.run.command, [lock.operation]):
+            return False
         return self.run.started <= lock.created <= self.last_alive
 
 

@@ -70,12 +70,10 @@ class Journal:
             if verdict.fate is Fate.ALIVE:
                 raise Postponed(f"its {verdict.run.command} on {verdict.run.replica} is running")
         # Of many harmless runs, the first is the likeliest to hold the lock.
-        harmless = [verdict for verdict in self.leftovers if verdict.run.harmless]
+        harmless = [v for v in self.leftovers if v.run.harmless and not v.run.unsaved]
         others = [v for v in self.leftovers if not (v.run.harmless or v.run.unsaved)]
         surplus = harmless[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END] + others[: -2 * _KEPT_AT_EACH_END]
-        self._subject.own_runs.update(verdict.run.key for verdict in surplus)
-        self._subject.record(dict.fromkeys(verdict.run.key for verdict in surplus))
-        self.leftovers = [verdict for verdict in self.leftovers if verdict not in surplus]
+        self._drop(surplus)
 
     @property
     def may_have_left_a_lock(self) -> bool:
@@ -113,7 +111,7 @@ class Journal:
                 raise
             if (holder := self._dead_holder(lock)) is None:
                 raise StateLocked(holders.describe(lock, self.leftovers, _now())) from failure
-        workspace = command.workspace or terraform.workspace
+        workspace = (command.name == INIT and command.workspace) or terraform.workspace
         backend = initialised_backend(terraform.directory, terraform.launcher.env, workspace)
         # Where the state does not exist yet, `force-unlock` stops at the very lock that it is for.
         if lock.operation == INIT and backend.own_secret:
@@ -134,8 +132,11 @@ class Journal:
 
     def clear_leftovers(self) -> None:
         """Drop the earlier runs, once we have had the lock ourselves and checked the state."""
-        self._subject.record(dict.fromkeys(v.run.key for v in self.leftovers if not v.run.unsaved))
-        self.leftovers = [verdict for verdict in self.leftovers if verdict.run.unsaved]
+        self._drop([verdict for verdict in self.leftovers if not verdict.run.unsaved])
+
+    def clear_harmless_leftovers(self) -> None:
+        """These need no check of the state, only that a plan has found no lock of theirs."""
+        self._drop([v for v in self.leftovers if v.run.harmless and not v.run.unsaved])
 
     def vault(self, run: Run) -> Vault:
         return Vault(self._cluster.unguarded, self._replica.state_namespace, run.id)
@@ -144,6 +145,12 @@ class Journal:
         self._end(run.at(run.renewed, unsaved=False))
         self.vault(run).discard()
         self.leftovers = [self._judge(run) for run in self._runs()]
+
+    def _drop(self, verdicts: list[Verdict]) -> None:
+        keys = [verdict.run.key for verdict in verdicts]
+        self._subject.own_runs.update(keys)
+        self._subject.record(dict.fromkeys(keys))
+        self.leftovers = [verdict for verdict in self.leftovers if verdict not in verdicts]
 
     def _dead_holder(self, lock: StateLock) -> Run | None:
         return next((v.run for v in self.leftovers if v.fate is Fate.DEAD and v.took(lock)), None)

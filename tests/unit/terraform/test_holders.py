@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tasks.terraform.cli.diagnostics import StateLock, parse_lock
+from tasks.terraform.cli.diagnostics import CommandFailed, StateLock, parse_lock
+from tasks.terraform.cli.process import Finished
 from tasks.terraform.state.holders import Fate, describe, judge
 from tasks.terraform.state.ledger import Pod, Run, read_runs
 
@@ -91,7 +92,21 @@ def test_a_run_survives_its_annotation():
     assert read_runs({RUN.key: RUN.annotation(), "other": "{"}) == [RUN]
 
 
-def test_a_dead_init_answers_for_no_lock_but_that_of_an_init():
-    verdict = judge(RUN.model_copy(update={"command": "init"}), RUN.token, at(5), None, at(9))
+@pytest.mark.parametrize("command", ["init", "plan"])
+def test_a_run_that_needs_no_claim_does_not_answer_for_an_applys_lock(command):
+    verdict = judge(RUN.model_copy(update={"command": command}), RUN.token, at(5), None, at(9))
     assert verdict.took(StateLock("lock-id", RUN.who, "init", at(1)))
     assert not verdict.took(lock(1))
+
+
+@pytest.mark.parametrize(
+    ("printed", "blocked"),
+    [
+        (b"Error: Error acquiring the state lock", True),
+        (b"Error loading state: the state is already locked by another tofu client", True),
+        (b"Error: the state is already locked by another terraform client", True),
+        (b"Error: Error loading state error\n  with data.terraform_remote_state.vpc", False),
+    ],
+)
+def test_only_a_command_that_never_reached_its_own_state_did_nothing(printed, blocked):
+    assert CommandFailed("apply", Finished(1, b"", printed)).blocked is blocked

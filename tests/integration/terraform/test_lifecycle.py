@@ -219,3 +219,16 @@ def test_a_workspace_runs_on_these_crds_under_a_real_fleet(project, start_fleet)
     assert sorted(project.launched()) == sorted(
         ["init", "apply", "destroy", "workspace delete"] * 2
     )
+
+
+def test_a_busy_provider_config_rests_between_counts_but_not_from_its_deletion(
+    project, replica, monkeypatch
+):
+    monkeypatch.setattr("tasks.terraform.controllers._REST_SECONDS_PER_USER", 3)
+    replica.converge(project.config)
+    project.config.patch({"status": {"users": 10}}, "status")
+    assert replica.converge(project.config).after_seconds is None
+    assert 0 < replica.converge(project.config).after_seconds <= 30
+    project.config.delete()
+    replica.converge(project.config)
+    assert project.config.read() is None

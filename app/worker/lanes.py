@@ -5,11 +5,12 @@ prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, 
 messages there for whoever owns the shard next.
 
 This leans on internals of Celery and kombu (`create_task_handler`, `active_requests`, `do_restore`,
-`ensure_connected`, `on_send_buffered`, `_brpop_start`), which is why their versions are capped.
-Only the event loop's thread may touch kombu.
+`ensure_connected`, `on_send_buffered`, `_brpop_start`, `on_tick`), which is why their versions are
+capped. Only the event loop's thread may touch kombu.
 """
 
 import contextlib
+import gc
 import logging
 import threading
 import time
@@ -129,8 +130,10 @@ class _Lane:
         """Closing ends an outstanding BRPOP, which would otherwise swallow one more message."""
         with contextlib.suppress(Exception):  # The connection may be gone already.
             self._consumer.cancel()
-        with contextlib.suppress(Exception):
-            self._channel.close()
+        for _ in range(2):  # If that BRPOP's answer cannot be read, the first try gets no further.
+            with contextlib.suppress(Exception):
+                self._channel.close()
+        self._channel.qos._on_collect.cancel()  # A hook for the exit, which would keep the channel.
 
 
 def lanes_step(assignment: Assignment) -> type:
@@ -144,10 +147,13 @@ def lanes_step(assignment: Assignment) -> type:
             self._carried: set[Any] = set()
             self._timer: Any = None
             self._events: Any = None
+            self._poller: Any = None
 
         def start(self, parent: Any) -> None:
+            gc.collect()  # A lost connection leaves nearly 1 MB in cycles.
             # After a reconnect the channels are new, and know nothing of tasks that still run.
             self._carried = set(state.active_requests)
+            self._poller = parent.connection.transport.cycle
             self._lanes = {name: _Lane(name, parent) for name in assignment.limits}
             # Sending each of Flower's events alone would cost more than a trivial reconcile.
             self._events = parent.event_dispatcher
@@ -161,6 +167,8 @@ def lanes_step(assignment: Assignment) -> type:
             lanes, self._lanes = self._lanes, {}
             for lane in lanes.values():
                 lane.close()
+            if self._poller:
+                _take_off_the_loop(self._poller, parent.hub)
 
         def shutdown(self, parent: Any) -> None:
             self.stop(parent)
@@ -177,6 +185,14 @@ def lanes_step(assignment: Assignment) -> type:
             assignment.confirm(wanted)
 
     return Lanes
+
+
+def _take_off_the_loop(poller: Any, hub: Any) -> None:
+    """kombu leaves a lost connection's callbacks running, and its channels in memory."""
+    hub.on_tick -= {tick for tick in hub.on_tick if tick.__name__ == "on_poll_start"}
+    for name, timer in vars(poller).items():
+        if name.endswith("_tref") and timer:
+            timer.cancel()
 
 
 def _connect_patiently(connection: Any) -> Any:

@@ -4,6 +4,7 @@ A run appends its start and end to the Redis list `probe:runs` in database 1. Wh
 `probe:gate:<spec.gate>` is absent there, the run stays in progress.
 """
 
+import gc
 import json
 import os
 import time
@@ -58,6 +59,8 @@ def controllers():
         time.sleep(spec.get("seconds", 0))
         if "fail" in spec:
             raise (PermanentError if spec.get("permanent") else RuntimeError)(spec["fail"])
+        if "census" in spec:
+            ctx.set_status(alive=sum(type(o).__name__ == spec["census"] for o in gc.get_objects()))
         source = ctx.get("v1", "ConfigMap", spec["source"]) if "source" in spec else None
         ctx.set_status(value=spec.get("value"), source=source and source.get("data"))
         return Requeue(spec["again"]) if "again" in spec else None

@@ -93,6 +93,16 @@ def test_a_lane_keeps_its_limit_across_a_reconnect(probes, probe_fleet, sandbox)
     assert probes.peak(kind="Probe") == 1
 
 
+def test_a_reconnect_leaves_no_lane_in_memory(probes, probe_fleet, sandbox):
+    with probe_fleet() as fleet:
+        for count in (1, 2, 3):
+            redis.Redis.from_url(sandbox.env["REDIS_URL"]).client_kill_filter(_type="normal")
+            until(lambda n=count: fleet.workers[0].log_text().count("re-establish") >= n)
+            probes.put("census", value=count, census="_Lane")
+            probes.settle()
+    assert probes.status("census")["alive"] == len(probe_kinds.KINDS)
+
+
 def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):
     def depth_reported(watcher):
         return 'workqueue_depth{name="probe"}' in fetch(

@@ -25,6 +25,7 @@ from app.core.keys import Kind
 from app.fleet.rwlock import LockBusy
 from app.fleet.survey import Survey
 from tasks.lattice import garbage, metrics
+from tasks.lattice.aws import sdk
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
 from tasks.lattice.deploy.groups import delete_group, own_groups, read_group
@@ -61,6 +62,22 @@ class _Suspect:
 def collect(run: Run) -> Requeue:
     interval = run.settings.target_group_gc_interval_seconds
     suspects = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
+    try:
+        return Requeue(max(interval, _in_waves(run, suspects, interval)))
+    finally:
+        if len(suspects) > 1:
+            _close_idle_connections(run)
+
+
+def _close_idle_connections(run: Run) -> None:
+    """Each thread of a wave has opened its own, and the pools would keep them all."""
+    sdk.close_idle_connections()
+    run.ctx.kube.transport.close_idle_connections()
+    run.redis.connection_pool.disconnect(inuse_connections=False)
+
+
+def _in_waves(run: Run, suspects: Sequence[_Suspect], interval: float) -> float:
+    """Return the seconds of rest that the last wave has earned the routes."""
     ends, rest_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     longest_rest_seconds = min(4 * interval, _LONGEST_REST_SECONDS)
     while suspects and _rest(run, rest_seconds) and time.monotonic() < ends:
@@ -68,7 +85,7 @@ def collect(run: Run) -> Requeue:
         wave, suspects = _side_by_side(partial(_examined, run), suspects[:size]), suspects[size:]
         held_seconds = _hold(run, wave, size) if wave else 0
         rest_seconds = min(held_seconds * _REST_PER_HOLD, longest_rest_seconds)
-    return Requeue(max(interval, rest_seconds))
+    return rest_seconds
 
 
 def _rest(run: Run, seconds: float) -> bool:

@@ -35,6 +35,12 @@ def client(api: str, settings: LatticeSettings, *, hasty: bool) -> Any:
     return _clients[key]
 
 
+def close_idle_connections() -> None:
+    """The clients stay usable, and calls in progress are not disturbed."""
+    for made in list(_clients.values()):
+        made.close()
+
+
 @functools.cache
 def _session() -> Any:
     import boto3

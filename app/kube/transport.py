@@ -35,7 +35,7 @@ class Transport:
         self.host: str = self._configuration.host.rstrip("/")
         server = urllib3.util.parse_url(self.host)
         self._pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
-        self._pool = self._pools.connection_from_url(self.host)
+        self._pool: urllib3.HTTPConnectionPool = self._pools.connection_from_url(self.host)
         self._prefix = server.path or ""
         self._headers: dict[str, str] = {}
         self._ask_again_at = 0.0

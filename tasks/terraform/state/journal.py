@@ -225,13 +225,14 @@ class Journal:
                 "the state could not be saved. We have kept it, and will push it before anything "
                 f"else runs. {CommandFailed(command.name, finished)}"
             )
-        blocked = finished.code == 1 and CommandFailed(command.name, finished).blocked
+        failure = CommandFailed(command.name, finished) if finished.code == 1 else None
+        blocked = failure is not None and failure.blocked
         ended = ended.at(ended.renewed, harmless=run.harmless or blocked)
         annotations: dict[str, str | None] = {run.key: ended.annotation()}
         try:
             if not blocked:
                 annotations |= results()
-            if not _may_hold_the_lock(command, finished):
+            if not _may_hold_the_lock(finished, failure):
                 annotations[run.key] = None
         except (WorkspaceError, KubeError):
             # The command's own error says more than our failure to read what it left.
@@ -282,11 +283,10 @@ class Journal:
         return holders.judge(run, self._workdir.token, last_seen, pod, _now())
 
 
-def _may_hold_the_lock(command: Command, finished: Finished) -> bool:
+def _may_hold_the_lock(finished: Finished, failure: CommandFailed | None) -> bool:
     if finished.crashed or _KEPT_LOCK.search(finished.stderr):
         return True
     # A request for the lock can succeed, and its answer be lost.
-    failure = CommandFailed(command.name, finished) if finished.code == 1 else None
     return failure is not None and failure.blocked and not failure.lost_a_race
 
 

@@ -62,7 +62,8 @@ def test_a_sources_backlog_is_bulk_and_other_sources_stay_urgent(queue, take):
     queue.add_all([Request(keys[6], source="calm")])
     queue.claim(keys[0])
     queue.add_all([Request(keys[7], source="busy")])
-    assert [message.key for message in take() if message.priority == Priority.BULK] == keys[4:6]
+    by_key = sorted(take())
+    assert [message.priority for message in by_key] == [0, 0, 0, 0, 3, 3, 0, 0]
 
 
 def test_a_stream_of_changes_does_not_starve_a_resync(queue, take):

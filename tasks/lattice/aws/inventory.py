@@ -9,9 +9,9 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from typing import cast
 
 from redis import Redis
-from redis.client import Pipeline
 
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.listing import LISTERS, TAGGED, index_keys, read_many_tags
@@ -26,6 +26,19 @@ _SET_IF_LEASED = """
 if redis.call('EXISTS', KEYS[1]) == 1 then
   redis.call('SET', KEYS[2], ARGV[1])
 end
+"""
+_SWAP = """
+-- KEYS are the old entry's hashes, of which the first has every entry, and then the new one's.
+local arn, old, new, old_hashes = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+if (redis.call('HGET', KEYS[1], arn) or '') ~= old then return 0 end
+for place, hash in ipairs(KEYS) do
+  if place <= old_hashes then
+    redis.call('HDEL', hash, arn)
+  else
+    redis.call('HSET', hash, arn, new)
+  end
+end
+return 1
 """
 
 
@@ -114,17 +127,10 @@ class SharedInventory(Inventory):
         return self._read(kind, self._key(kind, "all"), max_age_seconds)
 
     def record(self, kind: str, entry: Json) -> None:
-        previous = self._redis.hget(self._key(kind, "all"), entry["arn"])
-        with self._redis.pipeline() as pipe:
-            if previous:
-                self._remove(pipe, kind, json.loads(previous))
-            self._add(pipe, kind, entry)
-            pipe.execute()
+        self._put(kind, entry["arn"], entry)
 
     def drop(self, kind: str, entry: Json) -> None:
-        with self._redis.pipeline() as pipe:
-            self._remove(pipe, kind, entry)
-            pipe.execute()
+        self._put(kind, entry["arn"], None)
 
     def claim(self, name: str, claimant: str) -> bool:
         key = self._key("claim", name)
@@ -163,35 +169,38 @@ class SharedInventory(Inventory):
         return True
 
     def _scan(self, kind: str, began: float, lease: str) -> None:
-        # Read before listing: an entry recorded meanwhile is newer than the listing, and stays.
-        stored = self._redis.hvals(self._key(kind, "all"))
-        known = {entry["arn"]: entry for entry in map(json.loads, stored)}
-        unseen = dict(known)
+        # Read before listing: what is recorded or dropped meanwhile is newer, and is left alone.
+        stored = cast("dict[str, str]", self._redis.hgetall(self._key(kind, "all")))
+        known = {arn: json.loads(text) for arn, text in stored.items()}
         for batch in self._listed(kind, known):
             with self._redis.pipeline() as pipe:
                 for entry in batch:
-                    if unseen.pop(entry["arn"], None) != entry:
-                        self._add(pipe, kind, entry)
+                    old = stored.pop(arn := entry["arn"], "")
+                    if known.get(arn) != entry:
+                        self._swap(pipe, kind, arn, old, entry)
                 pipe.execute()
         with self._redis.pipeline() as pipe:
-            for entry in unseen.values():
-                self._remove(pipe, kind, entry)
+            for arn, unseen in stored.items():
+                self._swap(pipe, kind, arn, unseen, None)
             # A flush during the scan took the lease, and with it entries that were not rewritten.
             stamp = json.dumps([self._epoch, began])
             pipe.eval(_SET_IF_LEASED, 2, lease, self._key(kind, "listed"), stamp)
             pipe.execute()
+
+    def _put(self, kind: str, arn: str, entry: Json | None) -> None:
+        while True:
+            old = cast("str | None", self._redis.hget(self._key(kind, "all"), arn))
+            if self._swap(self._redis, kind, arn, old or "", entry):
+                return
+
+    def _swap(self, redis: Redis, kind: str, arn: str, old: str, new: Json | None) -> object:
+        """Replace the entry in every index at once, unless its text is no longer `old`."""
+        leaves = self._hashes(kind, json.loads(old)) if old else [self._key(kind, "all")]
+        keys = [*leaves, *(self._hashes(kind, new) if new else ())]
+        return redis.eval(_SWAP, len(keys), *keys, arn, old, json.dumps(new), len(leaves))
 
     def _hashes(self, kind: str, entry: Json) -> list[str]:
         return [
             self._key(kind, "all"),
             *(self._key(kind, "by", k) for k in index_keys(kind, entry)),
         ]
-
-    def _add(self, pipe: Pipeline, kind: str, entry: Json) -> None:
-        text = json.dumps(entry)
-        for key in self._hashes(kind, entry):
-            pipe.hset(key, entry["arn"], text)
-
-    def _remove(self, pipe: Pipeline, kind: str, entry: Json) -> None:
-        for key in self._hashes(kind, entry):
-            pipe.hdel(key, entry["arn"])

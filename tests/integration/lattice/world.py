@@ -23,6 +23,7 @@ from tasks.lattice.aws.client import Aws
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.controllers import controllers
 from tasks.lattice.plan import make_plans
+from tasks.lattice.run import Run
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
@@ -268,6 +269,12 @@ class World:
     @property
     def redis(self):
         return self._inline.fleet.store.redis
+
+    @property
+    def inventory(self):
+        """The one that runs share, read outside any run."""
+        ctx = mock.Mock(fleet=self._inline.fleet, lease=mock.Mock(token=None))
+        return Run(ctx, LatticeSettings.load()).inventory
 
     def lose_redis(self):
         self.redis.flushdb()

@@ -137,7 +137,7 @@ class Scene:
         start = time.time()
         with contextlib.suppress(AssertionError):
             until(self._drained, patience_seconds)
-        differences, before = [*self.churn.differences(), *self._leftovers()], self._versions()
+        differences, before = self._differences(), self._versions()
         drained_at = time.time()
         with self._store() as store:
             queue = WorkQueue(store)
@@ -179,7 +179,10 @@ class Scene:
     def _converged(self):
         time.sleep(0.5)  # Looking is costly.
         self._unlock_as_asked()
-        return self._drained() and not list(self.churn.differences())
+        return self._drained() and not self._differences()
+
+    def _differences(self):
+        return [*self.churn.differences(), *self._leftovers()]
 
     def _unlock_as_asked(self):
         """Play the operator, who is asked to release a state lock of unproved ownership."""

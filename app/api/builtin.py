@@ -23,6 +23,8 @@ JOB_API = "reconfleet.io/v1"
 JOB_NAME = "fleet"
 
 _CONFLICT_ATTEMPTS = 5
+_MANY_WAKERS = 10
+_LONGEST_REST_SECONDS = 30
 _Names = TypeVar("_Names", bound=Names)
 
 
@@ -79,9 +81,11 @@ class FleetContext(Context):
     def enqueue(self, key: Key, *, verify: bool = False) -> None:
         self.fleet.queue.add(key, self.lease.priority, verify=verify)
 
-    def rest(self, seconds: float) -> None:
-        """Have `resting` put off this object's runs for a while, unless its spec changes."""
-        self.fleet.store.redis.set(self._rest_mark, 1, px=max(1, round(seconds * 1000)))
+    def rest(self, wakers: int, seconds_each: float) -> None:
+        """If many objects wake this one, have `resting` put off its runs, unless it is edited."""
+        if wakers >= _MANY_WAKERS:
+            seconds = min(wakers * seconds_each, _LONGEST_REST_SECONDS)
+            self.fleet.store.redis.set(self._rest_mark, 1, px=round(seconds * 1000))
 
     def resting(self) -> Requeue | None:
         """For an object that each of many others wakes, and whose run lists them all."""

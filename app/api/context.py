@@ -111,12 +111,6 @@ class Context:
     def _write_status(self, status: dict[str, Any]) -> None:
         if status == self._subject.status:
             return
-        api_version, kind = self._subject["apiVersion"], self._subject["kind"]
-        part = "status" if self._kube.resource(api_version, kind).has_status else ""
-        # The test keeps this status off a new object that has taken the same name.
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": self._subject.metadata["uid"]},
-            {"op": "add", "path": "/status", "value": status},
-        ]
-        where = (self._subject.namespace, self._subject.name)
-        self._subject = Object(self._kube.patch(api_version, kind, *where, patch, part))
+        subject = self._subject
+        where = (subject["apiVersion"], subject["kind"], subject.namespace, subject.name)
+        self._subject = Object(self._kube.put_status(*where, subject.metadata["uid"], status))

@@ -141,6 +141,17 @@ class Kube:
             query={"fieldManager": FIELD_MANAGER},
         )
 
+    def put_status(
+        self, api_version: str, kind: str, namespace: str, name: str, uid: str, status: Json
+    ) -> Json:
+        """Replace the whole status. It is refused if a new object has taken the name."""
+        patch: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        part = "status" if self.resource(api_version, kind).has_status else ""
+        return self.patch(api_version, kind, namespace, name, patch, part)
+
     def delete(
         self, api_version: str, kind: str, namespace: str, name: str, **preconditions: str
     ) -> bool:

@@ -17,9 +17,7 @@ from tasks.lattice.run import Run
 from tasks.lattice.status import Verdicts, with_verdicts
 
 _NETWORK_POLL_SECONDS = 10
-_MANY_ROUTES = 10
 _REST_SECONDS_PER_ROUTE = 0.04
-_LONGEST_REST_SECONDS = 30
 _ACCEPTED = Verdict(True, "Accepted", names.CONTROLLER_NAME)
 
 _Naming = Sequence[tuple[Route, ParentRef]]
@@ -41,8 +39,7 @@ def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
         return None
     gateway = Gateway.model_validate(found)
     naming, listed = _routes_naming(gateway, run.cluster)
-    if listed >= _MANY_ROUTES:
-        run.ctx.rest(min(listed * _REST_SECONDS_PER_ROUTE, _LONGEST_REST_SECONDS))
+    run.ctx.rest(listed, _REST_SECONDS_PER_ROUTE)
     if not gateway.metadata.deletion_timestamp:
         run.ctx.set_finalizer(finalizer, present=True)
     elif not naming:

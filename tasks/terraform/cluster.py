@@ -59,12 +59,7 @@ class Cluster:
         return self.kube.patch(*name, patch)
 
     def put_status(self, name: Name, uid: str, status: Json) -> Json:
-        # The test keeps this status off a new object that has taken the same name.
-        patch: list[Json] = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
-        return self.kube.patch(*name, patch, "status")
+        return self.kube.put_status(*name, uid, status)
 
     def delete(self, name: Name, seen: Json) -> None:
         """Raises Conflict if the object has changed since it was `seen`."""

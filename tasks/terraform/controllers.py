@@ -26,9 +26,7 @@ log = logging.getLogger(__name__)
 
 UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
 
-_MANY_USERS = 10
 _REST_SECONDS_PER_USER = 0.1
-_LONGEST_REST_SECONDS = 30
 
 
 def controllers() -> list[FleetController]:
@@ -81,8 +79,7 @@ def _run_config(found: Object, ctx: FleetContext) -> Requeue | None:
     if "deletionTimestamp" not in found.metadata and (later := ctx.resting()):
         return later
     again = reconcile_config(found, Cluster(ctx.kube, ctx.fleet))
-    if (users := found.status.get("users", 0)) >= _MANY_USERS:
-        ctx.rest(min(users * _REST_SECONDS_PER_USER, _LONGEST_REST_SECONDS))
+    ctx.rest(found.status.get("users", 0), _REST_SECONDS_PER_USER)
     return again
 
 

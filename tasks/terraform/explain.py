@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from pydantic import BaseModel, Field, ValidationError
-
 from app.api.fleet import Fleet
 from app.kube.errors import Forbidden
+from app.kube.lease import LEASE
 from app.kube.transport import Json
 from tasks.terraform import kinds
 from tasks.terraform.cli.diagnostics import StateLock
@@ -15,18 +14,10 @@ from tasks.terraform.durations import format_duration
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.state import holders, ledger
 from tasks.terraform.state.backend import StateSecret
-from tasks.terraform.state.claims import LEASE_API
 from tasks.terraform.state.holders import Fate, Verdict
 from tasks.terraform.workspace import Workspace
 
-_LOCK_INFO = "app.terraform.io/lock-info"
 _HOLDS = ("halted: ", "the state is locked ", "the state of CLI workspace ")
-
-
-class _LockInfo(BaseModel):
-    who: str = Field("someone unknown", alias="Who")
-    operation: str = Field("unknown operation", alias="Operation")
-    created: datetime | None = Field(None, alias="Created")
 
 
 def obstacles(fleet: Fleet, workspace_json: Json) -> list[str]:
@@ -89,16 +80,13 @@ def _held_lock(fleet: Fleet, workspace: Workspace) -> StateLock | None:
     """Only the `kubernetes` backend's lock can be read without running the module."""
     record, leases = workspace.history.record, list[Json]()
     with suppress(Forbidden):
-        leases += fleet.kube.list(LEASE_API, "Lease", labels="tfstate=true")
+        leases += fleet.kube.list(*LEASE, labels="tfstate=true")
     for lease in leases:
         metadata, holder = lease["metadata"], lease["spec"].get("holderIdentity")
         name = metadata["labels"].get("tfstateWorkspace", "")
         suffix = metadata["labels"].get("tfstateSecretSuffix", "")
         place = StateSecret(metadata["namespace"], name, suffix)
         if holder and record and place.address() == record.address:
-            try:
-                info = _LockInfo.model_validate_json(metadata["annotations"][_LOCK_INFO])
-            except (KeyError, ValidationError):
-                info = _LockInfo.model_validate({})
-            return StateLock(holder, info.who, info.operation, info.created)
+            unreadable = StateLock(holder, "someone unknown", "unknown operation", None)
+            return holders.lock_in_lease(lease) or unreadable
     return None

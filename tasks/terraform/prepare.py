@@ -226,6 +226,7 @@ def _initialise(
                     f"halted: this replica holds a local state, {files[0]}, that its backend does "
                     "not know. `state push` it to the backend, then remove the file."
                 ) from failure
+            # Any other failure to lock may have left our own lock, which the next pass releases.
             if not attempts_left or not failure.lost_a_race:
                 raise
         time.sleep(0.25)  # The first inits on a new backend race to create its `default` state.

@@ -13,7 +13,7 @@ from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.session import Session
 from tasks.terraform.state import ledger
 from tasks.terraform.state.backend import HOSTED, StateSecret
-from tasks.terraform.state.claims import LEASE_API, StateTaken
+from tasks.terraform.state.claims import StateTaken
 from tasks.terraform.state.ledger import StateRecord
 from tasks.terraform.state.snapshot import state_in_secret
 from tasks.terraform.visit import Visit
@@ -124,9 +124,8 @@ def _delete_cli_workspace(visit: Visit, session: Session) -> None:
 
 def _remove_empty_state(place: StateSecret, cluster: Cluster) -> None:
     """Remove what the CLI left of a `kubernetes` state, if it is unlocked and holds nothing."""
-    lock_name = Name(LEASE_API, "Lease", place.namespace, place.lock_name)
     secret_name = Name("v1", "Secret", place.namespace, place.name)
-    lock, secret = cluster.get(lock_name), cluster.get(secret_name)
+    lock, secret = cluster.get(place.lock), cluster.get(secret_name)
     if lock and lock["spec"].get("holderIdentity"):
         return
     if secret:
@@ -135,4 +134,4 @@ def _remove_empty_state(place: StateSecret, cluster: Cluster) -> None:
             return
         cluster.delete(secret_name, secret)
     if lock:
-        cluster.delete(lock_name, lock)
+        cluster.delete(place.lock, lock)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from app.kube.lease import LEASE
+from tasks.terraform.cluster import Name
 from tasks.terraform.errors import WorkspaceError
 from tasks.terraform.workdir import INIT_RECORD
 
@@ -53,8 +55,8 @@ class StateSecret:
         return f"tfstate-{self.workspace}-{self.suffix}"
 
     @property
-    def lock_name(self) -> str:
-        return f"lock-{self.name}"
+    def lock(self) -> Name:
+        return Name(*LEASE, self.namespace, f"lock-{self.name}")
 
     def address(self, other_cluster: Sequence[Any] = ()) -> str:
         # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.

@@ -8,12 +8,11 @@ never expires: it lapses when the Workspace that it names is gone.
 from dataclasses import dataclass
 
 from app.kube.errors import Conflict
+from app.kube.lease import LEASE
 from tasks.terraform import kinds
 from tasks.terraform.cluster import Cluster, Name
 from tasks.terraform.errors import Postponed, WorkspaceError
 from tasks.terraform.workspace import Workspace
-
-LEASE_API = "coordination.k8s.io/v1"
 
 
 class StateTaken(WorkspaceError):
@@ -55,4 +54,4 @@ class Claims:
             )
 
     def _name(self, address: str) -> Name:
-        return Name(LEASE_API, "Lease", self.namespace, f"reconfleet-state-{address}")
+        return Name(*LEASE, self.namespace, f"reconfleet-state-{address}")

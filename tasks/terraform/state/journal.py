@@ -27,7 +27,6 @@ from tasks.terraform.errors import Gone, Postponed, WorkspaceError
 from tasks.terraform.replica import Replica
 from tasks.terraform.state import holders, ledger
 from tasks.terraform.state.backend import StateSecret, initialised_backend
-from tasks.terraform.state.claims import LEASE_API
 from tasks.terraform.state.holders import Fate, Verdict
 from tasks.terraform.state.ledger import Run
 from tasks.terraform.state.rescue import Vault
@@ -123,11 +122,10 @@ class Journal:
 
     def release_lease(self, place: StateSecret) -> None:
         """Delete the Lease of a `kubernetes` state, if a dead run of ours holds it."""
-        name = Name(LEASE_API, "Lease", place.namespace, place.lock_name)
-        lease = self._cluster.get(name)
+        lease = self._cluster.get(place.lock)
         lock = holders.lock_in_lease(lease) if lease else None
         if lease and lock and (holder := self._dead_holder(lock)):
-            self._cluster.delete(name, lease)
+            self._cluster.delete(place.lock, lease)
             self._tell_of_release(lock, holder)
 
     def clear_leftovers(self) -> None:

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import socket
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -73,6 +75,8 @@ def set_up_logging(settings: Settings) -> None:
     handler.addFilter(lambda record: "Requeuing undeliverable" not in str(record.msg))
     logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
     logging.captureWarnings(True)
+    # Celery offers, at each lost connection, to cancel running tasks. Ours must go on.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5\.1 we introduced")
     # At debug these would print request bodies, Secrets included.
     for name in _CHATTY:
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -112,8 +116,11 @@ def _listen(
         def log_message(self, format: str, *args: object) -> None:
             """Probes and scrapes would drown the log."""
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in settings.bind_address else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((settings.bind_address, port), Handler)
+        server = Server((settings.bind_address, port), Handler)
     except OSError as error:
         raise FleetError(
             f"Cannot listen on {name}={port} at BIND_ADDRESS={settings.bind_address}: "

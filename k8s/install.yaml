@@ -1,8 +1,10 @@
 # Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
-# `kubectl delete -f` loses no object and no Terraform state. Make these first (docs/deploying.md):
+# `kubectl delete -f` loses no object and no saved Terraform state. An apply in progress would lose
+# its own, so scale the workers to 0 and let them end before that.
+# Make these first (docs/deploying.md):
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
-#   the ConfigMap reconfleet, with REGION, CLUSTER_NAME and CLUSTER_VPC_ID
+#   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
 ---
 # Source: reconfleet/templates/networkpolicy.yaml
 apiVersion: networking.k8s.io/v1
@@ -75,6 +77,8 @@ kind: ServiceAccount
 metadata:
   name: reconfleet-worker
   namespace: "reconfleet"
+  annotations:
+    helm.sh/resource-policy: keep
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -98,6 +102,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: reconfleet-worker.reconfleet
 rules:
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
@@ -142,6 +148,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: reconfleet-worker.reconfleet
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-worker.reconfleet}
 subjects:
@@ -271,7 +279,7 @@ spec:
               app.kubernetes.io/component: flower
       automountServiceAccountToken: false
       containers:
-        - args: [reconfleet, flower, --address, 0.0.0.0, --port, "5555"]
+        - args: [reconfleet, flower, --address, "0.0.0.0", --port, "5555"]
           name: flower
           image: "reconfleet:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -285,8 +293,6 @@ spec:
           env:
             - name: "BIND_ADDRESS"
               value: "0.0.0.0"
-            - name: "CONTROLLERS"
-              value: "lattice,terraform"
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
@@ -364,7 +370,7 @@ spec:
           image: "redis:8.8-alpine"
           # Nothing is saved: the fleet rebuilds all that Redis holds.
           command: [redis-server]
-          args: [--bind, 0.0.0.0, --port, "6379", --requirepass, $(REDIS_PASSWORD), --save, "", --maxmemory-policy, noeviction]
+          args: [--bind, "0.0.0.0", --port, "6379", --requirepass, $(REDIS_PASSWORD), --save, "", --maxmemory-policy, noeviction]
           env:
             - name: REDIS_PASSWORD
               valueFrom: {secretKeyRef: {name: reconfleet, key: redis-password}}
@@ -439,8 +445,6 @@ spec:
           env:
             - name: "BIND_ADDRESS"
               value: "0.0.0.0"
-            - name: "CONTROLLERS"
-              value: "lattice,terraform"
             - name: "HEALTH_PORT"
               value: "8081"
             - name: "METRICS_PORT"
@@ -534,16 +538,10 @@ spec:
           env:
             - name: "BIND_ADDRESS"
               value: "0.0.0.0"
-            - name: "CONTROLLERS"
-              value: "lattice,terraform"
             - name: "HEALTH_PORT"
               value: "8081"
             - name: "METRICS_PORT"
               value: "8080"
-            - name: "ROUTE_MAX_CONCURRENT_RECONCILES"
-              value: "1"
-            - name: "WORKSPACE_MAX_CONCURRENT_RECONCILES"
-              value: "1"
             - name: "XP_TF_DIR"
               value: "/tf"
             - name: POD_NAME

@@ -6,6 +6,7 @@ from the chart.
 
 import importlib
 import os
+import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,12 +31,16 @@ Rule = dict[str, list[str]]
 
 _LEASES = ("coordination.k8s.io", "leases")
 _FOLLOW = ("get", "list", "watch")
+_DEFAULTS = re.compile(r' *- name: "(CONTROLLERS|\w+_MAX_CONCURRENT_RECONCILES)"\n.*\n')
+"""In a container's `env`, these would win over the ConfigMap's."""
 _INSTALL_HEADER = """\
 # Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
-# `kubectl delete -f` loses no object and no Terraform state. Make these first (docs/deploying.md):
+# `kubectl delete -f` loses no object and no saved Terraform state. An apply in progress would lose
+# its own, so scale the workers to 0 and let them end before that.
+# Make these first (docs/deploying.md):
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
-#   the ConfigMap reconfleet, with REGION, CLUSTER_NAME and CLUSTER_VPC_ID
+#   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
 """
 
 
@@ -59,7 +64,7 @@ def rules_text() -> str:
 def install_text() -> str:
     argv = [str(tool("helm")), "template", "reconfleet", str(CHART), "--namespace=reconfleet"]
     argv += ["--set=existingSecret=reconfleet,envFrom[0].configMapRef.name=reconfleet"]
-    return _INSTALL_HEADER + subprocess.check_output(argv, text=True)
+    return _INSTALL_HEADER + _DEFAULTS.sub("", subprocess.check_output(argv, text=True))
 
 
 def _watcher_rules(controller: str) -> list[Rule]:

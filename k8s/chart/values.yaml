@@ -21,6 +21,7 @@ clusterName: ""
 clusterVpcId: ""
 
 # Any other setting, as NAME: value. Every pod but Redis gets them.
+# An IPv6 cluster needs BIND_ADDRESS: "::", which Redis follows too.
 env: {}
 # As in a container: ConfigMaps and Secrets that hold settings.
 envFrom: []
@@ -31,7 +32,7 @@ existingSecret: ""
 
 watcher:
   replicas: 2
-  serviceAccount: {name: "", annotations: {}}
+  serviceAccount: {create: true, name: "", annotations: {}}
   # Rules to list and watch the kinds of controllers of your own.
   extraRules: []
   resources:
@@ -40,7 +41,7 @@ watcher:
 worker:
   replicas: 3
   # Give this account the AWS role.
-  serviceAccount: {name: "", annotations: {}}
+  serviceAccount: {create: true, name: "", annotations: {}}
   # Rules for what controllers of your own read and write. Events are granted already.
   extraRules: []
   # For these pods alone, such as credentials that Terraform inherits. The watchers load every
@@ -60,7 +61,7 @@ worker:
 terraformWorker:
   enabled: false
   replicas: 3
-  serviceAccount: {name: "", annotations: {}}
+  serviceAccount: {create: true, name: "", annotations: {}}
   extraRules: []
   env: {}
   envFrom: []
@@ -79,7 +80,7 @@ flower:
 webhook:
   enabled: false
   replicas: 2
-  serviceAccount: {name: "", annotations: {}}
+  serviceAccount: {create: true, name: "", annotations: {}}
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 

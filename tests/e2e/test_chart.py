@@ -5,6 +5,7 @@ chart's RBAC and to the "restricted" Pod Security Standard. The tests share one 
 """
 
 import base64
+import gzip
 import json
 import re
 import socket
@@ -23,7 +24,7 @@ from app.sandbox.binaries import tool
 from app.sandbox.fleet import fetch
 from app.sandbox.process import Process
 from app.sandbox.world import Sandbox
-from tests.support.chart import K8S, render
+from tests.support.chart import K8S, HelmError, render
 from tests.support.pod_runtime import PodRuntime
 from tests.support.release import GATEWAY_API, TERRAFORM_API, Load, Release
 
@@ -52,7 +53,7 @@ def _no_pod_fails_or_is_refused(release):
     yield
     assert release.runtime.failures == []
     lines = [line for log in release.runtime.logs().values() for line in log.splitlines()]
-    assert [line for line in lines if "forbidden" in line.lower()] == []
+    assert [line for line in lines if release.installed and "forbidden" in line.lower()] == []
 
 
 def wait_for_shares(release):
@@ -162,6 +163,25 @@ def test_doctor_finds_nothing_wrong_in_the_charts_pods(release):
         assert doctor.returncode == 0, doctor.stdout + doctor.stderr
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"terraformWorker": {"enabled": True}},
+        {"worker": {"serviceAccount": {"name": "renamed"}}},
+        {"controllers": ["lattice"]},
+    ],
+    ids=str,
+)
+def test_an_upgrade_that_would_keep_an_apply_from_saving_its_state_is_refused(release, change):
+    with pytest.raises(HelmError, match=r"could not save its state.* worker\.replicas=0"):
+        release.helm("upgrade", **change)
+
+
+def test_a_second_release_in_the_namespace_is_refused(release):
+    with pytest.raises(HelmError, match="The release reconfleet has watchers in this namespace"):
+        release.helm("install", release="second")
+
+
 @pytest.fixture
 def prometheus(release, tmp_path):
     """Ask a real Prometheus that scrapes the pods, with the labels that our PodMonitor gives."""
@@ -247,6 +267,26 @@ def test_terraform_workers_of_their_own_and_the_webhook_need_no_more_rights(rele
         release.kube.delete(*where)
         release.until(lambda where=where: not release.kube.get(*where), f"the {kind} to go")
     assert not load.simulator.resolve("apart-shop")["service"]
+
+
+def test_an_apply_in_progress_saves_its_state_after_an_uninstall(release, load, tmp_path):
+    began, go_on = tmp_path / "began", tmp_path / "go-on"
+    command = f"touch {began}; until [ -e {go_on} ]; do sleep 0.1; done"
+    provisioner = f'provisioner "local-exec" {{ command = "{command}" }}'
+    module = f'resource "terraform_data" "survivor" {{\n{provisioner}\n}}'
+    spec = {"forProvider": {"source": "Inline", "module": module}}
+    load.apply(TERRAFORM_API, "Workspace", "survivor", spec=spec)
+    release.until(began.exists)
+    release.helm("uninstall")
+    release.until(lambda: not release.runtime.live("redis"), "Redis to end")
+    go_on.touch()
+    release.until(lambda: not release.runtime.live("terraform-worker"), "the worker to end")
+
+    secrets = release.kube.list("v1", "Secret", "fleet", "tfstate=true")
+    states = [gzip.decompress(base64.b64decode(found["data"]["tfstate"])) for found in secrets]
+    assert any(b'"survivor"' in state for state in states)
+    locks = release.kube.list("coordination.k8s.io/v1", "Lease", "fleet", "tfstate=true")
+    assert not [lock for lock in locks if lock["spec"].get("holderIdentity")]
 
 
 def ask_webhook(release, labels):

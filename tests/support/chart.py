@@ -17,9 +17,10 @@ class HelmError(Exception):
     pass
 
 
-def helm(command, values, *flags, env=None):
-    """Run a command on the release `reconfleet`, in the namespace `fleet`."""
-    argv = [tool("helm"), command, "reconfleet", K8S / "chart", "--namespace=fleet", "--values=-"]
+def helm(command, values, *flags, env=None, release="reconfleet"):
+    """Run a command on a release in the namespace `fleet`."""
+    chart = [] if command == "uninstall" else [K8S / "chart", "--values=-"]
+    argv = [tool("helm"), command, release, *chart, "--namespace=fleet"]
     done = subprocess.run(
         [*argv, *flags], input=json.dumps(LATTICE | values), capture_output=True, text=True, env=env
     )

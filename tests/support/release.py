@@ -40,6 +40,7 @@ class Release:
     def __init__(self, sandbox, runtime):
         self.sandbox, self.runtime = sandbox, runtime
         self.kube = Kube(sandbox.env["KUBECONFIG"])
+        self.installed = False
         env = {name: sandbox.env[name] for name in _PASSED_ON}
         env |= {"RECORD_HISTORY": True, "DEFAULT_SERVICE_NETWORK": "mesh"}
         env |= {"TERRAFORM_BINARY": "tofu", "PYTHONPATH": str(K8S.parent)}
@@ -52,10 +53,12 @@ class Release:
             "worker": {"replicas": 1, "extraRules": [config_maps | {"verbs": ["get", "patch"]}]},
         }
 
-    def helm(self, command, *flags):
+    def helm(self, command, *flags, release="reconfleet", **values):
+        """`values` replace the release's own, for this command alone."""
         home = {"HOME": str(self.sandbox.directory), "PATH": os.environ["PATH"]}
         env = home | {"KUBECONFIG": self.sandbox.env["KUBECONFIG"]}
-        helm(command, self.values, *flags, env=env)
+        helm(command, self.values | values, *flags, env=env, release=release)
+        self.installed = command != "uninstall"
 
     def kubectl(self, *arguments):
         return self.sandbox.kubectl("--namespace=fleet", *arguments)

@@ -61,6 +61,12 @@ def test_deleting_install_yaml_deletes_no_state_and_it_holds_no_password():
     assert not kinds & {"Namespace", "CustomResourceDefinition", "Secret"}
 
 
+def test_install_yaml_leaves_the_main_settings_to_its_config_map():
+    text = generated.INSTALL.read_text()
+    assert "configMapRef" in text
+    assert not [word for word in ("CONTROLLERS", "MAX_CONCURRENT") if word in text]
+
+
 def test_the_chart_names_the_image_of_this_version():
     version = tomllib.loads((K8S.parent / "pyproject.toml").read_text())["project"]["version"]
     assert pod(render(), "worker")["containers"][0]["image"] == f"reconfleet:{version}"
@@ -82,13 +88,37 @@ def test_terraform_workers_can_have_their_own_deployment_and_identity():
     account = {"name": "terraform", "annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1"}}
     objects = render(terraformWorker={"enabled": True, "serviceAccount": account})
     assert pod(objects, "terraform-worker")["serviceAccountName"] == "terraform"
-    assert objects["ServiceAccount", "terraform"]["metadata"].items() >= account.items()
+    annotations = objects["ServiceAccount", "terraform"]["metadata"]["annotations"]
+    assert annotations.items() >= account["annotations"].items()
     assert "annotations" not in objects["ServiceAccount", "worker"]["metadata"]
     for component, controller in (("worker", "lattice"), ("terraform-worker", "terraform")):
         assert settings(objects, component)["CONTROLLERS"] == controller
         assert granted(objects, component) == needed(controller)
     assert all(resource != "secrets" for _, resource, _ in granted(objects, "worker"))
     assert settings(objects, "watcher")["CONTROLLERS"] == "lattice,terraform"
+
+
+def test_an_existing_service_account_is_given_the_rights_and_not_made_again():
+    objects = render(worker={"serviceAccount": {"create": False, "name": "from-eksctl"}})
+    assert ("ServiceAccount", "from-eksctl") not in objects
+    assert pod(objects, "worker")["serviceAccountName"] == "from-eksctl"
+    assert objects["ClusterRoleBinding", "worker.fleet"]["subjects"][0]["name"] == "from-eksctl"
+
+
+@pytest.mark.parametrize("component", ["worker", "terraform-worker"])
+def test_only_the_rights_that_save_state_outlive_the_release(component):
+    objects = render(terraformWorker={"enabled": component != "worker"})
+    assert {name for name, found in objects.items() if "resource-policy" in str(found)} == {
+        ("ServiceAccount", component),
+        ("ClusterRole", f"{component}.fleet"),
+        ("ClusterRoleBinding", f"{component}.fleet"),
+    }
+
+
+def test_every_pod_can_listen_on_ipv6():
+    objects = render(env={"BIND_ADDRESS": "::"}, webhook={"enabled": True})
+    assert "0.0.0.0" not in str(objects)
+    assert "::" in pod(objects, "redis")["containers"][0]["args"]
 
 
 def test_the_two_kinds_of_worker_share_no_lane():
@@ -187,6 +217,10 @@ def test_keda_scales_only_workers_that_gain_from_it(sharding):
         ({"clusterVpcId": ""}, "needs clusterVpcId"),
         ({"worker": {"serviceAccount": {"name": "No Spaces"}}}, "serviceAccount"),
         ({"worker": {"serviceAccount": {"name": "reconfleet-watcher"}}}, "Give each its own"),
+        (
+            {"worker": {"serviceAccount": {"create": False, "annotations": {"a": "b"}}}},
+            "cannot annotate",
+        ),
         ({"redis": {"enabled": False}}, "set redis.url"),
         ({"redis": {"url": "redis://other"}}, "would not be used"),
         ({"env": {"REDIS_URL": "redis://other"}}, "sets REDIS_URL itself"),

@@ -63,11 +63,16 @@ envFrom: {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{/* Takes $. */}}
+{{- define "reconfleet.bindAddress" -}}
+{{ .Values.env.BIND_ADDRESS | default "0.0.0.0" }}
+{{- end }}
+
 {{/* Takes (list $ settings), where settings are the component's own. */}}
 {{- define "reconfleet.env" -}}
 {{- $ := first . -}}
 {{- $settings := dict
-  "BIND_ADDRESS" "0.0.0.0"
+  "BIND_ADDRESS" (include "reconfleet.bindAddress" $)
   "CONTROLLERS" (join "," $.Values.controllers)
   "REGION" $.Values.awsRegion
   "CLUSTER_NAME" $.Values.clusterName

@@ -9,7 +9,7 @@ spec:
   {{- include "reconfleet.pod" $this | nindent 2 }}
       automountServiceAccountToken: false
       containers:
-        - args: [reconfleet, flower, --address, 0.0.0.0, --port, "5555"]
+        - args: [reconfleet, flower, --address, {{ include "reconfleet.bindAddress" $ | quote }}, --port, "5555"]
           {{- include "reconfleet.container" $this | nindent 10 }}
           env:
             {{- include "reconfleet.env" (list $ dict) | trim | nindent 12 }}

@@ -16,22 +16,34 @@
 {{- $everywhere = concat $everywhere (get $part . | default list) }}
 {{- end }}
 {{- $everywhere = concat $everywhere ($values.extraRules | default list) | uniq }}
+{{- /* Pods outlive `helm uninstall`, and an apply needs these rights to save its state. */}}
+{{- $kept := dict }}
+{{- if and (ne $component "watcher") (has "terraform" $controllers) }}
+{{- $kept = dict "helm.sh/resource-policy" "keep" }}
+{{- end }}
+{{- if dig "create" true $values.serviceAccount }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $account }}
   namespace: {{ $.Release.Namespace | quote }}
-  {{- with $values.serviceAccount.annotations }}
+  {{- with merge dict $values.serviceAccount.annotations $kept }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- else if $values.serviceAccount.annotations }}
+{{- fail (printf "The chart does not create the ServiceAccount %s, so it cannot annotate it. Remove the annotations, or set create." $account) }}
+{{- end }}
 {{- range $kind, $rules := dict "ClusterRole" $everywhere "Role" $part.ownNamespace }}
 {{- if $rules }}
 {{- $name := include "reconfleet.componentName" $this }}
 {{- $metadata := dict "name" $name "namespace" $.Release.Namespace }}
 {{- if eq $kind "ClusterRole" }}
 {{- $metadata = dict "name" (printf "%s.%s" $name $.Release.Namespace) }}
+{{- with $kept }}
+{{- $_ := set $metadata "annotations" . }}
+{{- end }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

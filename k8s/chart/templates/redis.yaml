@@ -15,7 +15,7 @@ spec:
           image: {{ .Values.redis.image | quote }}
           # Nothing is saved: the fleet rebuilds all that Redis holds.
           command: [redis-server]
-          args: [--bind, 0.0.0.0, --port, "6379", --requirepass, $(REDIS_PASSWORD), --save, "", --maxmemory-policy, noeviction]
+          args: [--bind, {{ include "reconfleet.bindAddress" $ | quote }}, --port, "6379", --requirepass, $(REDIS_PASSWORD), --save, "", --maxmemory-policy, noeviction]
           env:
             - name: REDIS_PASSWORD
               valueFrom: {secretKeyRef: {name: {{ include "reconfleet.secret" $ }}, key: redis-password}}

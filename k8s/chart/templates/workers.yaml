@@ -22,6 +22,11 @@ metadata:
 spec:
   {{- if not $scaled }}
   replicas: {{ $values.replicas }}
+  {{- else }}
+  {{- /* Without the field, the upgrade that turns KEDA on would leave one replica. */}}
+  {{- with lookup "apps/v1" "Deployment" $.Release.Namespace (include "reconfleet.componentName" $this) }}
+  replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}

@@ -45,9 +45,7 @@ class Watcher:
         """Run until KeyboardInterrupt, then hand the Lease over."""
         with contextlib.suppress(RedisError):
             self._fleet.store.require_no_eviction()
-        REGISTRY.register(
-            metrics.QueueCollector(self._fleet, self._definitions, lambda: bool(self._term))
-        )
+        REGISTRY.register(metrics.QueueCollector(self._fleet, self._definitions, self._watches))
         telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
         with contextlib.suppress(KeyboardInterrupt):
             while True:
@@ -97,6 +95,9 @@ class Watcher:
         term = Term(self._fleet, self._definitions)
         term.start()
         self._term = term
+
+    def _watches(self) -> Mapping[str, bool] | None:
+        return term.failing_watches() if (term := self._term) else None
 
     def _wedged(self) -> str | None:
         return term.wedged() if (term := self._term) else None

@@ -25,19 +25,29 @@ _PER_CONTROLLER = {
     "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
 }
 _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
+_WATCHES = "reconfleet_watch_failing", "1 while the kind cannot be listed or watched."
 
 
 class QueueCollector(Collector):
     def __init__(
-        self, fleet: Fleet, definitions: Mapping[Kind, Definition], leads: Callable[[], bool]
+        self,
+        fleet: Fleet,
+        definitions: Mapping[Kind, Definition],
+        watches: Callable[[], Mapping[str, bool] | None],
     ) -> None:
-        self._fleet, self._definitions, self._leads = fleet, definitions, leads
+        """`watches` says which are failing, or is None while this watcher does not lead."""
+        self._fleet, self._definitions, self._watches = fleet, definitions, watches
 
     def describe(self) -> Iterator[Metric]:
-        return (GaugeMetricFamily(*entry) for entry in (*_PER_CONTROLLER.items(), _REPLICAS))
+        entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES)
+        return (GaugeMetricFamily(*entry) for entry in entries)
 
     def collect(self) -> Iterator[Metric]:
-        if self._leads():
+        if (watches := self._watches()) is not None:
+            family = GaugeMetricFamily(*_WATCHES, labels=["kind"])
+            for kind, failing in watches.items():
+                family.add_metric([kind], failing)
+            yield family
             with suppress(RedisError):  # Absent is truer than zero.
                 yield from self._read()
 

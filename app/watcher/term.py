@@ -17,6 +17,7 @@ from app.core.threads import keep_running
 from app.fleet.epoch import current_epoch
 from app.fleet.queue import Request
 from app.fleet.routes import publish_routes
+from app.kube.errors import KindNotServed
 from app.kube.informer import Informer
 from app.kube.transport import Json
 from app.watcher import metrics
@@ -67,6 +68,14 @@ class Term:
         if silent := [informer.kind for informer in self._informers if informer.silent]:
             return f"The watch on {', '.join(silent)} has gone silent."
         return None
+
+    def failing_watches(self) -> dict[str, bool]:
+        """By kind. One whose CRD is not installed has no changes to miss."""
+        failing = {informer.kind.lower(): False for informer in self._informers}
+        for informer in self._informers:
+            if not isinstance(informer.problem, KindNotServed | None):
+                failing[informer.kind.lower()] = True
+        return failing
 
     def paths(self, kind: Kind) -> set[Path]:
         with self._indexing:

@@ -49,7 +49,7 @@ class Membership:
             self._fleet.stopping.wait(_LOOK_SECONDS if self._assignment.synced_at else 0.05)
         self.problem = "The replica is stopping."
         try:
-            self._fleet.roster.leave(self._name)
+            self._leave()
         except RedisError as error:
             log.warning("Cannot leave the roster, so the heartbeat will go stale: %s", error)
 
@@ -57,7 +57,7 @@ class Membership:
         if self._assignment.synced_at is None:
             return self.problem
         if time.monotonic() - self._assignment.synced_at > _WEDGED_SECONDS:
-            self._fleet.roster.leave(self._name)
+            self._leave()
             return "The consumer is not taking messages, so the replica has left the roster."
         replicas = self._fleet.roster.beat(self._entry())
         deployment = self._siblings.deployment if self._siblings else ""
@@ -69,12 +69,17 @@ class Membership:
         if wanted != self._assignment.wanted:
             self._assignment.change(wanted)
             self._fleet.roster.beat(self._entry())
-            for lane, shards in wanted.items():
-                metrics.shards.labels(lane).set(len(shards))
             roster = max(rosters.values(), key=len)
             index = roster.index(self._name) if self._name in roster else None
             log.info("Shards assigned", extra={"index": index, "replicas": len(roster)})
+        for lane, shards in wanted.items():
+            metrics.shards.labels(lane).set(len(shards))
         return None
+
+    def _leave(self) -> None:
+        for lane in self._assignment.limits:
+            metrics.shards.labels(lane).set(0)
+        self._fleet.roster.leave(self._name)
 
     def _entry(self) -> Replica:
         wanted, limits = self._assignment.wanted, dict(self._assignment.limits)

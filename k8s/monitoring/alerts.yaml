@@ -20,6 +20,14 @@ groups:
           summary: No watcher leads in {{ $labels.namespace }}, or Redis is away.
           description: Changes are not being noticed. Read the watchers' logs.
 
+      - alert: ReconfleetWatchFailing
+        expr: max by (namespace, kind) (reconfleet_watch_failing{job="reconfleet"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Changes to objects of kind {{ $labels.kind }} are not being noticed.
+          description: Look for "Not watching" in the leader's log, and run `reconfleet doctor --role watcher`.
+
       - alert: ReconfleetLaneUnserved
         expr: max by (namespace, lane) (reconfleet_replicas{job="reconfleet"}) == 0
         for: 2m

@@ -14,6 +14,10 @@ from tests.support import probes as probe_kinds
 from tests.support.waiting import until
 
 
+def scrape(process):
+    return fetch(address(process, "metrics_port") + "/metrics")
+
+
 @pytest.fixture
 def roster(sandbox):
     return Roster(Store(Settings(redis_url=sandbox.env["REDIS_URL"])))
@@ -105,9 +109,7 @@ def test_a_reconnect_leaves_no_lane_in_memory(probes, probe_fleet, sandbox):
 
 def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):
     def depth_reported(watcher):
-        return 'workqueue_depth{name="probe"}' in fetch(
-            address(watcher, "metrics_port") + "/metrics"
-        )
+        return 'workqueue_depth{name="probe"}' in scrape(watcher)
 
     with probe_fleet(watchers=2) as fleet:
         standby, leader = sorted(fleet.watchers, key=depth_reported)
@@ -125,7 +127,34 @@ def test_a_crd_that_is_installed_later_is_picked_up(probes, probe_fleet, kube):
     until(lambda: kube.get(*where) is None)
     with probe_fleet() as fleet:
         assert any("Install its CRD" in line["msg"] for line in log_lines(fleet.watchers[0]))
+        assert 'reconfleet_watch_failing{kind="other"} 0.0' in scrape(fleet.watchers[0])
         kube.apply(crd)
         probes.sandbox.kubectl("wait", "crd", where[3], "--for=condition=Established")
         probes.put("late", "Other", value=1)
         probes.settle("Other")
+
+
+def test_a_watcher_reports_the_kinds_that_it_may_not_watch(probes, probe_fleet, sandbox, tmp_path):
+    def kubectl(*arguments):
+        return sandbox.kubectl("create", *arguments, f"--namespace={probes.namespace}").strip()
+
+    kubectl("serviceaccount", "watcher")
+    kubectl("role", "lead", "--verb=create,get,update", "--resource=leases")
+    kubectl("rolebinding", "lead", "--role=lead", f"--serviceaccount={probes.namespace}:watcher")
+    server = f"https://127.0.0.1:{sandbox.ports['apiserver']}"
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(sandbox.credentials.kubeconfig(server, kubectl("token", "watcher")))
+    env = {"KUBECONFIG": str(kubeconfig), "POD_NAMESPACE": probes.namespace}
+    with probe_fleet(workers=0, **env) as fleet:
+        assert 'reconfleet_watch_failing{kind="probe"} 1.0' in scrape(fleet.watchers[0])
+
+
+def test_a_replica_that_drains_reports_no_shards(probes, probe_fleet):
+    with probe_fleet() as fleet:
+        [worker] = fleet.workers
+        probes.put("slow", value=1, gate="drain")
+        until(lambda: probes.runs("start"))
+        assert 'reconfleet_shards_owned{lane="probe"} 64.0' in scrape(worker)
+        worker.signal(signal.SIGTERM)
+        until(lambda: 'reconfleet_shards_owned{lane="probe"} 0.0' in scrape(worker))
+        probes.open("drain")

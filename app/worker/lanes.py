@@ -5,8 +5,8 @@ prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, 
 messages there for whoever owns the shard next.
 
 This leans on internals of Celery and kombu (`create_task_handler`, `active_requests`, `do_restore`,
-`ensure_connected`, `on_send_buffered`, `_brpop_start`, `on_tick`), which is why their versions are
-capped. Only the event loop's thread may touch kombu.
+`ensure_connected`, `on_send_buffered`, `_brpop_start`, `_on_collect`, `on_tick`), which is why
+their versions are capped. Only the event loop's thread may touch kombu.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ import hiredis
 import kombu
 from celery import bootsteps
 from celery.worker import state
+from kombu.transport import virtual
 
 from app.core.priority import Priority
 from app.core.sharding import queue_name
@@ -66,7 +67,8 @@ class _Lane:
         self._channel = parent.connection.channel()
         # Otherwise losing the connection would requeue the messages of running tasks.
         self._channel.do_restore = False
-        self._errors = parent.connection.connection_errors + parent.connection.channel_errors
+        errors = {*parent.connection.connection_errors, *parent.connection.channel_errors}
+        self._errors = tuple(errors - {KeyError})  # Here that is a message with a part missing.
         self._pop, self._handle = self._channel.handlers["BRPOP"], parent.create_task_handler()
         self._channel.handlers["BRPOP"] = self._pop_or_drop
         self._channel._brpop_start = self._ask
@@ -133,10 +135,19 @@ class _Lane:
         for _ in range(2):  # If that BRPOP's answer cannot be read, the first try gets no further.
             with contextlib.suppress(Exception):
                 self._channel.close()
-        self._channel.qos._on_collect.cancel()  # A hook for the exit, which would keep the channel.
+
+
+class _QoS(virtual.QoS):  # type: ignore[misc]
+    """kombu's exit hook would keep each channel that fails to close, and its sockets, for ever."""
+
+    def __init__(self, channel: Any) -> None:
+        super().__init__(channel)
+        self._on_collect.cancel()
 
 
 def lanes_step(assignment: Assignment) -> type:
+    virtual.QoS = _QoS  # Which a Redis channel takes when it does not emulate acknowledgements.
+
     class Lanes(bootsteps.StartStopStep):  # type: ignore[misc]
         requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
 

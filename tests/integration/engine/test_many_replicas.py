@@ -10,6 +10,7 @@ from app.fleet.roster import Roster
 from app.fleet.store import Store
 from app.sandbox.fleet import address, fetch, log_lines, replica_name
 from app.settings import Settings
+from tests.chaos.proxy import Proxy
 from tests.support import probes as probe_kinds
 from tests.support.waiting import until
 
@@ -68,8 +69,10 @@ def test_a_stopping_worker_leaves_at_once_and_finishes_its_run(probes, probe_fle
         [first] = fleet.workers
         probes.put("long", value=1, gate="g")
         until(lambda: probes.runs("start"))
+        assert 'reconfleet_shards_owned{lane="probe"} 64.0' in scrape(first)
         first.signal(signal.SIGTERM)
         until(lambda: roster.replicas() == [])
+        assert 'reconfleet_shards_owned{lane="probe"} 0.0' in scrape(first)
         fleet.add_worker()
         probes.put("long", value=2, gate="g")
         probes.put("short", value=1)
@@ -97,14 +100,22 @@ def test_a_lane_keeps_its_limit_across_a_reconnect(probes, probe_fleet, sandbox)
     assert probes.peak(kind="Probe") == 1
 
 
-def test_a_reconnect_leaves_no_lane_in_memory(probes, probe_fleet, sandbox):
-    with probe_fleet() as fleet:
-        for count in (1, 2, 3):
-            redis.Redis.from_url(sandbox.env["REDIS_URL"]).client_kill_filter(_type="normal")
-            until(lambda n=count: fleet.workers[0].log_text().count("re-establish") >= n)
-            probes.put("census", value=count, census="_Lane")
-            probes.settle()
-    assert probes.status("census")["alive"] == len(probe_kinds.KINDS)
+def test_a_lost_connection_leaves_no_channel_in_memory(probes, probe_fleet, sandbox):
+    def channels(worker, losses):
+        with link.cut():
+            until(lambda: worker.log_text().count("will keep trying") >= losses)
+        probes.put("census", value=losses, census="Channel")
+        probes.settle()
+        return probes.status("census")["alive"]
+
+    with Proxy(sandbox.ports["redis"]) as link, probe_fleet(workers=0) as fleet:
+        direct = sandbox.env["REDIS_URL"]
+        url = f"redis://127.0.0.1:{link.port}/0"
+        # The seed fixes the order in which Celery's parts stop, and only some orders would leak.
+        worker = fleet.add_worker(REDIS_URL=url, PROBE_REDIS_URL=direct, PYTHONHASHSEED="2")
+        fleet.wait_ready()
+        first, *_, last = (channels(worker, losses) for losses in (1, 2, 3, 4))
+    assert last <= first + 1  # The channel for Flower's events opens when it is first used.
 
 
 def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):
@@ -147,14 +158,3 @@ def test_a_watcher_reports_the_kinds_that_it_may_not_watch(probes, probe_fleet, 
     env = {"KUBECONFIG": str(kubeconfig), "POD_NAMESPACE": probes.namespace}
     with probe_fleet(workers=0, **env) as fleet:
         assert 'reconfleet_watch_failing{kind="probe"} 1.0' in scrape(fleet.watchers[0])
-
-
-def test_a_replica_that_drains_reports_no_shards(probes, probe_fleet):
-    with probe_fleet() as fleet:
-        [worker] = fleet.workers
-        probes.put("slow", value=1, gate="drain")
-        until(lambda: probes.runs("start"))
-        assert 'reconfleet_shards_owned{lane="probe"} 64.0' in scrape(worker)
-        worker.signal(signal.SIGTERM)
-        until(lambda: 'reconfleet_shards_owned{lane="probe"} 0.0' in scrape(worker))
-        probes.open("drain")

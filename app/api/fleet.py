@@ -1,8 +1,10 @@
 """One process's connections to the cluster and to the other replicas. Internal."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property
 
+from app.core.threads import keep_running
 from app.fleet.holds import Keeper
 from app.fleet.limiter import Limiter
 from app.fleet.queue import WorkQueue
@@ -11,6 +13,8 @@ from app.fleet.rwlock import ReaderWriterLock
 from app.fleet.store import Store
 from app.kube.client import Kube
 from app.settings import Settings
+
+_IDLE_SECONDS = 30
 
 
 class Fleet:
@@ -26,8 +30,25 @@ class Fleet:
         self.roster = Roster(self.store)
         self.stopping = threading.Event()
         """Set at SIGTERM."""
+        self.other_pools: list[Callable[[], object]] = []
+        """For each pool of a controller's own, what closes its idle connections."""
 
     @cached_property
     def kube(self) -> Kube:
         """Checks no lease. A run uses its context's client instead."""
         return Kube(self.settings.kubeconfig)
+
+    def close_idle_connections(self) -> None:
+        self.store.redis.connection_pool.disconnect(inuse_connections=False)
+        self.kube.transport.close_idle_connections()
+        for close_idle in self.other_pools:
+            close_idle()
+
+    def keep_pools_small(self) -> None:
+        """A pool would keep all that its busiest moment opened, and a NAT drops idle ones."""
+
+        def sweep() -> None:
+            while not self.stopping.wait(_IDLE_SECONDS):
+                self.close_idle_connections()
+
+        keep_running("pools", sweep)

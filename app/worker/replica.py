@@ -33,13 +33,6 @@ _WEDGED_SECONDS = 60
 _OVERDUE_SECONDS = 300
 
 
-def lane_limits(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
-    limits: dict[str, int] = {}
-    for definition in definitions.values():
-        limits[definition.lane] = max(definition.concurrency, limits.get(definition.lane, 0))
-    return limits
-
-
 def declare_queues(celery: Any, lanes: list[str]) -> None:
     names = [queue_name(lane, shard) for lane in lanes for shard in range(SHARDS)]
     celery.conf.task_queues = [Queue(name, routing_key=name) for name in names]
@@ -50,7 +43,7 @@ class ReplicaWorker:
     def __init__(self, celery: Any, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
         self.runner = Runner(fleet, definitions)
         self._celery, self._fleet, self._definitions = celery, fleet, definitions
-        self._assignment = Assignment(lane_limits(definitions))
+        self._assignment = Assignment(self.runner.limits)
         self._threads = sum(self._assignment.limits.values())
         self._redis_seen_away = 0.0
         declare_queues(celery, list(self._assignment.limits))
@@ -109,6 +102,7 @@ class ReplicaWorker:
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
         self._membership = keep_running("roster", membership.keep)
         keep_running("timer", self._tick)
+        fleet.keep_pools_small()
 
     def _skip_introductions(self, sender: Any, **_: object) -> None:
         """Replicas learn of each other through the roster."""

@@ -3,6 +3,7 @@
 import copy
 import logging
 import random
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,6 +45,9 @@ class Runner:
         self._definitions = definitions
         self.deadlines: dict[Lease, float] = {}
         """Of the runs in progress, on the monotonic clock."""
+        self.limits = _lane_limits(definitions)
+        # Prefetch keeps to the limits already, but miscounts after messages that share a tag.
+        self._slots = {lane: threading.Semaphore(limit) for lane, limit in self.limits.items()}
         for definition in definitions.values():
             metrics.limit.labels(definition.name).set(definition.concurrency)
             metrics.active.labels(definition.name)
@@ -58,8 +62,10 @@ class Runner:
         if definition is None:
             log.warning("No controller here runs %s. Check CONTROLLERS.", key.label)
             return None
-        if self._fleet.stopping.is_set():
-            return None
+        with self._slots[definition.lane]:
+            return None if self._fleet.stopping.is_set() else self._claim_and_run(definition, key)
+
+    def _claim_and_run(self, definition: Definition, key: Key) -> Outcome | None:
         fields = log_fields.set(
             {"controller": definition.name, "key": str(key), "shard": key.shard}
         )
@@ -128,6 +134,13 @@ class Runner:
         with suppress(FleetError, PermanentError):
             return not definition.is_job and not self._read(definition, key)
         return False
+
+
+def _lane_limits(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
+    limits: dict[str, int] = {}
+    for definition in definitions.values():
+        limits[definition.lane] = max(definition.concurrency, limits.get(definition.lane, 0))
+    return limits
 
 
 def _call(definition: Definition, subject: Object, context: FleetContext) -> Requeue | None:

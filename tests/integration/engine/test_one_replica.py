@@ -121,6 +121,26 @@ ENVELOPE = {"content-type": "application/json", "content-encoding": "utf-8", "he
 PROPERTIES = {"delivery_tag": "t", "delivery_info": {}, "body_encoding": "base64"}
 
 
+def test_messages_that_share_a_tag_cannot_exceed_the_limit(probes, sandbox):
+    for name in "ab":
+        probes.put(name, "Other", value=1, gate="first")
+    until(lambda: probes.peak(kind="Other") == 2)
+    broker, lists = redis.Redis.from_url(sandbox.env["REDIS_URL"]), []
+    for name in "cdef":
+        probes.put(name, "Other", value=1, gate="second")
+        lists.append(f"other.{Key('test.reconfleet.io', 'Other', probes.namespace, name).shard}")
+    until(lambda: sum(map(broker.llen, set(lists))) == 4)
+    for queue in lists:
+        message = json.loads(broker.rpop(queue))
+        message["properties"]["delivery_tag"] = "shared"
+        broker.lpush(queue, json.dumps(message))
+    probes.open("first")
+    until(lambda: not broker.exists(*lists) and len(probes.runs("start")) >= 4)
+    probes.open("second")
+    probes.settle("Other")
+    assert probes.peak(kind="Other") == 2
+
+
 @pytest.mark.parametrize(
     "junk",
     [

@@ -34,8 +34,8 @@ class Transport:
         self._configuration.connection_pool_maxsize = _CONNECTIONS
         self.host: str = self._configuration.host.rstrip("/")
         server = urllib3.util.parse_url(self.host)
-        self._pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
-        self._pool: urllib3.HTTPConnectionPool = self._pools.connection_from_url(self.host)
+        pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
+        self._pool: urllib3.HTTPConnectionPool = pools.connection_from_url(self.host)
         self._prefix = server.path or ""
         self._headers: dict[str, str] = {}
         self._ask_again_at = 0.0
@@ -90,9 +90,11 @@ class Transport:
             response.release_conn()
 
     def close_idle_connections(self) -> None:
-        """They close with their pool, once the requests that are using it have ended."""
-        self._pools.clear()
-        self._pool = self._pools.connection_from_url(self.host)
+        """Each stays in the pool, and connects again if it is wanted."""
+        if idle := self._pool.pool:
+            with idle.mutex:
+                for connection in filter(None, idle.queue):
+                    connection.close()
 
     def _open(
         self,

@@ -47,6 +47,7 @@ class Watcher:
             self._fleet.store.require_no_eviction()
         REGISTRY.register(metrics.QueueCollector(self._fleet, self._definitions, self._watches))
         telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
+        self._fleet.keep_pools_small()
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 self._stand()

@@ -25,7 +25,6 @@ from app.core.keys import Kind
 from app.fleet.rwlock import LockBusy
 from app.fleet.survey import Survey
 from tasks.lattice import garbage, metrics
-from tasks.lattice.aws import sdk
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
 from tasks.lattice.deploy.groups import delete_group, own_groups, read_group
@@ -66,14 +65,7 @@ def collect(run: Run) -> Requeue:
         return Requeue(max(interval, _in_waves(run, suspects, interval)))
     finally:
         if len(suspects) > 1:
-            _close_idle_connections(run)
-
-
-def _close_idle_connections(run: Run) -> None:
-    """Each thread of a wave has opened its own, and the pools would keep them all."""
-    sdk.close_idle_connections()
-    run.ctx.kube.transport.close_idle_connections()
-    run.redis.connection_pool.disconnect(inuse_connections=False)
+            run.ctx.fleet.close_idle_connections()  # Each thread of a wave has opened its own.
 
 
 def _in_waves(run: Run, suspects: Sequence[_Suspect], interval: float) -> float:

@@ -1,7 +1,10 @@
 """The controllers that `CONTROLLERS=lattice` runs."""
 
+from functools import partial
+
 from app.api import Requeue
 from app.api.builtin import FleetController
+from app.api.fleet import Fleet
 from tasks.lattice import lanes, names, watches
 from tasks.lattice.aws import sdk
 from tasks.lattice.collector import collect
@@ -21,7 +24,7 @@ def controllers() -> list[FleetController]:
     for kind, controller in zip(names.ROUTE_KINDS, routes, strict=True):
         watches.watch_route_inputs(controller)
         watch_route_attachments(controller, kind)
-    routes[0].on_worker_start(lambda _: sdk.warm_up(settings))
+    routes[0].on_worker_start(partial(_start, settings))
     gateways = lanes.small_kind(names.GATEWAY_API, "Gateway", settings, reconcile_gateway)
     watches.watch_gateway_inputs(gateways)
     watch_networks(gateways)
@@ -40,6 +43,11 @@ def controllers() -> list[FleetController]:
     if settings.default_service_network:
         found.append(lanes.job("DefaultServiceNetwork", settings, _default_network))
     return found
+
+
+def _start(settings: LatticeSettings, fleet: Fleet) -> None:
+    sdk.warm_up(settings)
+    fleet.other_pools.append(sdk.close_idle_connections)
 
 
 def _default_network(run: Run) -> Requeue:

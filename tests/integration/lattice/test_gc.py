@@ -31,6 +31,7 @@ def test_a_group_that_is_wanted_again_before_the_lock_is_granted_stays(shop):
 
 
 def test_a_wave_leaves_no_connections_behind(shop):
+    shop.start_as_a_worker()
     for backend in "ab":
         for index in range(8):
             shop.deploy(m.route(f"r{index}", m.rule(backend)))

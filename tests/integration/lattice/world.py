@@ -240,6 +240,11 @@ class World:
 
         until(nothing_left, seconds=20)
 
+    def start_as_a_worker(self):
+        for found in self._inline.definitions.values():
+            if found.on_worker_start:
+                found.on_worker_start(self._inline.fleet)
+
     def run_jobs(self):
         for kind, found in self._inline.definitions.items():
             if found.is_job:

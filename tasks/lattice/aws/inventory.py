@@ -21,8 +21,9 @@ USUAL_AGE_SECONDS = 120.0
 MISS_AGE_SECONDS = 5.0
 """How old a listing may be for us to believe that something is not there."""
 _SCAN_LEASE_MS = 5000
+_MARK_SECONDS = 3600
 _TAG_BATCH = 100
-_SET_IF_LEASED = """
+_SET_IF_MARKED = """
 if redis.call('EXISTS', KEYS[1]) == 1 then
   redis.call('SET', KEYS[2], ARGV[1])
 end
@@ -131,6 +132,10 @@ class SharedInventory(Inventory):
 
     def drop(self, kind: str, entry: Json) -> None:
         self._put(kind, entry["arn"], None)
+        with self._redis.pipeline() as pipe:  # Earlier releases could leave it in one index alone.
+            for index in self._hashes(kind, entry)[1:]:
+                pipe.hdel(index, entry["arn"])
+            pipe.execute()
 
     def claim(self, name: str, claimant: str) -> bool:
         key = self._key("claim", name)
@@ -161,14 +166,17 @@ class SharedInventory(Inventory):
         lease, token = self._key(kind, "scanning"), uuid.uuid4().hex
         if not self._redis.set(lease, token, nx=True, px=_SCAN_LEASE_MS):
             return False
+        # The lease cannot show a flush: it lapses when AWS is slow, and another run may take it.
+        mark = f"{lease}:{token}"
+        self._redis.set(mark, 1, ex=_MARK_SECONDS)
         try:
             with self._aws.after_each_call(lambda: self._redis.pexpire(lease, _SCAN_LEASE_MS)):
-                self._scan(kind, began, lease)
+                self._scan(kind, began, mark)
         finally:
-            self._redis.delete(lease)
+            self._redis.delete(lease, mark)
         return True
 
-    def _scan(self, kind: str, began: float, lease: str) -> None:
+    def _scan(self, kind: str, began: float, mark: str) -> None:
         # Read before listing: what is recorded or dropped meanwhile is newer, and is left alone.
         stored = cast("dict[str, str]", self._redis.hgetall(self._key(kind, "all")))
         known = {arn: json.loads(text) for arn, text in stored.items()}
@@ -182,9 +190,9 @@ class SharedInventory(Inventory):
         with self._redis.pipeline() as pipe:
             for arn, unseen in stored.items():
                 self._swap(pipe, kind, arn, unseen, None)
-            # A flush during the scan took the lease, and with it entries that were not rewritten.
+            # A flush during the scan took the mark, and with it entries that were not rewritten.
             stamp = json.dumps([self._epoch, began])
-            pipe.eval(_SET_IF_LEASED, 2, lease, self._key(kind, "listed"), stamp)
+            pipe.eval(_SET_IF_MARKED, 2, mark, self._key(kind, "listed"), stamp)
             pipe.execute()
 
     def _put(self, kind: str, arn: str, entry: Json | None) -> None:

@@ -39,13 +39,13 @@ class Fleet:
         return Kube(self.settings.kubeconfig)
 
     def close_idle_connections(self) -> None:
-        self.store.redis.connection_pool.disconnect(inuse_connections=False)
+        self.store.close_idle_connections()
         self.kube.transport.close_idle_connections()
         for close_idle in self.other_pools:
             close_idle()
 
     def keep_pools_small(self) -> None:
-        """A pool would keep all that its busiest moment opened, and a NAT drops idle ones."""
+        """Left alone, a pool keeps every connection that its busiest moment opened."""
 
         def sweep() -> None:
             while not self.stopping.wait(_IDLE_SECONDS):

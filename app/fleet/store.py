@@ -16,6 +16,7 @@ from app.settings import Settings, without_password
 
 LEASE_SECONDS = 15.0
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
+KEPT_CONNECTIONS = 4
 
 _QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick", "borrow")
 _OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster")
@@ -39,6 +40,13 @@ class Store:
         """The script finds `arguments` in `args`, less those that are None."""
         given = {name: value for name, value in arguments.items() if value is not None}
         return json.loads(self._scripts[script](args=[json.dumps(self._common | given)]))
+
+    def close_idle_connections(self) -> None:
+        """The last few stay open, so that leases are renewed while DNS or Sentinel is away."""
+        pool: Any = self.redis.connection_pool
+        with pool._lock:
+            for connection in pool._available_connections[:-KEPT_CONNECTIONS]:
+                connection.disconnect()
 
     def unreachable(self, error: Exception) -> str:
         return f"Redis at {self.address} is not usable: {error} Check REDIS_URL."

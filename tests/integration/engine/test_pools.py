@@ -1,13 +1,16 @@
 import psutil
 
 from app.api.fleet import Fleet
+from app.fleet.store import KEPT_CONNECTIONS
 from app.settings import Settings
 from tests.support.waiting import until
 
 
-def test_idle_connections_are_closed_and_come_back_when_needed(sandbox, monkeypatch):
+def test_idle_connections_are_closed_but_for_a_few_to_redis(sandbox, monkeypatch):
     def use():
-        assert fleet.store.redis.ping()
+        pool = fleet.store.redis.connection_pool
+        for connection in [pool.get_connection() for _ in range(10)]:
+            pool.release(connection)
         assert fleet.kube.get("v1", "Namespace", "", "default")
 
     def sockets():
@@ -19,10 +22,10 @@ def test_idle_connections_are_closed_and_come_back_when_needed(sandbox, monkeypa
     before = sockets()
     use()
     opened = sockets() - before
-    assert len(opened) == 2
+    assert len(opened) == 11
     fleet.keep_pools_small()
     try:
-        until(lambda: not opened & sockets())
+        until(lambda: len(opened & sockets()) == KEPT_CONNECTIONS)
         use()
     finally:
         fleet.stopping.set()

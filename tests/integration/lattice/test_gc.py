@@ -5,6 +5,7 @@ from unittest import mock
 import psutil
 import pytest
 
+from app.fleet.store import KEPT_CONNECTIONS
 from app.kube.errors import KindNotServed
 from tasks.lattice.aws.errors import AwsError
 from tests.integration.lattice import legacy
@@ -39,7 +40,7 @@ def test_a_wave_leaves_no_connections_behind(shop):
     before = psutil.Process().num_fds()
     shop.collect()
     assert len(group_ids(shop)) == 8
-    assert psutil.Process().num_fds() <= before + 2
+    assert psutil.Process().num_fds() <= before + KEPT_CONNECTIONS + 2
 
 
 def test_a_group_emptied_by_collection_is_refilled_when_wanted_again(shop):

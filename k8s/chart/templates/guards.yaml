@@ -13,9 +13,11 @@
 {{- $release := get $labels "app.kubernetes.io/instance" }}
 {{- $component := get $labels "app.kubernetes.io/component" }}
 {{- if eq $release $.Release.Name }}
-{{- range (first $pod.spec.containers).env }}
+{{- range $container := $pod.spec.containers }}
+{{- range $container.env }}
 {{- if and (eq .name "XP_TF_DIR") (ne $pod.spec.serviceAccountName $account) }}
-{{- fail (printf "The pod %s runs Workspaces as the ServiceAccount %s. This change takes its rights away, so an apply could not save its state. First upgrade with nothing changed but %s.replicas=0 and KEDA off, and wait for its pods to end." $pod.metadata.name $pod.spec.serviceAccountName ($component | camelcase | untitle)) }}
+{{- fail (printf "The pod %s runs Workspaces as the ServiceAccount %s. This change takes its rights away, so an apply could not save its state. First upgrade with nothing changed but %s.replicas=0 and KEDA off (Helm 4 may need --force-conflicts), and wait for its pods to end." $pod.metadata.name $pod.spec.serviceAccountName ($component | camelcase | untitle)) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- else if and $.Release.IsInstall (eq $component "watcher") (not $pod.metadata.deletionTimestamp) }}

@@ -28,7 +28,7 @@ kind: ServiceAccount
 metadata:
   name: {{ $account }}
   namespace: {{ $.Release.Namespace | quote }}
-  {{- with merge dict $values.serviceAccount.annotations $kept }}
+  {{- with merge dict ($values.serviceAccount.annotations | default dict) $kept }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}

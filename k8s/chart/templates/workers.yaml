@@ -25,7 +25,7 @@ spec:
   {{- else }}
   {{- /* Without the field, the upgrade that turns KEDA on would leave one replica. */}}
   {{- with lookup "apps/v1" "Deployment" $.Release.Namespace (include "reconfleet.componentName" $this) }}
-  replicas: {{ .spec.replicas }}
+  replicas: {{ .spec.replicas | default (max 1 $values.replicas) }}
   {{- end }}
   {{- end }}
   strategy:

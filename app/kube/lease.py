@@ -26,7 +26,8 @@ class KubeLease:
 
     def hold(self, annotations: dict[str, str] | None = None) -> bool:
         """Take or renew the Lease if that is allowed. Raises KubeError if the API is away."""
-        metadata = {"namespace": self.namespace, "name": self.name}
+        # A Lease that was deleted comes back with the annotations that we last saw on it.
+        metadata = {"namespace": self.namespace, "name": self.name, "annotations": self.annotations}
         found = self._kube.get(*LEASE, self.namespace, self.name)
         lease = found or {"apiVersion": LEASE[0], "kind": LEASE[1], "metadata": metadata}
         spec = lease.get("spec") or {}

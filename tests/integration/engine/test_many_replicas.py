@@ -8,8 +8,10 @@ import redis
 from app.core.keys import SHARDS, Key
 from app.fleet.roster import Roster
 from app.fleet.store import Store
+from app.kube.lease import LEASE
 from app.sandbox.fleet import address, fetch, log_lines, replica_name
 from app.settings import Settings
+from app.watcher.election import LEASE_NAME
 from tests.chaos.proxy import Proxy
 from tests.support import probes as probe_kinds
 from tests.support.waiting import until
@@ -129,6 +131,14 @@ def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fl
         probes.put("meanwhile", value=1)
         probes.settle()
         assert depth_reported(standby)
+
+
+def test_a_deleted_lease_comes_back_knowing_that_the_fleet_is_not_new(probe_fleet, kube):
+    where = (*LEASE, "default", LEASE_NAME)
+    with probe_fleet(workers=0):
+        noted = kube.get(*where)["metadata"]["annotations"]
+        assert kube.delete(*where)
+        assert until(lambda: kube.get(*where))["metadata"].get("annotations") == noted
 
 
 def test_a_crd_that_is_installed_later_is_picked_up(probes, probe_fleet, kube):

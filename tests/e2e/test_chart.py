@@ -177,6 +177,11 @@ def test_an_upgrade_that_would_keep_an_apply_from_saving_its_state_is_refused(re
         release.helm("upgrade", **change)
 
 
+def test_an_upgrade_that_would_delete_an_account_in_use_is_refused(release):
+    with pytest.raises(HelmError, match="reconfleet-watcher, so create=false would delete it"):
+        release.helm("upgrade", watcher={"serviceAccount": {"create": False}})
+
+
 def test_a_second_release_in_the_namespace_is_refused(release):
     with pytest.raises(HelmError, match="The release reconfleet has watchers in this namespace"):
         release.helm("install", release="second")

@@ -25,3 +25,13 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{- range $component := list "watcher" "worker" "terraform-worker" "webhook" }}
+{{- if not (dig "create" true (get $.Values ($component | camelcase | untitle)).serviceAccount) }}
+{{- $name := include "reconfleet.serviceAccount" (list $ $component) }}
+{{- $notes := dig "metadata" "annotations" dict (lookup "v1" "ServiceAccount" $.Release.Namespace $name) }}
+{{- if and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (not (get $notes "helm.sh/resource-policy")) }}
+{{- fail (printf "This release made the ServiceAccount %s, so create=false would delete it. First run: kubectl -n %s annotate serviceaccount %s helm.sh/resource-policy=keep" $name $.Release.Namespace $name) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -2,10 +2,10 @@
 
 import json
 import logging
+import re
 import socket
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -27,6 +27,9 @@ Probe = Callable[[], str | None]
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "data"}
 _CHATTY = ("boto3", "botocore", "celery", "kombu", "kubernetes", "urllib3")
+# A message popped just as its shard moved is put back. And at each lost connection Celery offers
+# to cancel running tasks, which must go on.
+_NO_CAUSE_FOR_ALARM = re.compile(r"Requeuing undeliverable|In Celery 5\.1 we introduced")
 
 
 class Settings(Protocol):
@@ -71,12 +74,9 @@ class _Formatter(logging.Formatter):
 def set_up_logging(settings: Settings) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(settings))
-    # A message popped just as its shard moved is put back, which is no cause for alarm.
-    handler.addFilter(lambda record: "Requeuing undeliverable" not in str(record.msg))
+    handler.addFilter(lambda record: not _NO_CAUSE_FOR_ALARM.search(str(record.msg)))
     logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
     logging.captureWarnings(True)
-    # Celery offers, at each lost connection, to cancel running tasks. Ours must go on.
-    warnings.filterwarnings("ignore", r"\s*In Celery 5\.1 we introduced")
     # At debug these would print request bodies, Secrets included.
     for name in _CHATTY:
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from redis import ConnectionError as RedisConnectionError
-from redis import ReadOnlyError, Redis, RedisError, ResponseError, Sentinel
+from redis import OutOfMemoryError, ReadOnlyError, Redis, RedisError, ResponseError, Sentinel
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
@@ -49,6 +49,8 @@ class Store:
                 connection.disconnect()
 
     def unreachable(self, error: Exception) -> str:
+        if isinstance(error, OutOfMemoryError):
+            return self._full
         return f"Redis at {self.address} is not usable: {error} Check REDIS_URL."
 
     def require_no_eviction(self) -> None:
@@ -67,8 +69,15 @@ class Store:
         """Raise a FleetError unless Redis is there and fit for use."""
         try:
             self.require_no_eviction()
+            memory = self.redis.info("memory")
         except RedisError as error:
             raise FleetError(self.unreachable(error)) from None
+        if 0 < memory.get("maxmemory", 0) <= memory["used_memory"]:
+            raise FleetError(self._full)
+
+    @property
+    def _full(self) -> str:
+        return f"Redis at {self.address} is full, so no key can be added. Raise its maxmemory."
 
     def _script(self, *parts: str) -> Script:
         folder = resources.files(__package__) / "lua"

@@ -45,7 +45,9 @@ class Watcher:
         """Run until KeyboardInterrupt, then hand the Lease over."""
         with contextlib.suppress(RedisError):
             self._fleet.store.require_no_eviction()
-        REGISTRY.register(metrics.QueueCollector(self._fleet, self._definitions, self._watches))
+        REGISTRY.register(
+            metrics.QueueCollector(self._fleet, self._definitions, lambda: self._term)
+        )
         telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
         self._fleet.keep_pools_small()
         with contextlib.suppress(KeyboardInterrupt):
@@ -96,9 +98,6 @@ class Watcher:
         term = Term(self._fleet, self._definitions)
         term.start()
         self._term = term
-
-    def _watches(self) -> Mapping[str, bool] | None:
-        return term.failing_watches() if (term := self._term) else None
 
     def _wedged(self) -> str | None:
         return term.wedged() if (term := self._term) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from typing import Protocol
 
 from prometheus_client import Counter, Gauge
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -28,27 +29,35 @@ _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
 _WATCHES = "reconfleet_watch_failing", "1 while the kind cannot be listed or watched."
 
 
+class Leader(Protocol):
+    problem: str | None
+
+    def failing_watches(self) -> Mapping[str, bool]: ...
+
+
 class QueueCollector(Collector):
     def __init__(
         self,
         fleet: Fleet,
         definitions: Mapping[Kind, Definition],
-        watches: Callable[[], Mapping[str, bool] | None],
+        leader: Callable[[], Leader | None],
     ) -> None:
-        """`watches` says which are failing, or is None while this watcher does not lead."""
-        self._fleet, self._definitions, self._watches = fleet, definitions, watches
+        self._fleet, self._definitions, self._leader = fleet, definitions, leader
 
     def describe(self) -> Iterator[Metric]:
         entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES)
         return (GaugeMetricFamily(*entry) for entry in entries)
 
     def collect(self) -> Iterator[Metric]:
-        if (watches := self._watches()) is not None:
-            family = GaugeMetricFamily(*_WATCHES, labels=["kind"])
-            for kind, failing in watches.items():
-                family.add_metric([kind], failing)
-            yield family
-            with suppress(RedisError):  # Absent is truer than zero.
+        if (leader := self._leader()) is None:
+            return
+        watches = GaugeMetricFamily(*_WATCHES, labels=["kind"])
+        for kind, failing in leader.failing_watches().items():
+            watches.add_metric([kind], failing)
+        yield watches
+        # While keys are not reaching the queue, absent is truer than zero.
+        if not leader.problem:
+            with suppress(RedisError):
                 yield from self._read()
 
     def _read(self) -> list[Metric]:

@@ -17,7 +17,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No watcher leads in {{ $labels.namespace }}, or Redis is away.
+          summary: No watcher leads in {{ $labels.namespace }}, or Redis is away or full.
           description: Changes are not being noticed. Read the watchers' logs.
 
       - alert: ReconfleetWatchFailing

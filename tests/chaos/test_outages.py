@@ -4,6 +4,10 @@ import uuid
 
 import pytest
 
+from app.core.errors import FleetError
+from app.fleet.store import Store
+from app.sandbox.fleet import address, fetch
+from app.settings import Settings
 from tests.chaos.redises import SingleRedis
 from tests.support.fleet import running_fleet
 from tests.support.waiting import until
@@ -43,10 +47,16 @@ def works(fleet, kube):
     kube.delete(*where)
 
 
-def test_work_resumes_after_redis_was_full(redis, fleet, works):
+def test_a_full_redis_is_reported_and_work_resumes_after_it(redis, fleet, works, kube):
+    watcher = fleet.watchers[0]
     with redis.client() as client:
         client.config_set("maxmemory", 1)
         until(lambda: client.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 15)
+        kube.patch("v1", "ConfigMap", "default", "outage", {"data": {"value": "held"}})
+        until(lambda: "Raise its maxmemory" in watcher.log_text())
+        until(lambda: "workqueue_depth" not in fetch(address(watcher, "metrics_port") + "/metrics"))
+        with pytest.raises(FleetError, match="is full"):
+            Store(Settings(redis_url=redis.url(0))).check()
         client.config_set("maxmemory", 0)
     works()
 
@@ -57,6 +67,7 @@ def test_a_consumer_reconnects_without_celerys_growing_pause(redis, fleet, works
         until(lambda: "Cannot consume from Redis" in worker.log_text())
     works()
     assert "Trying again in" not in worker.log_text()
+    assert "DeprecationWarning" not in worker.log_text()
 
 
 def test_connections_follow_an_address_that_moves_to_a_new_primary(redis, works):

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _WEDGED_SECONDS = 60
 _OVERDUE_SECONDS = 300
+_THREADS_AT_START = 64
+"""More than this start when first needed, as most of a large limit's threads never are."""
 
 
 def declare_queues(celery: Any, lanes: list[str]) -> None:
@@ -53,6 +56,7 @@ class ReplicaWorker:
         signals.celeryd_init.connect(self._prepare, weak=False)
         signals.worker_init.connect(self._skip_introductions, weak=False)
         signals.celeryd_after_setup.connect(self._deselect_queues, weak=False)
+        signals.worker_ready.connect(self._start_threads, weak=False)
         signals.worker_shutting_down.connect(self._stop, weak=False)
 
     def _set_up_logging(self, **_: object) -> None:
@@ -112,6 +116,15 @@ class ReplicaWorker:
         """Celery's own consumer must take nothing, or it would ignore the lanes' limits."""
         queues = self._celery.amqp.queues
         queues.deselect(list(queues))
+
+    def _start_threads(self, sender: Any, **_: object) -> None:
+        """The pool would add one at each new peak of work, for days, which looks like a leak."""
+        started = threading.Event()
+        try:
+            for _thread in range(min(self._threads, _THREADS_AT_START)):
+                sender.pool.executor.submit(started.wait)
+        finally:
+            started.set()
 
     def _stop(self, **_: object) -> None:
         log.info("Stopping", extra={"running": len(self.runner.deadlines)})

@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 import redis
 
@@ -118,6 +119,19 @@ def test_a_lost_connection_leaves_no_channel_in_memory(probes, probe_fleet, sand
         fleet.wait_ready()
         first, *_, last = (channels(worker, losses) for losses in (1, 2, 3, 4))
     assert last <= first + 1  # The channel for Flower's events opens when it is first used.
+
+
+def test_a_peak_of_work_adds_no_threads(probes, probe_fleet):
+    with probe_fleet() as fleet:
+        worker = psutil.Process(fleet.workers[0].pid)
+        probes.put("first", value=1)
+        probes.settle()
+        before = worker.num_threads()
+        for name in "abcd":
+            probes.put(name, value=1, gate="g")
+        until(lambda: probes.peak() == 4)
+        assert worker.num_threads() <= before
+        probes.open("g")
 
 
 def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):

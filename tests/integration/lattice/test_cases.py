@@ -19,6 +19,7 @@ def test_throttling_slows_parallel_routes_and_loses_none(shop):
     shop.apply(*(m.route(name, m.rule("a")) for name in names))
     throttle = {"error": "ThrottlingException", "probability": 0.15, "seed": 3}
     shop.sim.configure(faults=[throttle])
+    shop.configure(ROUTE_MAX_CONCURRENT_RECONCILES="4")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(shop.reconcile, names))
     assert sum(count["throttled"] for count in shop.sim.calls().values()) > 0
@@ -102,6 +103,7 @@ def collide(shop):
     names = ["twenty-characters-xx-1", "twenty-characters-xx-2"]
     shop.apply(*(m.route(name, m.rule(backend)) for name, backend in zip(names, "ab", strict=True)))
     shop.sim.configure(latency_ms=20)
+    shop.configure(ROUTE_MAX_CONCURRENT_RECONCILES="2")
     barrier = threading.Barrier(2)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda name: (barrier.wait(), shop.reconcile(name)), names))

@@ -25,10 +25,10 @@ def packed_mirror(project):
 
 
 def test_cold_and_warm_inits_succeed_while_an_apply_runs_the_provider(
-    project, replica, background, monkeypatch
+    project, new_replica, background, monkeypatch
 ):
     monkeypatch.setenv("TF_CLI_CONFIG_FILE", packed_mirror(project))
-    gate = project.gate()
+    replica, gate = new_replica(WORKSPACE_MAX_CONCURRENT_RECONCILES="4"), project.gate()
     busy = gate.resource.replace("terraform_data", "null_resource")
     slow = background(replica.converge, project.add_workspace(busy, "slow"))
     cold = [

@@ -6,10 +6,9 @@ import pytest
 
 from app.core.errors import FleetError
 from app.fleet.store import Store
-from app.sandbox.fleet import address, fetch
 from app.settings import Settings
 from tests.chaos.redises import SingleRedis
-from tests.support.fleet import running_fleet
+from tests.support.fleet import running_fleet, scrape
 from tests.support.waiting import until
 
 
@@ -54,7 +53,7 @@ def test_a_full_redis_is_reported_and_work_resumes_after_it(redis, fleet, works,
         until(lambda: client.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 15)
         kube.patch("v1", "ConfigMap", "default", "outage", {"data": {"value": "held"}})
         until(lambda: "Raise its maxmemory" in watcher.log_text())
-        until(lambda: "workqueue_depth" not in fetch(address(watcher, "metrics_port") + "/metrics"))
+        until(lambda: "workqueue_depth" not in scrape(watcher))
         with pytest.raises(FleetError, match="is full"):
             Store(Settings(redis_url=redis.url(0))).check()
         client.config_set("maxmemory", 0)

@@ -8,7 +8,7 @@ import redis
 
 from app.kube.client import Kube
 from app.kube.lease import LEASE
-from app.sandbox.fleet import LocalFleet
+from app.sandbox.fleet import LocalFleet, address, fetch
 from app.watcher.election import LEASE_NAME
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +33,10 @@ def running_fleet(sandbox, logs, *, workers=1, watchers=1, flags=(), cwd=None, *
             fleet.add_worker()
         fleet.wait_ready()
         yield fleet
+
+
+def scrape(process):
+    return fetch(address(process, "metrics_port") + "/metrics")
 
 
 @pytest.fixture(scope="session")

@@ -88,8 +88,8 @@ def test_terraform_workers_can_have_their_own_deployment_and_identity():
     account = {"name": "terraform", "annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1"}}
     objects = render(terraformWorker={"enabled": True, "serviceAccount": account})
     assert pod(objects, "terraform-worker")["serviceAccountName"] == "terraform"
-    annotations = objects["ServiceAccount", "terraform"]["metadata"]["annotations"]
-    assert annotations.items() >= account["annotations"].items()
+    kept = account | {"annotations": account["annotations"] | {"helm.sh/resource-policy": "keep"}}
+    assert objects["ServiceAccount", "terraform"]["metadata"].items() >= kept.items()
     assert "annotations" not in objects["ServiceAccount", "worker"]["metadata"]
     for component, controller in (("worker", "lattice"), ("terraform-worker", "terraform")):
         assert settings(objects, component)["CONTROLLERS"] == controller

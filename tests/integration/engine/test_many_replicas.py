@@ -10,16 +10,13 @@ from app.core.keys import SHARDS, Key
 from app.fleet.roster import Roster
 from app.fleet.store import Store
 from app.kube.lease import LEASE
-from app.sandbox.fleet import address, fetch, log_lines, replica_name
+from app.sandbox.fleet import log_lines, replica_name
 from app.settings import Settings
 from app.watcher.election import LEASE_NAME
 from tests.chaos.proxy import Proxy
 from tests.support import probes as probe_kinds
+from tests.support.fleet import scrape
 from tests.support.waiting import until
-
-
-def scrape(process):
-    return fetch(address(process, "metrics_port") + "/metrics")
 
 
 @pytest.fixture

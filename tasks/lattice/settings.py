@@ -1,6 +1,6 @@
 """The Lattice controller's settings, named as the AWS Gateway API controller names them."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -35,6 +35,14 @@ class LatticeSettings(EnvSettings):
     enable_service_network_override: Switch = False
     disable_tagging_service_api: Switch = False
     route_max_concurrent_reconciles: Concurrency = 1
+    route_matching: Literal["list-order", "gateway-api"] = Field(
+        "list-order", description="list-order or gateway-api"
+    )
+    removal_breaker: Switch = True
+    removal_breaker_services: WholeNumber = Field(5, description="a whole number")
+    removal_breaker_percent: WholeNumber = Field(
+        30, le=100, description="a whole number from 0 to 100"
+    )
     reconcile_default_resync_seconds: WholeNumber = Field(
         0, description=f"0 for no resync, or a whole number from {_LEAST_RESYNC_SECONDS} up"
     )
@@ -45,6 +53,11 @@ class LatticeSettings(EnvSettings):
     lattice_rules_per_listener: Quota = 10
     lattice_target_groups_per_service: Quota = 10
     lattice_targets_per_group: Quota = 1000
+
+    @field_validator("route_matching", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.strip().lower()
 
     @field_validator("reconcile_default_resync_seconds")
     @classmethod

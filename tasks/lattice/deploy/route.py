@@ -19,8 +19,11 @@ from tasks.lattice.desired.shapes import Backend, Group, Import, Json, Service, 
 
 @dataclass(frozen=True)
 class Deployed:
+    """`warnings` are those of the desired service, and any that were found while deploying."""
+
     service: Json
     unresolved: list[Verdict]
+    warnings: tuple[Verdict, ...] = ()
 
 
 def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> Deployed:
@@ -47,7 +50,7 @@ def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> 
     _sync_user_tags(session, service, list(groups.values()), wanted.tags)
     if leaving:
         raise associations.waiting_for(leaving[0])
-    return Deployed(service, unresolved)
+    return Deployed(service, unresolved, wanted.warnings)
 
 
 def _imports(session: Session, wanted: Service) -> tuple[dict[Backend, Json], list[Verdict]]:

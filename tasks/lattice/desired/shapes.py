@@ -118,7 +118,10 @@ class Port:
 
 @dataclass(frozen=True)
 class Service:
-    """A route's Lattice service. Its rules repeat on every port."""
+    """A route's Lattice service. Its rules repeat on every port.
+
+    `warnings` name what is deployed as written, but is probably not what its author meant.
+    """
 
     owner: names.Owner
     name: str
@@ -130,6 +133,7 @@ class Service:
     passthrough: Shares
     tags: dict[str, str]
     takeover_from: str | None
+    warnings: tuple[Verdict, ...] = ()
 
     @property
     def backends(self) -> list[Backend]:

@@ -101,6 +101,22 @@ def test_an_address_of_the_wrong_family_fails_alone(lattice, make):
     assert [target["id"] for target in reply["unsuccessful"]] == [POD["id"], "pod"]
 
 
+@pytest.mark.parametrize(
+    ("family", "inside", "outside"),
+    [
+        ("IPV4", "10.255.0.1", "192.168.0.1"),
+        ("IPV4", "10.0.0.1", "203.0.113.9"),
+        ("IPV6", "fd00::1", "3fff::1"),
+    ],
+)
+def test_an_address_outside_the_vpc_fails_alone(lattice, make, family, inside, outside):
+    group = make.group(ipAddressType=family)
+    reply = lattice.register_targets(**group, targets=[{"id": outside}, {"id": inside}])
+    (failed,) = reply["unsuccessful"]
+    assert (failed["id"], "outside the VPC" in failed["failureMessage"]) == (outside, True)
+    assert [target["id"] for target in lattice.list_targets(**group)["items"]] == [inside]
+
+
 def test_targets_are_bounded_per_call_and_per_group(lattice, make, refused, simulator, health):
     group = make.group()
     with refused("Validation", "at most 100"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.operations.target_groups import find_group
@@ -10,6 +10,8 @@ from app.sandbox.simulator.resources import Json, Target, TargetGroup
 
 Address = tuple[str, int | None]
 
+# Every simulated VPC has these ranges.
+_VPC_RANGES = [ip_network(block) for block in ("10.0.0.0/8", "fd00::/8", "2001:db8::/32")]
 _REASONS = {
     "DRAINING": "DeregistrationInProgress",
     "UNUSED": "ServiceNotInUse",
@@ -97,14 +99,21 @@ def _sort_out(group: TargetGroup, targets: list[Json]) -> tuple[list[Address], J
     family = group.fields["config"].get("ipAddressType")
     for address in dict.fromkeys(_address(group, target) for target in targets):
         item = {"id": address[0], "port": address[1]}
-        if family in (None, _family(address[0])):
+        if family and (problem := _address_problem(address[0], family)):
+            failure = {"failureCode": "InvalidTarget", "failureMessage": problem}
+            reply["unsuccessful"].append(item | failure)
+        else:
             addresses.append(address)
             reply["successful"].append(item)
-        else:
-            message = f"{address[0]} is not an {family} address"
-            failure = {"failureCode": "InvalidTarget", "failureMessage": message}
-            reply["unsuccessful"].append(item | failure)
     return addresses, reply
+
+
+def _address_problem(address: str, family: str) -> str | None:
+    if _family(address) != family:
+        return f"{address} is not an {family} address"
+    if not any(ip_address(address) in block for block in _VPC_RANGES):
+        return f"{address} is outside the VPC's ranges"
+    return None
 
 
 def _family(address: str) -> str:

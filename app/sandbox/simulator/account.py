@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from app.sandbox.simulator.config import Config
 from app.sandbox.simulator.errors import invalid, not_found, over_quota
+from app.sandbox.simulator.keyring import Keyring
 from app.sandbox.simulator.resources import Certificate, Json, Resource, Service, next_serial
 from app.sandbox.simulator.table import T, Table, read_page
 from app.sandbox.simulator.tag_index import Tagged, TagIndex
@@ -28,6 +29,7 @@ class Account:
         self.by_domain: dict[str, list[Service]] = {}
         self.certificates: Table[Certificate] = Table()
         self.tag_index = TagIndex()
+        self.keyring = Keyring()
         # Set for the length of a call that a create_failed fault strikes.
         self.creation_failure: str | None = None
         self._tables: defaultdict[type[Resource], Table[Any]] = defaultdict(Table)

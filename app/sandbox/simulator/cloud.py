@@ -3,6 +3,7 @@
 A call runs to its end without yielding, so calls are atomic and the log is their true order.
 """
 
+import json
 import logging
 import time
 from urllib.parse import unquote
@@ -14,6 +15,7 @@ from app.sandbox.simulator.control import LoggedCall
 from app.sandbox.simulator.errors import AwsError, conflict
 from app.sandbox.simulator.faults import BATCHES, ArmedFault, TokenBucket
 from app.sandbox.simulator.model import Operation
+from app.sandbox.simulator.operations import identity
 from app.sandbox.simulator.resources import ID_PATTERN, Json, Service
 from app.sandbox.simulator.wire import Reply, Request, Router, decode, encode, encode_error
 
@@ -52,6 +54,7 @@ class Cloud:
         call = self._describe(operation, request, text)
         fault = None
         try:
+            self._authenticate(operation, request)
             self._admit(operation.api.name)
             fault = next((f.fault for f in self._faults if f.strikes(operation.name, text)), None)
             fields = self._run(operation, request, fault)
@@ -70,6 +73,21 @@ class Cloud:
         call["status"] = reply.status
         self.calls.record(call)
         return reply
+
+    def pod_identity(self, request: Request) -> Reply:
+        """Answer as the Pod Identity agent, which is no AWS API and so is not logged."""
+        try:
+            issued = identity.pod_identity(self.account, request.authorization)
+        except AwsError as error:
+            return Reply(error.status, f"{error.code}: {error.message}")
+        return Reply(200, json.dumps(issued), {"Content-Type": "application/json"})
+
+    def _authenticate(self, operation: Operation, request: Request) -> None:
+        if operation.name != "AssumeRoleWithWebIdentity":  # The one call that is not signed.
+            key, token = request.access_key, request.session_token
+            self.account.keyring.check(
+                operation.api.name, key, token, self.account.config.static_keys
+            )
 
     def _admit(self, api: str) -> None:
         if api == "tagging" and not self.account.config.tagging_api:

@@ -48,6 +48,9 @@ class Config(Section):
     tag_lag_seconds: Amount = 0
     healthy_seconds: Amount = 0
     token_seconds: Amount = 600
+    credential_seconds: Annotated[float, Field(ge=0, le=43200)] = 3600
+    identity_tokens: list[str] | None = None
+    static_keys: list[str] | None = None
     unhealthy_targets: list[str] = []
     page_size: PageSize = 10
     max_page_size: PageSize = 100

@@ -73,7 +73,8 @@ class Connection(asyncio.Protocol):
         self._keep_alive = version == "HTTP/1.1" and headers.get("connection") != "close"
         body = rest[:length].decode(errors="replace")
         target, run = headers.get("x-amz-target"), headers.get(RUN_HEADER.lower())
-        return Request(method, url, body, target, run)
+        authorization, token = headers.get("authorization", ""), headers.get("x-amz-security-token")
+        return Request(method, url, body, target, run, authorization, token)
 
     def _send_late(self, reply: Reply) -> None:
         self._replying = None

@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 ACCOUNT_ID = "123456789012"
 REGION = "us-west-2"
+POD_IDENTITY_PATH = "/v1/credentials"
 RUN_HEADER = "X-Reconfleet-Run"
 
 
@@ -89,6 +90,10 @@ class Simulator:
     def log(self, since: int = 0) -> list[LoggedCall]:
         """List the calls whose sequence number is above `since`, oldest first."""
         return cast(list[LoggedCall], self._ask("GET", f"log?since={since}"))
+
+    def expire_credentials(self) -> None:
+        """End all the credentials issued so far, sooner than their holders were told."""
+        self._ask("POST", "expire")
 
     def reset(self) -> None:
         """Forget all resources, counts, logged calls and configuration."""

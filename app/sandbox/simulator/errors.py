@@ -4,7 +4,12 @@ THROTTLING_CODES = frozenset({"ThrottlingException", "ThrottledException"})
 
 _STATUSES = {
     "ServiceQuotaExceededException": 402,
+    "AccessDenied": 403,
     "AccessDeniedException": 403,
+    "ExpiredToken": 403,
+    "ExpiredTokenException": 403,
+    "InvalidClientTokenId": 403,
+    "UnrecognizedClientException": 403,
     "ResourceNotFoundException": 404,
     "ConflictException": 409,
     "ThrottlingException": 429,

@@ -38,7 +38,7 @@ class Operation:
 
     @property
     def writes(self) -> bool:
-        return not self.name.startswith(("Get", "List", "Describe"))
+        return not self.name.startswith(("Get", "List", "Describe", "Assume"))
 
     @cached_property
     def url_members(self) -> Json:

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 
 from app.sandbox.simulator.cloud import Cloud
 from app.sandbox.simulator.connection import Connection
+from app.sandbox.simulator.control import POD_IDENTITY_PATH
 from app.sandbox.simulator.inspection import Probe, resolve, state
 from app.sandbox.simulator.wire import Reply, Request, Router
 
@@ -18,6 +19,8 @@ class Endpoint:
         self._cloud = Cloud(Router())
 
     def answer(self, request: Request) -> Reply:
+        if request.url == POD_IDENTITY_PATH:
+            return self._cloud.pod_identity(request)
         if not request.url.startswith("/_sim/"):
             return self._cloud.answer(request)
         try:
@@ -42,12 +45,15 @@ class Endpoint:
             case "POST", "config":
                 cloud.configure(_changes(request.body))
                 return json.dumps(cloud.account.config.model_dump())
+            case "POST", "expire":
+                cloud.account.keyring.expire_all()
+                return "{}"
             case "POST", "reset":
                 self._cloud = Cloud(cloud.router)
                 return "{}"
         raise ValueError(
             f"{request.method} {path} is not a control route. "
-            "GET calls, log, state or resolve, or POST config or reset."
+            "GET calls, log, state or resolve, or POST config, expire or reset."
         )
 
 

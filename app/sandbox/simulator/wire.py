@@ -36,6 +36,13 @@ class Request:
     body: str
     target: str | None
     run: str | None
+    authorization: str = ""
+    session_token: str | None = None
+
+    @property
+    def access_key(self) -> str:
+        """The key that signed the request, or nothing."""
+        return self.authorization.partition("Credential=")[2].partition("/")[0]
 
 
 @dataclass
@@ -81,8 +88,7 @@ class Router:
             return self._by_target.get(request.target)
         segments = _segments(request.url)
         if segments == [""]:
-            form = parse_qs(request.body or request.url.partition("?")[2])
-            return self._sts.operations.get(form.get("Action", [""])[0])
+            return self._sts.operations.get(_form(request).get("Action", [""])[0])
         for template, operation in self._by_path.get((request.method, segments[0]), []):
             if len(template) == len(segments) and all(
                 want == got or want.startswith("{")
@@ -99,7 +105,7 @@ def _segments(url: str) -> list[str]:
 def decode(operation: Operation, request: Request) -> Json:
     """Gather the parameters from the body, path and query, and check them."""
     if operation.api.name == "sts":
-        return {}
+        return _from_form(operation, request)
     try:
         params = json.loads(request.body or "{}")
     except ValueError as error:
@@ -109,6 +115,18 @@ def decode(operation: Operation, request: Request) -> Json:
     if operation.url_members:
         params |= _from_url(operation, request.url)
     return operation.checked(params)
+
+
+def _form(request: Request) -> dict[str, list[str]]:
+    return parse_qs(request.body or request.url.partition("?")[2])
+
+
+def _from_form(operation: Operation, request: Request) -> Json:
+    params = {name: values[0] for name, values in _form(request).items()}
+    for name in operation.api.shapes[operation.spec["input"]["shape"]].get("required", ()):
+        if name not in params:
+            raise AwsError("ValidationError", f"{name} is required")
+    return params
 
 
 def _from_url(operation: Operation, url: str) -> Json:
@@ -159,6 +177,11 @@ def _json_type(api: str) -> str:
 
 
 def _xml(status: int, outer: str, inner: str, fields: Json) -> Reply:
-    content = "".join(f"<{name}>{escape(value)}</{name}>" for name, value in fields.items())
-    body = f'<{outer} xmlns="{_STS_NAMESPACE}"><{inner}>{content}</{inner}></{outer}>'
+    body = f'<{outer} xmlns="{_STS_NAMESPACE}">{_elements({inner: fields})}</{outer}>'
     return Reply(status, body, {"Content-Type": "text/xml"})
+
+
+def _elements(value: Json | str) -> str:
+    if isinstance(value, str):
+        return escape(value)
+    return "".join(f"<{name}>{_elements(inner)}</{name}>" for name, inner in value.items())

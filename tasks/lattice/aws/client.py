@@ -11,7 +11,9 @@ from typing import Any, Protocol
 
 from tasks.lattice import metrics
 from tasks.lattice.aws import sdk
-from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.credentials import Keys
+from tasks.lattice.aws.diagnosis import REFUSALS
+from tasks.lattice.aws.errors import BAD_CREDENTIALS, AwsError, CredentialsError
 from tasks.lattice.aws.sdk import LATTICE, TAGGING
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.settings import LatticeSettings
@@ -93,11 +95,8 @@ class Aws:
         """Raises AwsError once retrying here is of no use."""
         began, attempts, failures = time.monotonic(), 0, 0
         while True:
-            self._budget.spend(api)
             attempts += 1
-            status, code, answer = self._attempt(api, operation, params)
-            if self._after_call:
-                self._after_call()
+            status, code, answer = self._signed_attempt(api, operation, params)
             throttled = code in _THROTTLED or status == 429
             failed = not throttled and (code == _NO_ANSWER or status >= 500)
             failures += failed
@@ -113,12 +112,28 @@ class Aws:
             raise AwsError(operation, code, answer.get("Message", ""))
         return answer
 
-    def _attempt(self, api: str, operation: str, params: Json) -> tuple[int, str, Json]:
+    def _signed_attempt(self, api: str, operation: str, params: Json) -> tuple[int, str, Json]:
+        """Make an attempt, and one more with new credentials if AWS refuses the ones in hand."""
+        credentials = sdk.credentials(self.settings)
+        try:
+            keys = credentials.keys()
+            status, code, answer = self._attempt(api, operation, params, keys)
+            if code in REFUSALS and credentials.renew(keys):
+                status, code, answer = self._attempt(api, operation, params, credentials.keys())
+            if code in REFUSALS:
+                raise credentials.give_up(code)
+        except CredentialsError as error:
+            return 0, BAD_CREDENTIALS, {"Message": str(error)}
+        return status, code, answer
+
+    def _attempt(self, api: str, operation: str, params: Json, keys: Keys) -> tuple[int, str, Json]:
         """Return the HTTP status, the error code if any, and the answer or the error."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         client = sdk.client(api, self.settings, hasty=self._hasty)
+        self._budget.spend(api)  # This checks the lease, so it comes after all that may be slow.
         sdk.current_run.set(self._budget.run)
+        sdk.current_keys.set(keys)
         began, code = time.monotonic(), ""
         try:
             answer = getattr(client, _method(operation))(**params)
@@ -131,6 +146,8 @@ class Aws:
             status, code, answer = 0, _NO_ANSWER, {"Message": str(error)}
         seconds = time.monotonic() - began
         metrics.count_request(_SERVICE_LABELS[api], operation, status, code, seconds)
+        if self._after_call:
+            self._after_call()
         return status, code, answer
 
 

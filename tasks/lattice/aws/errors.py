@@ -8,6 +8,11 @@ from app.core.errors import FleetError
 NOT_FOUND = "ResourceNotFoundException"
 CONFLICT = "ConflictException"
 DENIED = "AccessDeniedException"
+BAD_CREDENTIALS = "BadCredentials"
+
+
+class CredentialsError(FleetError):
+    """No credentials can be had, or AWS refuses them. A call reports this as an AwsError."""
 
 
 class AwsError(FleetError):

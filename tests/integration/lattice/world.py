@@ -101,6 +101,7 @@ class World:
     def _spy(self, monkeypatch):
         # A client keeps the endpoint that the environment named when it was made.
         monkeypatch.setattr(sdk, "_clients", _sdk_clients[self.sim.url])
+        monkeypatch.setattr(sdk, "_credentials", {})
         # On a busy machine, a collection in a test would otherwise give up now and then.
         monkeypatch.setattr("tasks.lattice.run.HASTY_SECONDS", 60)
         call, enqueue = runner._call, FleetContext.enqueue

@@ -18,7 +18,10 @@ OVERTIME_SECONDS = KILL_AFTER_SECONDS + 600
 
 class Clock:
     def __init__(
-        self, timeout_seconds: float, drain_seconds: float, stopping: Callable[[], bool]
+        self,
+        timeout_seconds: float,
+        drain_seconds: Callable[[], float],
+        stopping: Callable[[], bool],
     ) -> None:
         self._timeout_seconds = timeout_seconds
         self._drain_seconds = drain_seconds
@@ -28,7 +31,7 @@ class Clock:
 
     def while_reading(self) -> Exception | None:
         """Watch a child that changes nothing, and so can stop at once."""
-        return self._objection(patience_seconds=0)
+        return self._objection(lambda: 0)
 
     def while_writing(self) -> Exception | None:
         """Watch an apply or a destroy, which is given time to finish when the worker stops."""
@@ -39,7 +42,7 @@ class Clock:
         if objection := self.while_reading():
             raise objection
 
-    def _objection(self, patience_seconds: float) -> Exception | None:
+    def _objection(self, patience_seconds: Callable[[], float]) -> Exception | None:
         now = monotonic()
         if now - self._started > self._timeout_seconds:
             return WorkspaceError(
@@ -48,6 +51,6 @@ class Clock:
             )
         if self._stop_seen is None and self._stopping():
             self._stop_seen = now
-        if self._stop_seen is not None and now - self._stop_seen >= patience_seconds:
+        if self._stop_seen is not None and now - self._stop_seen >= patience_seconds():
             return Postponed("the worker is stopping")
         return None

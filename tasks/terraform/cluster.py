@@ -1,14 +1,18 @@
 """The Kubernetes API as this controller uses it: by `Name`, and with or without a lease."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from app.api.fleet import Fleet
 from app.kube.client import Kube
+from app.kube.errors import Conflict, NotFound
 from app.kube.events import record_event
 from app.kube.transport import Json
 from tasks.terraform import kinds
+from tasks.terraform.errors import Postponed
+
+_CONFLICT_ATTEMPTS = 5
 
 
 class Name(NamedTuple):
@@ -58,8 +62,25 @@ class Cluster:
     def patch(self, name: Name, patch: Json) -> Json:
         return self.kube.patch(*name, patch)
 
-    def put_status(self, name: Name, uid: str, status: Json) -> Json:
-        return self.kube.put_status(*name, uid, status)
+    def edit(self, found: Json, change: Callable[[Json], Json | None], part: str = "") -> Json:
+        """Write the change that `change` makes of `found`, if any, and return the new object.
+
+        If someone else wrote first, `change` is asked again with what they wrote. It returns a
+        merge patch, or for the part `status` the whole status, since a merge patch cannot carry
+        an output that holds a null. Raises NotFound if the object has gone.
+        """
+        name, uid = Name.of(found), found["metadata"]["uid"]
+        for _ in range(_CONFLICT_ATTEMPTS):
+            if not (wanted := change(found)):
+                return found
+            try:
+                return self.kube.patch(*name, _conditional(found, wanted, part), part)
+            except Conflict:
+                fresh = self.get(name)
+            if fresh is None or fresh["metadata"]["uid"] != uid:
+                raise NotFound(f"{name} was deleted.", 404)
+            found = fresh
+        raise Postponed(f"something else keeps changing {name}")
 
     def delete(self, name: Name, seen: Json) -> None:
         """Raises Conflict if the object has changed since it was `seen`."""
@@ -68,3 +89,14 @@ class Cluster:
     def event(self, about: Json, reason: str, message: str, *, warning: bool) -> None:
         replica = self.fleet.settings.replica
         record_event(self.fleet.kube, about, reason, message, warning=warning, replica=replica)
+
+
+def _conditional(found: Json, wanted: Json, part: str) -> Json | list[Json]:
+    """Return a patch that the API server refuses with a conflict if `found` is out of date."""
+    version = found["metadata"]["resourceVersion"]
+    if part == "status":
+        return [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+            {"op": "add", "path": "/status", "value": wanted},
+        ]
+    return {**wanted, "metadata": wanted.get("metadata", {}) | {"resourceVersion": version}}

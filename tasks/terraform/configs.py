@@ -3,10 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from app.api import Requeue
+from app.api import Object, Requeue
+from app.api.builtin import FleetContext
+from app.kube.errors import NotFound
 from tasks.terraform import conditions, kinds
 from tasks.terraform.cluster import Cluster, Name
-from tasks.terraform.errors import WorkspaceError
+from tasks.terraform.errors import Postponed, WorkspaceError
 from tasks.terraform.models import KeyRef, ProviderConfigSpec
 from tasks.terraform.workspace import Workspace
 
@@ -14,23 +16,59 @@ _RECOUNT_SECONDS = 2
 
 
 def use_config(workspace: Workspace, cluster: Cluster) -> ProviderConfigSpec:
-    """Return the Workspace's ProviderConfig, having recorded that it is in use."""
+    """Return the Workspace's ProviderConfig, having made sure that it outlives the Workspace."""
     name = workspace.config_name
-    config = cluster.get(name)
-    if config is None:
-        raise WorkspaceError(f"{name} does not exist. Create it, or change spec.providerConfigRef.")
+    # A namespace that is being deleted takes no new usage, and the destroy must still run.
+    config = _read(name, cluster) if workspace.deleting else _protect(workspace, cluster)
+    return ProviderConfigSpec.model_validate(config.get("spec") or {})
+
+
+def _protect(workspace: Workspace, cluster: Cluster) -> dict[str, Any]:
+    """Record the usage, and only then check that the ProviderConfig is not being deleted.
+
+    Its controller works in the opposite order: it sees the deletion, then counts the usages. So
+    either it counts this one, or this check fails.
+    """
+    name, has_run = workspace.config_name, workspace.history.has_run
     usage_name = Name(name.api_version, kinds.USAGE, workspace.name.namespace, workspace.uid)
     usage = cluster.get(usage_name)
-    # A namespace that is being deleted takes no new usage, and the destroy must still run.
-    if not workspace.deleting and (usage is None or config_of(usage) != name):
-        if "deletionTimestamp" in config["metadata"] and not workspace.history.has_run:
-            raise WorkspaceError(f"{name} is being deleted. Change spec.providerConfigRef.")
+    recorded = usage is not None and config_of(usage) == name
+    is_new_user = not has_run or (usage is not None and not recorded)
+
+    def add_finalizer(config: dict[str, Any]) -> dict[str, Any] | None:
+        finalizers = config["metadata"].get("finalizers", [])
+        if "deletionTimestamp" in config["metadata"]:
+            if is_new_user:
+                raise WorkspaceError(f"{name} is being deleted. Change spec.providerConfigRef.")
+            return None
+        if kinds.IN_USE_FINALIZER in finalizers:
+            return None
+        return {"metadata": {"finalizers": [*finalizers, kinds.IN_USE_FINALIZER]}}
+
+    try:
+        config = cluster.edit(_read(name, cluster), add_finalizer)
+        if recorded:
+            return config
         metadata, fields = _usage(workspace)
         if usage is None:
             cluster.create(usage_name, metadata, **fields)
         else:
             cluster.patch(usage_name, {"metadata": metadata, **fields})
-    return ProviderConfigSpec.model_validate(config.get("spec") or {})
+        return cluster.edit(_read(name, cluster), add_finalizer)
+    except NotFound:
+        raise Postponed(f"{name} was deleted just now") from None
+    except WorkspaceError:
+        # A Workspace that has applied nothing must not hold up the deletion.
+        if not has_run and (usage := cluster.get(usage_name)):
+            cluster.delete(usage_name, usage)
+        raise
+
+
+def _read(name: Name, cluster: Cluster) -> dict[str, Any]:
+    config = cluster.get(name)
+    if config is None:
+        raise WorkspaceError(f"{name} does not exist. Create it, or change spec.providerConfigRef.")
+    return config
 
 
 def config_of(usage: dict[str, Any]) -> Name:
@@ -52,26 +90,26 @@ def secrets_of(config: dict[str, Any]) -> list[Name]:
     return [locate_secret(Name.of(config), ref) for ref in refs if ref]
 
 
-def reconcile_config(config: dict[str, Any], cluster: Cluster) -> Requeue | None:
+def reconcile_config(config: Object, ctx: FleetContext) -> Requeue | None:
     """Count a ProviderConfig's users, and let it go only when it has none."""
-    name, metadata = Name.of(config), config["metadata"]
-    deleting, finalizers = "deletionTimestamp" in metadata, metadata.get("finalizers", [])
+    name, cluster = Name.of(config), Cluster(ctx.kube, ctx.fleet)
+    deleting = "deletionTimestamp" in config.metadata
     users = _count_users(name, cluster)
     unlisted = _count_workspaces(name, cluster) if deleting and not users else 0
-    needed = bool(not deleting or users or unlisted)
-    held = kinds.IN_USE_FINALIZER in finalizers
-    # A finalizer cannot be added during deletion.
-    if needed != held and not (deleting and needed):
-        others = [finalizer for finalizer in finalizers if finalizer != kinds.IN_USE_FINALIZER]
-        change = {"finalizers": others + [kinds.IN_USE_FINALIZER] * needed}
-        cluster.patch(name, {"metadata": change | {"resourceVersion": metadata["resourceVersion"]}})
-    old = config.get("status") or {}
-    new = {**old, "users": users or unlisted}
-    if deleting:
-        existing = old.get("conditions", [])
-        new["conditions"] = conditions.merged(existing, [conditions.IN_USE], metadata["generation"])
-    if needed and new != old:
-        cluster.put_status(name, metadata["uid"], new)
+    if deleting and not (users or unlisted):
+        ctx.set_finalizer(kinds.IN_USE_FINALIZER, present=False)
+        return None
+    if not deleting:
+        ctx.set_finalizer(kinds.IN_USE_FINALIZER, present=True)
+
+    def change(latest: Object) -> dict[str, Any] | None:
+        new = {**latest.status, "users": users or unlisted}
+        if deleting:
+            existing, generation = new.get("conditions", []), config.metadata["generation"]
+            new["conditions"] = conditions.merged(existing, [conditions.IN_USE], generation)
+        return None if new == latest.status else {"status": new}
+
+    ctx.edit(change, "status")
     return Requeue(_RECOUNT_SECONDS) if unlisted else None
 
 

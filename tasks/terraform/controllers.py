@@ -78,7 +78,7 @@ def _run_config(found: Object, ctx: FleetContext) -> Requeue | None:
     """Each new usage runs its ProviderConfig, which lists them all. So a busy one takes rests."""
     if "deletionTimestamp" not in found.metadata and (later := ctx.resting()):
         return later
-    again = reconcile_config(found, Cluster(ctx.kube, ctx.fleet))
+    again = reconcile_config(found, ctx)
     ctx.rest(found.status.get("users", 0), _REST_SECONDS_PER_USER)
     return again
 

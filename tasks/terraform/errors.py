@@ -6,6 +6,11 @@ from app.core.errors import FleetError
 class WorkspaceError(FleetError):
     """A failure whose message gives the cause and, where there is one, the remedy."""
 
+    def __init__(self, message: str, *, event_message: str = "") -> None:
+        """Give `event_message` if `message` differs at each retry, so that Events are counted."""
+        super().__init__(message)
+        self.event_message = event_message or message
+
 
 class Postponed(Exception):
     """Nothing is wrong, but the pass cannot go on now. It is tried again shortly."""

@@ -45,6 +45,9 @@ def reconcile_workspace(
         return _reconcile(Subject(workspace, cluster), cluster, settings, replica)
     except Gone:
         return None
+    except Postponed as reason:
+        log.info("%s waits: %s", workspace.name, reason)
+        return _POSTPONED_SECONDS
 
 
 def _reconcile(
@@ -59,23 +62,22 @@ def _reconcile(
     try:
         interval = None if workspace.deleting else workspace.poll_seconds(settings.workspace_poll)
         _visit(subject, cluster, settings, replica, redactor, progress)
-    except Postponed as reason:
-        log.info("%s waits: %s", workspace.name, reason)
-        return _POSTPONED_SECONDS
-    except Gone:
+    except (Gone, Postponed):
         raise
+    except WorkspaceError as error:
+        cause, event = str(error), error.event_message
     except (FleetError, OSError) as error:
-        cause = str(error)
+        cause = event = str(error)
     except Exception as error:
         log.error("%s", redactor(traceback.format_exc()))
-        cause = f"{type(error).__name__}: {error}"
+        cause = event = f"{type(error).__name__}: {error}"
     else:
         jitter = settings.workspace_poll_jitter
         return interval and seconds_until_poll(workspace.uid, time.time(), interval, jitter)
     # Raised out here, so that the unredacted error is not its context in a traceback.
     message = f"{progress.step} failed: {_shorten(redactor(cause))}"
     subject.report(conditions.failed(message))
-    subject.warn(progress.event_reason, message)
+    subject.warn(progress.event_reason, f"{progress.step} failed: {_shorten(redactor(event))}")
     raise WorkspaceError(message)
 
 

@@ -49,7 +49,7 @@ class Session:
         """Read the state. This goes on after a timeout or a stop, as an apply's result must."""
         found = self.peek()
         if found is None:
-            clock = Clock(_READ_SECONDS, 0, stopping=lambda: False)
+            clock = Clock(_READ_SECONDS, lambda: 0, stopping=lambda: False)
             pulled = self.prepared.terraform.run(commands.pull(), clock.while_reading)
             found = parse_state(pulled.stdout)
         if found is None:

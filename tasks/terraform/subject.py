@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
-from app.kube.errors import Conflict, KubeError, NotFound
+from app.kube.errors import KubeError, NotFound
 from tasks.terraform import kinds
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.conditions import Condition, merged
 from tasks.terraform.errors import Gone, Postponed
 from tasks.terraform.state.ledger import RUN_PREFIX
 from tasks.terraform.workspace import Workspace
-
-_ATTEMPTS = 5
 
 
 class Subject:
@@ -29,41 +27,39 @@ class Subject:
 
         So of two replicas that both believe the Workspace to be theirs, only one can go on.
         """
-        for _ in range(_ATTEMPTS):
+
+        def change(latest: Workspace) -> dict[str, Any] | None:
             self._check_undisturbed()
             changes = self._changes(annotations)
             metadata: dict[str, Any] = {"annotations": changes} if changes else {}
-            if finalizer != (kinds.FINALIZER in self.latest.finalizers):
-                others = [name for name in self.latest.finalizers if name != kinds.FINALIZER]
-                metadata["finalizers"] = others + [kinds.FINALIZER] * finalizer
-            if not metadata:
-                return
-            metadata["resourceVersion"] = self.latest.metadata["resourceVersion"]
-            try:
-                self._patch(self._cluster, metadata)
-            except Conflict:
-                self.latest = self._reread()
-            else:
-                return
-        raise Postponed("something else keeps changing it")
+            if finalizer != (kinds.FINALIZER in latest.finalizers):
+                others = [name for name in latest.finalizers if name != kinds.FINALIZER]
+                metadata["finalizers"] = [*others, kinds.FINALIZER] if finalizer else others
+            return {"metadata": metadata} if metadata else None
+
+        self._edit(change)
 
     def record(self, annotations: Mapping[str, str | None]) -> None:
         """Write down what has happened, whatever has changed and even with the lease lost."""
         if changes := self._changes(annotations):
-            self._patch(self._cluster.unguarded, {"uid": self.first.uid, "annotations": changes})
+            patch = {"metadata": {"uid": self.first.uid, "annotations": changes}}
+            self._take(lambda: self._cluster.unguarded.patch(self.first.name, patch))
 
     def report(self, *conditions: Condition, at_provider: dict[str, Any] | None = None) -> None:
         generation = self.first.metadata["generation"]
-        old = self.latest.status
-        new = {
-            **old,
-            "conditions": merged(old.get("conditions") or [], conditions, generation),
-            "observedGeneration": generation,
-        }
-        if at_provider is not None:
-            new["atProvider"] = at_provider
-        if new != old:
-            self._take(lambda: self._cluster.put_status(self.first.name, self.first.uid, new))
+
+        def change(latest: Workspace) -> dict[str, Any] | None:
+            old = latest.status
+            new = {
+                **old,
+                "conditions": merged(old.get("conditions") or [], conditions, generation),
+                "observedGeneration": generation,
+            }
+            if at_provider is not None:
+                new["atProvider"] = at_provider
+            return None if new == old else new
+
+        self._edit(change, "status")
 
     def tell(self, reason: str, message: str) -> None:
         self._cluster.event(self.first.raw, reason, message, warning=False)
@@ -74,8 +70,12 @@ class Subject:
     def _changes(self, annotations: Mapping[str, str | None]) -> dict[str, str | None]:
         return {k: v for k, v in annotations.items() if self.latest.annotations.get(k) != v}
 
-    def _patch(self, cluster: Cluster, metadata: dict[str, Any]) -> None:
-        self._take(lambda: cluster.patch(self.first.name, {"metadata": metadata}))
+    def _edit(self, change: Callable[[Workspace], dict[str, Any] | None], part: str = "") -> None:
+        def on_latest(found: dict[str, Any]) -> dict[str, Any] | None:
+            self.latest = Workspace(found)
+            return change(self.latest)
+
+        self._take(lambda: self._cluster.edit(self.latest.raw, on_latest, part))
 
     def _take(self, write: Callable[[], dict[str, Any]]) -> None:
         try:

@@ -95,10 +95,13 @@ def _container_exit(run: Run, pod: Mapping[str, Any]) -> datetime | None:
     return proof
 
 
-def describe(lock: StateLock, verdicts: Iterable[Verdict], now: datetime) -> str:
-    """Tell a person what they need in order to deal with a lock that we will not touch."""
-    age = format_duration((now - lock.created).total_seconds()) if lock.created else "unknown"
-    text = f"the state is locked by {lock.who} ({lock.operation}, ID {lock.id}, age {age})."
+def describe(lock: StateLock, verdicts: Iterable[Verdict], now: datetime | None) -> str:
+    """Describe a lock that we will not release. Without `now`, its age is left out."""
+    facts = f"{lock.operation}, ID {lock.id}"
+    if now:
+        age = format_duration((now - lock.created).total_seconds()) if lock.created else "unknown"
+        facts += f", age {age}"
+    text = f"the state is locked by {lock.who} ({facts})."
     if run := next((verdict.run for verdict in verdicts if verdict.took(lock)), None):
         pod = f" (Pod UID {run.pod.uid})" if run.pod else ""
         text += f" That is our {run.command} on {run.replica}{pod}, which may still be running."

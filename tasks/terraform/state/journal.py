@@ -109,7 +109,10 @@ class Journal:
             if (lock := failure.lock) is None:
                 raise
             if (holder := self._dead_holder(lock)) is None:
-                raise StateLocked(holders.describe(lock, self.leftovers, _now())) from failure
+                raise StateLocked(
+                    holders.describe(lock, self.leftovers, _now()),
+                    event_message=holders.describe(lock, self.leftovers, None),
+                ) from failure
         workspace = (command.name == INIT and command.workspace) or terraform.workspace
         backend = initialised_backend(terraform.directory, terraform.launcher.env, workspace)
         # Where the state does not exist yet, `force-unlock` stops at the very lock that it is for.

@@ -15,17 +15,19 @@ from tasks.terraform.cli.process import Finished
 from tasks.terraform.explain import obstacles
 from tasks.terraform.state import holders
 from tests.integration.terraform.project import GREETING, LEASE
+from tests.support.waiting import until
 
 DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
 
 
-def add_pod(project, name, grace_seconds=0):
+def add_pod(project, name, grace_seconds=0, **more):
     """A Pod that the sandbox's node leaves alone, so that the test can play its kubelet."""
     spec = {
         "schedulerName": "none",
         "terminationGracePeriodSeconds": grace_seconds,
         "containers": [{"name": "worker", "image": "worker"}],
         "automountServiceAccountToken": False,
+        **more,
     }
     return project.add("v1", "Pod", name, metadata={"namespace": "default"}, spec=spec)
 
@@ -48,6 +50,23 @@ def test_a_pod_that_must_stop_saves_the_state_and_another_carries_on(
     gate.open()
     new_replica("next").converge(workspace)
     assert project.resources() == {"before_gate": "ok", "gate": "ok"}
+
+
+@pytest.mark.parametrize("deletion", ["--grace-period=1", "--force"])
+def test_an_apply_stops_by_the_grace_period_that_its_pod_was_really_given(
+    project, new_replica, background, deletion
+):
+    gate = project.gate()
+    pod = add_pod(project, project.namespace, grace_seconds=1320, nodeName="elsewhere")
+    workspace, stopping = project.add_workspace(gate.resource), new_replica(pod.name)
+    run = background(stopping.attempt, workspace)
+    gate.wait()
+    pod.delete()
+    stopping.fleet.stopping.set()
+    project.sandbox.kubectl("delete", "pod", pod.name, "-n", "default", "--wait=false", deletion)
+    assert run.result(timeout=30).error is None
+    assert project.resources() == {"before_gate": "ok", "gate": "tainted"}
+    assert (project.held_locks, workspace.runs) == ([], {})
 
 
 def test_a_timeout_stops_the_apply_with_its_state_saved(
@@ -208,3 +227,20 @@ def test_a_persons_live_lock_survives_even_after_a_crash_of_ours(project, replic
             theirs.open()
     assert person.returncode == 0
     assert "force-unlock" not in project.launched()
+
+
+def test_a_foreign_lock_makes_one_event_however_often_it_is_met(project, replica):
+    workspace = project.add_workspace()
+    replica.converge(workspace)
+    created = datetime.now(UTC).isoformat()
+    info = {"ID": "theirs", "Operation": "apply", "Who": "ann@laptop", "Created": created}
+    held = {"metadata": {"annotations": {"app.terraform.io/lock-info": json.dumps(info)}}}
+    held["spec"] = {"holderIdentity": "theirs"}
+    state = project.state_secret()["metadata"]["name"]
+    project.kube.patch(*LEASE, project.namespace, f"lock-{state}", held)
+    workspace.edit(vars=[{"key": "name", "value": "again"}])
+    errors = []
+    until(lambda: errors.append(replica.fail(workspace)) or len(set(errors)) > 1, 120)
+    (event,) = project.kube.list("v1", "Event", project.namespace, fields="type=Warning")
+    assert event["count"] == len(errors)
+    assert "`force-unlock theirs`" in event["message"]

@@ -14,7 +14,7 @@ _BATCH = 10
 def match_json(match: Match) -> Json:
     path = {"match": {"exact" if match.exact else "prefix": match.path}, "caseSensitive": True}
     headers = [
-        {"name": name, "match": {"exact": value}, "caseSensitive": False}
+        {"name": name, "match": {"exact": value}, "caseSensitive": match.case_sensitive_headers}
         for name, value in match.headers
     ]
     parts = {"pathMatch": path, "method": match.method, "headerMatches": headers}
@@ -62,8 +62,8 @@ def _kept(rule: Json) -> Json:
 def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags: Json) -> None:
     """Each wanted rule is a dict of priority, match and action.
 
-    After each write, a request goes where the old rules or the wanted ones send it. Only a full
-    listener breaks that, because a stale rule must then make room first.
+    After each write, a request goes where the old rules or the wanted ones send it. Only a
+    reordering too large for one batch breaks that.
     """
     rules = read_rules(session, ids)
     by_match = {match_key(rule["match"]): rule for rule in reversed(rules)}
@@ -73,9 +73,10 @@ def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags:
     stale.sort(key=lambda rule: rule["priority"])
     goals, in_place = {}, True
     for want, found in pairs:
-        if found is None:
-            if stale and len(rules) >= session.settings.lattice_rules_per_listener:
-                _delete(session, ids, port, rules, stale.pop())
+        if found is None and stale and len(rules) >= session.settings.lattice_rules_per_listener:
+            # Deleting a rule to make room would leave a gap, so the batch rewrites it instead.
+            found, in_place = stale.pop(), False
+        elif found is None:
             taken = {rule["priority"] for rule in rules}
             fits = in_place and want["priority"] not in taken
             place = want["priority"] if fits else next(_places_behind(taken))
@@ -84,19 +85,22 @@ def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags:
         goals[found["id"]] = want
     if not in_place:
         _reorder(session, ids, port, rules, goals, stale)
-    for rule in _misdirected(rules, goals):
-        action = goals[rule["id"]]["action"]
-        session.change(
-            "UpdateRule", _label(rule, port), **ids, ruleIdentifier=rule["id"], action=action
-        )
-        rule["action"] = action
+    for rule, changes in _outdated(rules, goals):
+        label = _label(rule | changes, port)
+        session.change("UpdateRule", label, **ids, ruleIdentifier=rule["id"], **changes)
+        rule.update(changes)
     for rule in reversed(stale):
         _delete(session, ids, port, rules, rule)
 
 
-def _misdirected(rules: list[Json], goals: dict[str, Json]) -> list[Json]:
-    kept = (rule for rule in rules if rule["id"] in goals)
-    return [r for r in kept if action_key(r["action"]) != action_key(goals[r["id"]]["action"])]
+def _outdated(rules: list[Json], goals: dict[str, Json]) -> Iterator[tuple[Json, Json]]:
+    """Each rule whose match or action is not its goal's, with the fields to change."""
+    keys = {"match": match_key, "action": action_key}
+    for rule in rules:
+        if goal := goals.get(rule["id"]):
+            differing = [name for name, key in keys.items() if key(rule[name]) != key(goal[name])]
+            if differing:
+                yield rule, {name: goal[name] for name in differing}
 
 
 def _reorder(
@@ -112,14 +116,18 @@ def _reorder(
     behind = _places_behind(set(places.values()))
     places |= {rule["id"]: next(behind) for rule in stale}
     by_id = {rule["id"]: rule for rule in rules}
-    for batch in renumbering({id_: rule["priority"] for id_, rule in by_id.items()}, places):
+    order = ", ".join(_selection(want) for want in goals.values())
+    what = f"rules on port {port}, to be tried in this order: {order}"
+    current = {id_: rule["priority"] for id_, rule in by_id.items()}
+    # Rules that are rewritten where they stand need a batch too.
+    for batch in renumbering(current, places) or [{}]:
         updates: dict[str, Json] = {id_: {"priority": place} for id_, place in batch.items()}
-        # Actions change in the same call, or a rule would move up with its old one.
-        for id_ in (rule["id"] for rule in _misdirected(rules, goals)):
-            if id_ in updates or len(updates) < _BATCH:
-                updates.setdefault(id_, {})["action"] = goals[id_]["action"]
+        # All else changes in the same call, or a rule would move up with its old action.
+        for rule, changes in _outdated(rules, goals):
+            if rule["id"] in updates or len(updates) < _BATCH:
+                updates.setdefault(rule["id"], {}).update(changes)
         listed = [{"ruleIdentifier": id_, **update} for id_, update in updates.items()]
-        session.change("BatchUpdateRule", f"order of the rules on port {port}", **ids, rules=listed)
+        session.change("BatchUpdateRule", what, **ids, rules=listed)
         for id_, update in updates.items():
             by_id[id_].update(update)
 
@@ -132,10 +140,18 @@ def _places_behind(taken: set[int]) -> Iterator[int]:
 
 
 def _label(rule: Json, port: int) -> str:
+    return f"rule {_selection(rule)} on port {port}"
+
+
+def _selection(rule: Json) -> str:
+    """Say which requests the rule takes. Header values are left out, because they may be keys."""
     http = rule["match"].get("httpMatch", {})
     path = [f"{how} {text}" for how, text in http.get("pathMatch", {}).get("match", {}).items()]
-    headers = [f"with {header['name']}" for header in http.get("headerMatches", [])]
-    return " ".join(filter(None, ["rule", http.get("method"), *path, *headers, f"on port {port}"]))
+    headers = [
+        f"with {header['name']}{' (case-sensitive)' if header.get('caseSensitive') else ''}"
+        for header in http.get("headerMatches", [])
+    ]
+    return " ".join(filter(None, [http.get("method"), *path, *headers]))
 
 
 def _create(session: Session, ids: Json, port: int, rules: list[Json], want: Json) -> Json:

@@ -1,38 +1,141 @@
-"""Turn a route's rules into Lattice rules.
+"""Turn a route's rules into Lattice rules, in one of two orders.
 
-Rules keep their list order. The Gateway API would sort them by specificity, but the old
-controller does not, and sorting them now would move live traffic.
+List order is the default, because the old controller uses it and any other would move live
+traffic. The Gateway API's order puts the most specific match first.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
-from tasks.lattice.desired.shapes import Backend, Match, Rule, Shares, unsupported
-from tasks.lattice.models.gateway import GrpcMethod, HeaderMatch, Route, RouteMatch, RouteRule
+from tasks.lattice.desired.bounds import check_count
+from tasks.lattice.desired.matches import (
+    by_path_element,
+    covers,
+    describe,
+    intersection,
+    rule_matches,
+)
+from tasks.lattice.desired.shapes import Backend, Match, Rule, Shares, Verdict, unsupported
+from tasks.lattice.models.gateway import Route, RouteRule
 from tasks.lattice.names import PREFIX
 
 MAX_PRIORITY = 2000
 _MAX_WEIGHT = 999
-_MAX_HEADERS = 5
-_MAX_PATH = 200
+_PRIORITY_KEY = re.compile(rf"{re.escape(PREFIX)}rule-[0-9]+-priority")
 
 
-def lattice_rules(route: Route, backends: Sequence[Shares]) -> tuple[Rule, ...]:
-    """Give one rule per match. `backends` holds the shares of each of the route's rules."""
+@dataclass(frozen=True)
+class _Written:
+    """One match of the route's rule `index`, and the Lattice matches that stand for it."""
+
+    index: int
+    match: Match
+    parts: Sequence[Match]
+
+    def __str__(self) -> str:
+        return f"rules[{self.index}] ({describe(self.match)})"
+
+
+def in_list_order(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+    """Give one rule per match, and warnings. `backends` holds the shares of each route rule."""
     starts = first_priorities(len(route.spec.rules), route.metadata.annotations)
+    written = sorted(_written(route, backends), key=lambda each: starts[each.index])
     rules: dict[object, Rule] = {}
     priority = 0
-    for index in sorted(range(len(starts)), key=starts.__getitem__):
-        for match in _matches(route.kind, route.spec.rules[index], f"rules[{index}]"):
-            priority = max(priority + 1, starts[index])
-            # A repeated match could never be reached, so it gets no rule.
-            rules.setdefault(match.key, Rule(priority, match, backends[index]))
+    for each in written:
+        priority = max(priority + 1, starts[each.index])
+        # A repeated match could never be reached, so it gets no rule.
+        rules.setdefault(each.match.key, Rule(priority, each.match, backends[each.index]))
     if priority > MAX_PRIORITY:
         raise unsupported(
             f"The rules need priority {priority}, and Lattice stops at {MAX_PRIORITY}. "
             "Lower the rule priority annotations."
         )
-    return tuple(rules.values())
+    move = "Give it a lower priority annotation" if _priority_keys(route) else "Move it up"
+    remedy = f"{move}, or set ROUTE_MATCHING=gateway-api to try the most specific match first."
+    return list(rules.values()), list(_unreachable(written, remedy))
+
+
+def by_specificity(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+    """Give the rules that route as the Gateway API specifies, and warnings."""
+    written = []
+    for each in _written(route, backends):
+        match = replace(each.match, case_sensitive_headers=True)
+        is_http = route.kind == "HTTPRoute"
+        parts = by_path_element(match, f"rules[{each.index}]") if is_http else [match]
+        written.append(replace(each, parts=parts))
+    # The sort is stable, so list order breaks ties.
+    written.sort(key=lambda each: _precedence(each.match), reverse=True)
+    needed = _needed([Rule(0, part, backends[w.index]) for w in written for part in w.parts])
+    warnings = list(_unreachable(written, "Remove one of the two."))
+    if keys := _priority_keys(route):
+        message = (
+            "With ROUTE_MATCHING=gateway-api the most specific match wins, and these annotations "
+            f"are ignored: {', '.join(keys)}. Remove them."
+        )
+        warnings.append(Verdict(False, "PriorityIgnored", message))
+    return [replace(rule, priority=place) for place, rule in enumerate(needed, 1)], warnings
+
+
+def _written(route: Route, backends: Sequence[Shares]) -> Iterator[_Written]:
+    for index, rule in enumerate(route.spec.rules):
+        where = f"rules[{index}]"
+        refuse_extras(rule, where)
+        check_count("WeightedTargetGroupList", backends[index], where, "backends")
+        for match in rule_matches(route.kind, rule, where):
+            yield _Written(index, match, [match])
+
+
+def _priority_keys(route: Route) -> list[str]:
+    return sorted(filter(_PRIORITY_KEY.fullmatch, route.metadata.annotations))
+
+
+def _precedence(match: Match) -> tuple[bool, int, bool, int]:
+    """The greatest wins. As paths, gRPC matches rank by service, then method, then headers."""
+    return match.exact, len(match.path.rstrip("/")), bool(match.method), len(match.headers)
+
+
+def _unreachable(written: Sequence[_Written], remedy: str) -> Iterator[Verdict]:
+    """Warn of each match whose requests all go to an earlier match of another rule."""
+    for place, each in enumerate(written):
+        for earlier in written[:place]:
+            if all(any(covers(wide, part) for wide in earlier.parts) for part in each.parts):
+                if earlier.index != each.index:
+                    problem = f"{each} is never reached, because {earlier} takes its requests."
+                    yield Verdict(False, "UnreachableRule", f"{problem} {remedy}")
+                break
+
+
+def _needed(rules: Sequence[Rule]) -> list[Rule]:
+    """Drop each rule without which every request would still get the same answer."""
+    kept: list[Rule] = []
+    for place in reversed(range(len(rules))):
+        if _changes_an_outcome(rules[place], rules[:place], kept):
+            kept.insert(0, rules[place])
+    return kept
+
+
+def _changes_an_outcome(rule: Rule, before: Sequence[Rule], after: Sequence[Rule]) -> bool:
+    # Paths, methods and header values are endless, so several matches take all the requests of
+    # another only if one of them does so alone.
+    ahead, split = [each.match for each in before], _split(rule.backends)
+    for later in after:
+        if (shared := intersection(rule.match, later.match)) is None:
+            continue
+        if _split(later.backends) != split and not any(covers(match, shared) for match in ahead):
+            return True
+        ahead.append(later.match)
+    # What no other rule takes would get the listener's 404.
+    return not any(covers(match, rule.match) for match in ahead)
+
+
+def _split(backends: Shares) -> dict[Backend, Fraction]:
+    """Equal for shares that divide traffic alike."""
+    total = sum(weight for _, weight in backends) or 1
+    return {backend: Fraction(weight, total) for backend, weight in backends}
 
 
 def first_priorities(count: int, annotations: Mapping[str, str]) -> list[int]:
@@ -82,50 +185,3 @@ def refuse_extras(rule: RouteRule, where: str) -> None:
     for name, used in extras.items():
         if used:
             raise unsupported(f"{where} sets {name}, which Lattice does not have. Remove it.")
-
-
-def _matches(kind: str, rule: RouteRule, where: str) -> list[Match]:
-    refuse_extras(rule, where)
-    convert = _grpc_match if kind == "GRPCRoute" else _http_match
-    matches = [convert(match, where) for match in rule.matches or [RouteMatch()]]
-    for match in matches:
-        if len(match.path) > _MAX_PATH:
-            raise unsupported(f"{where} has a path over {_MAX_PATH} characters. Shorten it.")
-    return matches
-
-
-def _http_match(match: RouteMatch, where: str) -> Match:
-    if match.query_params:
-        raise unsupported(
-            f"{where} matches on queryParams, which Lattice cannot do. "
-            "Match on the path, method or headers."
-        )
-    if match.path.type not in ("Exact", "PathPrefix"):
-        raise unsupported(f"{where} has a {match.path.type} path. Use Exact or PathPrefix.")
-    if isinstance(match.method, GrpcMethod):
-        raise unsupported(f"{where} has a gRPC method. Use a GRPCRoute.")
-    headers = _headers(match.headers, where)
-    return Match(match.path.value, match.path.type == "Exact", match.method, headers)
-
-
-def _grpc_match(match: RouteMatch, where: str) -> Match:
-    call = match.method or GrpcMethod()
-    if isinstance(call, str) or call.type != "Exact":
-        raise unsupported(f"{where} matches the gRPC method by pattern. Use type Exact.")
-    if call.method and not call.service:
-        raise unsupported(f"{where} names a gRPC method but no service. Name the service too.")
-    path = f"/{call.service}/{call.method or ''}" if call.service else "/"
-    return Match(path, bool(call.method), "POST", _headers(match.headers, where))
-
-
-def _headers(headers: Sequence[HeaderMatch], where: str) -> tuple[tuple[str, str], ...]:
-    found: dict[str, tuple[str, str]] = {}
-    for header in headers:
-        if header.type != "Exact":
-            raise unsupported(f"{where} has a {header.type} header match. Use type Exact.")
-        found.setdefault(header.name.lower(), (header.name, header.value))
-    if len(found) > _MAX_HEADERS:
-        raise unsupported(
-            f"{where} matches {len(found)} headers, and Lattice allows {_MAX_HEADERS}. Use fewer."
-        )
-    return tuple(found.values())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tasks.lattice import names
 from tasks.lattice.desired.backends import Backends
 from tasks.lattice.desired.parents import Parent
-from tasks.lattice.desired.rules import lattice_rules, refuse_extras
+from tasks.lattice.desired.rules import by_specificity, in_list_order, refuse_extras
 from tasks.lattice.desired.shapes import Group, Port, Refusal, Service, Shares, unsupported
 from tasks.lattice.models.gateway import Listener, Route
 from tasks.lattice.settings import LatticeSettings
@@ -28,6 +28,8 @@ def desired_service(
         if not _is_standalone(route, parent)
     )
     passes_through = route.kind == "TLSRoute"
+    arrange = by_specificity if settings.route_matching == "gateway-api" else in_list_order
+    rules, warnings = ([], []) if passes_through else arrange(route, backends.by_rule)
     service = Service(
         owner=route.owner,
         name=_name(route),
@@ -35,10 +37,11 @@ def desired_service(
         certificate_arn=_certificate(listeners),
         networks=tuple(dict.fromkeys(networks)),
         ports=_ports(listeners),
-        rules=() if passes_through else lattice_rules(route, backends.by_rule),
+        rules=tuple(rules),
         passthrough=_passthrough(route, backends) if passes_through else (),
         tags=names.user_tags(annotations),
         takeover_from=annotations.get(names.TAKEOVER) or None,
+        warnings=tuple(warnings),
     )
     _check_quotas(service, settings)
     return service
@@ -86,9 +89,12 @@ def _passthrough(route: Route, backends: Backends) -> Shares:
 
 def _check_quotas(service: Service, settings: LatticeSettings) -> None:
     groups = [backend for backend in service.backends if isinstance(backend, Group)]
+    rules = "rules, one per match"
+    if settings.route_matching == "gateway-api":
+        rules = "rules, as a path prefix takes two with ROUTE_MATCHING=gateway-api"
     needs = [
         (len(service.ports), "listeners", "listeners_per_service"),
-        (len(service.rules), "rules, one per match", "rules_per_listener"),
+        (len(service.rules), rules, "rules_per_listener"),
         (len(service.backends), "target groups", "target_groups_per_service"),
         *((len(g.targets), f"targets for {g.service}", "targets_per_group") for g in groups),
     ]

@@ -93,12 +93,13 @@ class Match:
     exact: bool = False
     method: str | None = None
     headers: tuple[tuple[str, str], ...] = ()
+    case_sensitive_headers: bool = False
 
     @property
     def key(self) -> object:
         """Equal for matches that select the same requests."""
         headers = frozenset((name.lower(), value) for name, value in self.headers)
-        return self.path, self.exact, self.method, headers
+        return self.path, self.exact, self.method, headers, self.case_sensitive_headers
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,11 @@ def world(route, *objects):
     return Route.model_validate(route), Cluster(Objects([*usual, *objects]))
 
 
-def desired(route, *objects):
+def desired(route, *objects, **settings):
     route, cluster = world(route, *objects)
     parents = [parent for parent in our_parents(route, cluster) if parent.verdict.ok]
-    return desired_service(route, parents, resolve_backends(route, cluster), SETTINGS)
+    chosen = SETTINGS.model_copy(update=settings)
+    return desired_service(route, parents, resolve_backends(route, cluster), chosen)
 
 
 def weights(rule):

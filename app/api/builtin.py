@@ -17,12 +17,10 @@ from app.core.keys import Key
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
 from app.fleet.rwlock import Side
-from app.kube.errors import Conflict, NotFound
 
 JOB_API = "reconfleet.io/v1"
 JOB_NAME = "fleet"
 
-_CONFLICT_ATTEMPTS = 5
 _MANY_WAKERS = 10
 _LONGEST_REST_SECONDS = 30
 _Names = TypeVar("_Names", bound=Names)
@@ -36,6 +34,7 @@ class FleetContext(Context):
         self.lease = lease
         self.deadline = deadline
         self.kube = self._kube
+        self.stalled: str | None = None
         self._began = time.monotonic()
         self._holds: dict[str, Hold] = {"lease": lease.hold}
 
@@ -50,23 +49,15 @@ class FleetContext(Context):
         If someone else wrote first, `change` is asked again with what they wrote. Raises
         NotFound if the object has gone.
         """
-        subject = self._subject
-        where = (subject["apiVersion"], subject["kind"], subject.namespace, subject.name)
-        for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
-            if not (patch := change(self._subject)):
-                return
-            version = {"resourceVersion": self._subject.metadata["resourceVersion"]}
-            patch = {**patch, "metadata": patch.get("metadata", {}) | version}
-            try:
-                self._subject = Object(self.kube.patch(*where, patch, part))
-                return
-            except Conflict:
-                if attempt == _CONFLICT_ATTEMPTS:
-                    raise
-            fresh = self.kube.get(*where)
-            if fresh is None or fresh["metadata"]["uid"] != subject.metadata["uid"]:
-                raise NotFound(f"{self.lease.key.label} was deleted during its run.", 404)
-            self._subject = Object(fresh)
+        self._edit(change, part)
+
+    def stall(self, message: str) -> None:
+        """Say that the object cannot progress until a person acts, for `status` and the metrics.
+
+        The run goes on. The mark lasts until a run of this key ends without an error and without
+        calling this, or the object is gone.
+        """
+        self.stalled = message
 
     def set_finalizer(self, name: str, *, present: bool) -> None:
         def change(found: Object) -> dict[str, Any] | None:

@@ -1,13 +1,18 @@
 """What a run may do to the cluster. Every call first checks that the run still holds its lease."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from app.api.objects import Object
+from app.core.keys import Key
 from app.kube.client import Kube
 from app.kube.conditions import with_condition
+from app.kube.errors import Conflict, NotFound
 from app.kube.events import record_event
+from app.kube.transport import Json
+
+_CONFLICT_ATTEMPTS = 5
 
 
 class Context:
@@ -76,16 +81,20 @@ class Context:
     def set_status(self, **fields: Any) -> None:
         """Replace these fields of the object's status. None removes one.
 
-        Nothing is written if nothing changes, and a write causes no new run.
+        Nothing is written if nothing changes, and a write causes no new run. What others have
+        written to other fields is kept.
         """
-        merged = {**self._subject.status, **fields}
-        self._write_status({name: value for name, value in merged.items() if value is not None})
+        self._edit_status(lambda _: fields)
 
     def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
         """Set one entry of `status.conditions`. A status of None is written as Unknown."""
-        old = self._subject.status.get("conditions") or []
-        new = with_condition(old, type, status, reason, message, self._generation)
-        self.set_status(conditions=new)
+
+        def fields(current: Json) -> Json:
+            old = current.get("conditions") or []
+            new = with_condition(old, type, status, reason, message, self._generation)
+            return {"conditions": new}
+
+        self._edit_status(fields)
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event about the object, as `kubectl describe` shows."""
@@ -108,9 +117,39 @@ class Context:
     def _namespace(self, given: str | None) -> str:
         return self._subject.namespace if given is None else given
 
-    def _write_status(self, status: dict[str, Any]) -> None:
-        if status == self._subject.status:
-            return
+    def _edit_status(self, fields: Callable[[Json], Json]) -> None:
+        """Replace the fields that `fields` makes of the latest status."""
+
+        def change(found: Object) -> Sequence[Json] | None:
+            merged = found.status | fields(found.status)
+            new = {name: value for name, value in merged.items() if value is not None}
+            return None if new == found.status else [{"op": "add", "path": "/status", "value": new}]
+
+        resource = self._kube.resource(self._subject["apiVersion"], self._subject["kind"])
+        self._edit(change, "status" if resource.has_status else "")
+
+    def _edit(self, change: Callable[[Object], Json | Sequence[Json] | None], part: str) -> None:
+        """Send the patch that `change` makes, and make it again if someone else wrote first."""
         subject = self._subject
         where = (subject["apiVersion"], subject["kind"], subject.namespace, subject.name)
-        self._subject = Object(self._kube.put_status(*where, subject.metadata["uid"], status))
+        for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
+            if not (patch := change(self._subject)):
+                return
+            patch = _at_version(patch, self._subject.metadata["resourceVersion"])
+            try:
+                self._subject = Object(self._kube.patch(*where, patch, part))
+                return
+            except Conflict:
+                if attempt == _CONFLICT_ATTEMPTS:
+                    raise
+            fresh = self._kube.get(*where)
+            if fresh is None or fresh["metadata"]["uid"] != subject.metadata["uid"]:
+                raise NotFound(f"{Key('', *where[1:]).label} was deleted during its run.", 404)
+            self._subject = Object(fresh)
+
+
+def _at_version(patch: Json | Sequence[Json], version: str) -> Json | Sequence[Json]:
+    """Make a merge patch or a JSON patch fail with Conflict on any other version."""
+    if isinstance(patch, dict):
+        return {**patch, "metadata": patch.get("metadata", {}) | {"resourceVersion": version}}
+    return [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]

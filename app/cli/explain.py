@@ -4,15 +4,13 @@ import textwrap
 from collections.abc import Iterator
 
 from app.api.fleet import Fleet
+from app.cli.report import NO_LEADER, no_leader
 from app.cli.targets import Target
 from app.cli.words import duration, printable
 from app.fleet.epoch import current_epoch
 from app.fleet.routes import why_refused
 from app.fleet.survey import Record, Survey
-from app.kube.errors import KubeError
-from app.kube.lease import LEASE, looks_held
 from app.kube.transport import Json
-from app.watcher.election import LEASE_NAME
 
 Line = tuple[str, str]
 
@@ -41,6 +39,8 @@ def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:
 
 
 def _progress(fleet: Fleet, target: Target, record: Record | None) -> Iterator[Line]:
+    if why := Survey(fleet.store).why_stalled(target.key):
+        yield "Stalled", why
     if record is None:
         yield "Queue", "idle: nothing is waiting, and no run is failing"
         return
@@ -70,8 +70,8 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
         yield reason
     if seconds := current_epoch(fleet.store).closed_seconds:
         yield f"Redis lost its data. Work resumes in {duration(seconds)}."
-    if _no_watcher(fleet):
-        yield "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
+    if no_leader(fleet):
+        yield NO_LEADER
     if record and record.holder and target.key.kind.endswith("Route"):
         lock = Survey(fleet.store).lock()
         if lock.writer or lock.writer_waiting:
@@ -83,15 +83,6 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
         from tasks.terraform.explain import obstacles
 
         yield from obstacles(fleet, target.body)
-
-
-def _no_watcher(fleet: Fleet) -> bool:
-    try:
-        ours = fleet.kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
-        leases = [ours] if ours else fleet.kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
-    except KubeError:
-        return False
-    return not any(map(looks_held, leases))
 
 
 def _conditions(body: Json) -> Iterator[Line]:

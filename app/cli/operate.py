@@ -24,7 +24,8 @@ def status(
     from rich.live import Live
 
     from app.cli.connection import connect
-    from app.cli.status import read_status, render_status
+    from app.cli.report import read_status
+    from app.cli.status import render_status
 
     with connect() as fleet:
         if as_json:

@@ -1,60 +1,18 @@
-"""The state of the whole fleet, as JSON and as tables."""
+"""Render the state of the whole fleet as tables."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from app.api.fleet import Fleet
-from app.cli.targets import NO_WATCHER
+from app.cli.report import Status
 from app.cli.words import duration, printable, series
 from app.core.keys import Key
-from app.fleet.epoch import current_epoch
-from app.fleet.routes import read_routes, why_refused
-from app.fleet.survey import Survey
-
-Status = dict[str, Any]
 
 _ROWS = 20
-
-
-def read_status(fleet: Fleet) -> Status:
-    survey, routes = Survey(fleet.store), read_routes(fleet.store).values()
-    by_name = {route.name: route for route in sorted(routes, key=lambda route: route.name)}
-    return {
-        "replicas": [
-            {"name": r.name, "shards": r.shards, "limits": r.limits}
-            for r in fleet.roster.replicas()
-        ],
-        "controllers": [
-            {
-                "name": name,
-                "lane": route.lane,
-                "sharded": route.sharded,
-                "depth": survey.depth(name),
-                "held": why_refused(fleet.store, route.permit),
-            }
-            for name, route in by_name.items()
-        ],
-        "running": [
-            {"key": str(r.key), "replica": r.holder, "seconds": r.running_seconds}
-            for r in survey.running()
-        ],
-        "failing": [
-            {
-                "key": str(r.key),
-                "failures": r.failures,
-                "error": r.error,
-                "retry_seconds": max(0, r.due_in_seconds or 0),
-            }
-            for r in survey.failing()
-        ],
-        "lock": asdict(survey.lock()),
-        "epoch": current_epoch(fleet.store)._asdict(),
-    }
+_COUNTED = ("running", "failing", "stalled")
 
 
 def render_status(status: Status) -> RenderableType:
@@ -63,14 +21,13 @@ def render_status(status: Status) -> RenderableType:
 
 
 def _sections(status: Status) -> Iterator[RenderableType]:
+    if problems := status["problems"]:
+        yield Text("\n".join(f"Problem: {printable(problem)}" for problem in problems))
     if status["replicas"]:
         yield _table(("REPLICA", "SHARDS", "LANES AND LIMITS"), _replica_rows(status))
-    else:
-        yield Text("No replica is running. Start `reconfleet worker`.")
     if status["controllers"]:
-        yield _table(("CONTROLLER", "LANE", "WAITING", "RUNNING", "FAILING"), _kind_rows(status))
-    else:
-        yield Text(NO_WATCHER)
+        columns = ("CONTROLLER", "LANE", "WAITING", *map(str.upper, _COUNTED))
+        yield _table(columns, _kind_rows(status))
     if running := status["running"]:
         rows = [(_label(r), r["replica"], duration(r["seconds"])) for r in running]
         yield _table(("RUNNING", "REPLICA", "FOR"), _first(rows))
@@ -80,8 +37,9 @@ def _sections(status: Status) -> Iterator[RenderableType]:
             for f in failing
         ]
         yield _table(("FAILING", "TIMES", "RETRY IN", "ERROR"), _first(errors))
-    for reason in sorted({kind["held"] for kind in status["controllers"] if kind["held"]}):
-        yield Text(f"Held: {printable(reason)}")
+    if stalled := status["stalled"]:
+        reasons = [(_label(s), _headline(s["message"])) for s in stalled]
+        yield _table(("STALLED", "WHY"), _first(reasons))
     if status["controllers"] and (seconds := status["epoch"]["closed_seconds"]):
         yield Text(f"Held: Redis lost its data. Work resumes in {duration(seconds)}.")
     yield Text(f"Lock: {_lock(**status['lock'])}")
@@ -98,12 +56,12 @@ def _replica_rows(status: Status) -> Iterator[tuple[object, ...]]:
 
 def _kind_rows(status: Status) -> Iterator[tuple[object, ...]]:
     for kind in status["controllers"]:
-        running, failing = (
+        counts = (
             sum(Key.parse(entry["key"]).kind.lower() == kind["name"] for entry in status[part])
-            for part in ("running", "failing")
+            for part in _COUNTED
         )
         lane = kind["lane"] + ("" if kind["sharded"] else " (shard 0 only)")
-        yield kind["name"], lane, kind["depth"], running, failing
+        yield kind["name"], lane, kind["depth"], *counts
 
 
 def _lock(readers: int, writer: bool, writer_waiting: bool) -> str:

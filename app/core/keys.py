@@ -17,6 +17,11 @@ class Kind(NamedTuple):
     def key(self, namespace: str, name: str) -> "Key":
         return Key(self.group, self.name, namespace, name)
 
+    @property
+    def label(self) -> str:
+        """How people write it: `Workspace.tf.upbound.io`."""
+        return f"{self.name}.{self.group}" if self.group else self.name
+
     def __str__(self) -> str:
         return f"{self.group}/{self.name}"
 

@@ -86,18 +86,28 @@ class WorkQueue:
         )
 
     def finish(
-        self, lease: Lease, *, after_seconds: float | None = None, error: str | None = None
+        self,
+        lease: Lease,
+        *,
+        after_seconds: float | None = None,
+        error: str | None = None,
+        stalled: str | None = None,
+        gone: bool = False,
     ) -> bool:
-        """Return False if the lease had been lost, in which case the key is added instead."""
-        if error is not None:
-            error = error[:_ERROR_CHARACTERS].encode(errors="replace").decode()
+        """End a run. Return False if its lease had been lost, and add the key instead.
+
+        `stalled` marks the key as waiting for a person. A run that fails leaves an earlier mark,
+        unless the object is `gone`.
+        """
         outcome = self._store.run(
             "finish",
             key=str(lease.key),
             shard=lease.key.shard,
             token=lease.token,
             after_ms=None if after_seconds is None else round(after_seconds * 1000),
-            error=error,
+            error=_storable(error),
+            stalled=_storable(stalled),
+            gone=gone,
         )
         return "stale" not in outcome
 
@@ -110,3 +120,7 @@ class WorkQueue:
         """Bring changes that wait for a busy replica to these slots, and return how many."""
         offered = [vacancy._asdict() for vacancy in vacancies if vacancy.shards]
         return int(self._store.run("borrow", vacancies=offered)["moved"]) if offered else 0
+
+
+def _storable(text: str | None) -> str | None:
+    return text and text[:_ERROR_CHARACTERS].encode(errors="replace").decode()

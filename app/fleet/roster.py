@@ -1,8 +1,10 @@
 """Know which replicas are alive. Safety never rests on their agreeing about it."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
 
+from app.core.keys import Kind
 from app.fleet.store import Store
 
 BEAT_SECONDS = 1.0
@@ -17,6 +19,22 @@ class Replica:
     limits: dict[str, int]
     deployment: str = ""
     """Set if it runs in a pod whose siblings it watches."""
+    kinds: list[str] = field(default_factory=list)
+    """Those that it has a controller for. The first release leaves this out."""
+
+    def runs(self, kind: Kind, lane: str) -> bool:
+        return lane in self.shards and (not self.kinds or str(kind) in self.kinds)
+
+    def why_unwatched(self, watched: Collection[Kind]) -> str | None:
+        """Name the replica's controllers that the leading watcher lacks, once one has led."""
+        missing = {Kind(*kind.split("/")) for kind in self.kinds} - set(watched)
+        if not (watched and missing):
+            return None
+        return (
+            f"The worker {self.name} has a controller for "
+            f"{', '.join(sorted(kind.label for kind in missing))}, which no watcher has, so it "
+            "never runs. Add it to the watchers' CONTROLLERS, or take it out of the worker's."
+        )
 
 
 class Roster:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 
 from app.core.keys import Kind
 from app.fleet.store import Store
+from app.fleet.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,10 @@ class Route:
 def publish_routes(store: Store, routes: Mapping[Kind, Route]) -> None:
     entries = {str(kind): json.dumps(asdict(route)) for kind, route in routes.items()}
     dropped = {old.name for old in read_routes(store).values()} - {r.name for r in routes.values()}
+    unwatched = [key for key in Survey(store).stalled() if key.type not in routes]
     with store.redis.pipeline() as transaction:
+        for key in unwatched:
+            transaction.hdel("rf:stalled", str(key))
         transaction.delete("rf:routes", *(f"rf:ready:{name}" for name in dropped))
         for kind, entry in entries.items():
             transaction.hset("rf:routes", kind, entry)

@@ -69,11 +69,15 @@ class Store:
         """Raise a FleetError unless Redis is there and fit for use."""
         try:
             self.require_no_eviction()
-            memory = self.redis.info("memory")
+            full = self.why_full()
         except RedisError as error:
             raise FleetError(self.unreachable(error)) from None
-        if 0 < memory.get("maxmemory", 0) <= memory["used_memory"]:
-            raise FleetError(self._full)
+        if full:
+            raise FleetError(full)
+
+    def why_full(self) -> str | None:
+        memory = self.redis.info("memory")
+        return self._full if 0 < memory.get("maxmemory", 0) <= memory["used_memory"] else None
 
     @property
     def _full(self) -> str:

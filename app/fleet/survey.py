@@ -65,6 +65,15 @@ class Survey:
     def failing(self) -> list[Record]:
         return [r for r in self._records(self._redis.smembers("rf:failing")) if r.failures]
 
+    def stalled(self) -> dict[Key, str]:
+        """The keys that wait for a person, each with what its run said."""
+        marks = sorted(self._redis.hgetall("rf:stalled").items())
+        return {Key.parse(str(key)): str(message) for key, message in marks}
+
+    def why_stalled(self, key: Key) -> str | None:
+        message = self._redis.hget("rf:stalled", str(key))
+        return None if message is None else str(message)
+
     def lock(self) -> LockState:
         live = (f"({self._now_ms():.0f}", "+inf")
         return LockState(

@@ -23,6 +23,7 @@ _PER_CONTROLLER = {
     "workqueue_unfinished_work_seconds": "The ages of the runs in progress, added up.",
     "workqueue_longest_running_processor_seconds": "The age of the oldest run in progress.",
     "reconfleet_failing_keys": "Keys whose last run failed.",
+    "reconfleet_stalled_keys": "Keys that cannot progress until a person acts.",
     "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
 }
 _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
@@ -64,12 +65,14 @@ class QueueCollector(Collector):
         store = self._fleet.store
         survey = Survey(store)
         running, failing, live = survey.running(), survey.failing(), self._fleet.roster.replicas()
+        stalled = survey.stalled()
         families = [GaugeMetricFamily(*entry, labels=["name"]) for entry in _PER_CONTROLLER.items()]
         for name, definition in {d.name: d for d in self._definitions.values()}.items():
             ages = [r.running_seconds or 0 for r in running if r.key.kind == definition.kind]
             failures = sum(r.key.kind == definition.kind for r in failing)
+            stalls = sum(key.kind == definition.kind for key in stalled)
             held = why_refused(store, definition.replaces) is not None
-            values = (survey.depth(name), sum(ages), max(ages, default=0), failures, held)
+            values = (survey.depth(name), sum(ages), max(ages, default=0), failures, stalls, held)
             for family, value in zip(families, values, strict=True):
                 family.add_metric([name], value)
         replicas = GaugeMetricFamily(*_REPLICAS, labels=["lane"])

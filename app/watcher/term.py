@@ -17,6 +17,7 @@ from app.core.threads import keep_running
 from app.fleet.epoch import current_epoch
 from app.fleet.queue import Request
 from app.fleet.routes import publish_routes
+from app.fleet.survey import Survey
 from app.kube.errors import KindNotServed
 from app.kube.informer import Informer
 from app.kube.transport import Json
@@ -120,6 +121,9 @@ class Term:
         if epoch.id != self._epoch:
             routes = {kind: definition.route for kind, definition in self._definitions.items()}
             publish_routes(self._fleet.store, routes)
+            # An object that was deleted while no watcher led must run once, to lose its mark.
+            stalled = Survey(self._fleet.store).stalled()
+            self._outbox.put(Request(key, Priority.ROUTINE) for key in stalled)
             self._epoch = epoch.id
             count = self._add_every_key(self._definitions)
             details = {"epoch": epoch.id, "keys": count, "wait_seconds": epoch.closed_seconds}

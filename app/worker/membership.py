@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from redis import RedisError
 
 from app.api.fleet import Fleet
+from app.core.keys import Kind
 from app.core.sharding import shards_of
 from app.fleet.roster import BEAT_SECONDS, Replica
 from app.worker import metrics
@@ -32,7 +33,14 @@ def members(
 
 
 class Membership:
-    def __init__(self, fleet: Fleet, assignment: Assignment, siblings: Siblings | None) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        kinds: Collection[Kind],
+        assignment: Assignment,
+        siblings: Siblings | None,
+    ) -> None:
+        self._kinds = sorted(map(str, kinds))
         self._fleet = fleet
         self._assignment = assignment
         self._siblings = siblings
@@ -85,7 +93,7 @@ class Membership:
         wanted, limits = self._assignment.wanted, dict(self._assignment.limits)
         shards = {lane: sorted(wanted.get(lane, ())) for lane in limits}
         deployment = self._siblings.deployment if self._siblings else ""
-        return Replica(self._name, shards, limits, deployment)
+        return Replica(self._name, shards, limits, deployment, self._kinds)
 
     def _note(self, problem: str | None) -> None:
         if problem and not self.problem:

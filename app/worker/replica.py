@@ -96,7 +96,7 @@ class ReplicaWorker:
         if settings.pod_name:
             siblings = Siblings(kube, settings.namespace, settings.pod_name)
             siblings.start()
-        membership = Membership(fleet, self._assignment, siblings)
+        membership = Membership(fleet, self._definitions, self._assignment, siblings)
         telemetry.serve(settings, alive=self._wedged, ready=lambda: membership.problem)
         for definition in self._definitions.values():
             if definition.on_worker_start:

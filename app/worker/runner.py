@@ -31,6 +31,10 @@ _PERMANENT_REST_SECONDS = 10 * 3600
 class Outcome(NamedTuple):
     after_seconds: float | None = None
     error: str | None = None
+    stalled: str | None = None
+    """Why the object waits for a person."""
+    gone: bool = False
+    """The run failed, and its object does not exist."""
 
     @property
     def result(self) -> str:
@@ -105,20 +109,27 @@ class Runner:
         return outcome
 
     def _attempt(self, definition: Definition, lease: Lease) -> Outcome:
-        context = None
+        context, gone = None, False
         try:
             subject = self._read(definition, lease.key)
+            gone = not (subject or definition.is_job)
             context = FleetContext(self._fleet, lease, subject, self.deadlines[lease])
             result = _call(definition, subject, context)
             if not isinstance(result, Requeue | None):
                 raise TypeError(
                     f"A reconciler returns None or Requeue, not {type(result).__name__}."
                 )
-            return Outcome(result.after if result else None)
+            return Outcome(
+                result.after if result else None, stalled=None if gone else context.stalled
+            )
         except BaseException as error:  # Even a stray sys.exit() must only fail its own key.
             if isinstance(error, NotFound) and self._is_gone(definition, lease.key):
                 return Outcome(0 if definition.without_object else None)
-            return _failure(definition, lease, context, error)
+            failure = _failure(definition, lease, context, error)
+            # Before there is a context, the only permanent error is that the whole kind has gone.
+            if gone or (context is None and isinstance(error, PermanentError)):
+                return failure._replace(stalled=None, gone=True)
+            return failure
 
     def _read(self, definition: Definition, key: Key) -> Object:
         """Empty if there is no object."""
@@ -172,7 +183,9 @@ def _failure(
 ) -> Outcome:
     expected = isinstance(error, FleetError | PermanentError | Interrupted | RedisError)
     message = str(error) if expected else f"{type(error).__name__}: {error}"
+    stalled = context.stalled if context else None
     if isinstance(error, PermanentError):
+        stalled = stalled or message
         metrics.terminal_errors.labels(definition.name).inc()
         wait: float = _PERMANENT_REST_SECONDS
     else:
@@ -182,4 +195,4 @@ def _failure(
     if context and context.latest and not definition.built_in:
         with suppress(Interrupted):
             context.event("ReconcileError", message, warning=True)
-    return Outcome(wait, message)
+    return Outcome(wait, message, stalled)

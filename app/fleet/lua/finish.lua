@@ -22,6 +22,13 @@ elseif record.failures then
   redis.call('SREM', 'rf:failing', key)
 end
 
+-- The mark is kept apart from the record, which goes when the key is idle.
+if args.stalled then
+  redis.call('HSET', 'rf:stalled', key, args.stalled)
+elseif args.gone or not args.error then
+  redis.call('HDEL', 'rf:stalled', key)
+end
+
 if record.dirty then
   record.due, record.priority, record.dirty = now, record.dirty, nil
   offer(key, record)

@@ -11,6 +11,7 @@ import pytest
 from app.cli import main
 from app.core.keys import SHARDS
 from app.sandbox.fleet import replica_name
+from tests.support.fleet import scrape
 from tests.support.waiting import until
 
 
@@ -51,6 +52,8 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
         assert [entry["key"].split("/")[-1] for entry in status["running"]] == ["slow"]
         assert [entry["error"] for entry in status["failing"]] == ["[bold]\x1b[2J"]
         assert {c["name"]: c["depth"] for c in status["controllers"]} == {"other": 0, "probe": 1}
+        assert [entry["message"] for entry in status["stalled"]] == ["[bold]\x1b[2J"]
+        assert status["problems"] == []
         return status
 
     [replica] = until(everything_shows)["replicas"]
@@ -59,12 +62,15 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
     text = reconfleet("status").text
     assert "[bold]\\x1b[2J" in text
     assert "Lock: free" in text
+    assert text.count("STALLED") == 2
+    assert 'reconfleet_stalled_keys{name="other"} 1.0' in scrape(fleet.watchers[0])
 
     where = ("-n", probes.namespace)
     assert f"running on {replica['name']}" in reconfleet("explain", "probe", "slow", *where).text
     assert "place 1 of 1" in reconfleet("explain", "Probes/next", *where).text
     failing = reconfleet("explain", "others.test.reconfleet.io", "bad", *where).text
     assert "Last error    [bold]" in failing
+    assert "Stalled       [bold]" in failing
     assert "Next attempt  in 10 h" in failing
     probes.open("g")
 

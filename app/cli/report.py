@@ -1,0 +1,100 @@
+"""Read the state of the whole fleet, as `status --json` prints it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from app.api.fleet import Fleet
+from app.cli.targets import NO_WATCHER
+from app.core.errors import FleetError
+from app.core.keys import Kind
+from app.fleet.epoch import current_epoch
+from app.fleet.roster import Replica
+from app.fleet.routes import Route, read_routes, why_refused
+from app.fleet.survey import Survey
+from app.kube.lease import LEASE, looks_held
+from app.watcher.election import LEASE_NAME
+
+Status = dict[str, Any]
+
+NO_LEADER = "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
+_KUBE_SECONDS = 2
+
+
+def read_status(fleet: Fleet) -> Status:
+    survey, routes = Survey(fleet.store), read_routes(fleet.store)
+    replicas = fleet.roster.replicas()
+    # Kinds of one name share a row, which shows the lane that has the plain name.
+    ordered = sorted(routes.values(), key=lambda route: (route.name, -len(route.lane)))
+    by_name = {route.name: route for route in ordered}
+    return {
+        "problems": list(_problems(fleet, routes, replicas)),
+        "replicas": [{"name": r.name, "shards": r.shards, "limits": r.limits} for r in replicas],
+        "controllers": [
+            {
+                "name": name,
+                "lane": route.lane,
+                "sharded": route.sharded,
+                "depth": survey.depth(name),
+                "held": why_refused(fleet.store, route.permit),
+            }
+            for name, route in by_name.items()
+        ],
+        "running": [
+            {"key": str(r.key), "replica": r.holder, "seconds": r.running_seconds}
+            for r in survey.running()
+        ],
+        "failing": [
+            {
+                "key": str(r.key),
+                "failures": r.failures,
+                "error": r.error,
+                "retry_seconds": max(0, r.due_in_seconds or 0),
+            }
+            for r in survey.failing()
+        ],
+        "stalled": [{"key": str(key), "message": why} for key, why in survey.stalled().items()],
+        "lock": asdict(survey.lock()),
+        "epoch": current_epoch(fleet.store)._asdict(),
+    }
+
+
+def no_leader(fleet: Fleet) -> bool:
+    """Say whether the watchers' Lease is free. False if Kubernetes cannot be asked."""
+    try:
+        kube = fleet.kube.impatient(_KUBE_SECONDS)
+        ours = kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
+        leases = [ours] if ours else kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
+    except FleetError:
+        return False
+    return not any(map(looks_held, leases))
+
+
+def _problems(
+    fleet: Fleet, routes: Mapping[Kind, Route], replicas: Sequence[Replica]
+) -> Iterator[str]:
+    """What keeps the fleet as a whole from working, each with its remedy."""
+    if full := fleet.store.why_full():
+        yield full
+    if not routes:
+        yield NO_WATCHER
+    elif no_leader(fleet):
+        yield NO_LEADER
+    yield from _mismatches(routes, replicas)
+    permits = sorted({route.permit for route in routes.values()})
+    yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))
+
+
+def _mismatches(routes: Mapping[Kind, Route], replicas: Sequence[Replica]) -> Iterator[str]:
+    """Where the watcher's CONTROLLERS and the workers' do not meet."""
+    unserved = [
+        k for k, route in routes.items() if not any(r.runs(k, route.lane) for r in replicas)
+    ]
+    if not replicas:
+        yield "No replica is running. Start `reconfleet worker`."
+    elif unserved:
+        names = ", ".join(sorted(kind.label for kind in unserved))
+        yield f"No worker runs {names}. Start a `reconfleet worker` whose CONTROLLERS has each."
+    for replica in replicas:
+        if unwatched := replica.why_unwatched(routes):
+            yield unwatched

@@ -1,0 +1,73 @@
+"""Single runs, in the test's own process."""
+
+import pytest
+
+from app.api import PermanentError
+from app.api.builtin import FleetController
+from app.core.keys import Key
+from app.fleet.survey import Survey
+from tests.support.fleet import first_install
+from tests.support.inline import Inline
+from tests.support.probes import API
+
+
+@pytest.fixture
+def key(probes):
+    probes.put("a")
+    return Key("test.reconfleet.io", "Probe", probes.namespace, "a")
+
+
+@pytest.fixture
+def run(sandbox, key):
+    """Runs the key with the given function, whether or not its object exists."""
+    first_install(sandbox)
+    controller = FleetController(API, "Probe", lane="probe")
+    inline = Inline(sandbox, [controller])
+
+    def run_with(function):
+        controller.run(lambda _, ctx: function(ctx))
+        controller.when_gone(function)
+        return inline.run(key)
+
+    run_with.survey = Survey(inline.fleet.store)
+    return run_with
+
+
+def raising(error):
+    def function(ctx):
+        raise error
+
+    return function
+
+
+def test_a_status_write_keeps_what_another_wrote_since_the_read(run, probes):
+    def another_writes(**status):
+        probes.kube.patch(API, "Probe", probes.namespace, "a", {"status": status}, "status")
+
+    def write(ctx):
+        another_writes(conditions=[{"type": "Theirs", "status": "True"}], ours={"old": 1})
+        ctx.set_condition("Ours", True, "Done")
+        another_writes(theirs=1)
+        ctx.set_status(ours={"new": 2})
+
+    assert run(write).error is None
+    status = probes.status("a")
+    assert [condition["type"] for condition in status.pop("conditions")] == ["Theirs", "Ours"]
+    assert status == {"theirs": 1, "ours": {"new": 2}}
+
+
+def test_a_stall_outlasts_failures_and_ends_with_a_clean_run(run, key):
+    run(lambda ctx: ctx.stall("Approve it."))
+    assert (run.survey.stalled(), run.survey.record(key)) == ({key: "Approve it."}, None)
+    run(raising(RuntimeError("a blip")))
+    assert run.survey.stalled() == {key: "Approve it."}
+    run(lambda ctx: None)
+    assert run.survey.stalled() == {}
+
+
+def test_a_permanent_error_is_a_stall_until_the_object_is_gone(run, key, probes):
+    run(raising(PermanentError("Fix the spec.")))
+    assert run.survey.stalled() == {key: "Fix the spec."}
+    probes.clear()
+    run(raising(PermanentError("Still bad.")))
+    assert run.survey.stalled() == {}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from app.kube.discovery import Discovery, Resource
-from app.kube.errors import KindNotServed, KubeError, NotFound
+from app.kube.errors import KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
 
 FIELD_MANAGER = "reconfleet"
@@ -21,7 +21,7 @@ class Kube:
     def __init__(self, kubeconfig: str = "") -> None:
         self.transport = Transport(kubeconfig)
         self._discovery = Discovery(self.transport)
-        self._before_call: Callable[[], object] | None = None
+        self._before_call: Callable[[], object] = lambda: None
         self._timeout_seconds = 10.0
 
     def guarded(self, check: Callable[[], object]) -> Self:
@@ -99,11 +99,8 @@ class Kube:
         }
         path = self.resource(api_version, kind).path(namespace)
         accept = _METADATA if metadata_only else JSON
-        try:
+        with self._discovery.explaining_404(api_version, kind):
             yield from self.transport.stream(path, query, accept, silence_seconds=seconds + 5)
-        except KindNotServed:
-            self._discovery.forget(api_version, kind)
-            raise
 
     def create(self, body: Json) -> Json:
         api_version, kind, namespace, _ = _address(body)
@@ -197,15 +194,14 @@ class Kube:
         if name and resource.namespaced and not namespace:
             raise KubeError(f"{kind} {name} belongs to a namespace. Say which.")
         path = resource.path(namespace, name, subresource)
-        if self._before_call:
-            self._before_call()
-        try:
+        with self._discovery.explaining_404(api_version, kind):
             return self.transport.send(
-                method, path, timeout_seconds=self._timeout_seconds, **options
+                method,
+                path,
+                timeout_seconds=self._timeout_seconds,
+                before_attempt=self._before_call,
+                **options,
             )
-        except KindNotServed:
-            self._discovery.forget(api_version, kind)
-            raise
 
 
 def _address(body: Json) -> tuple[str, str, str, str]:

@@ -4,10 +4,11 @@ Only what was found is remembered, so a CRD installed later is picked up.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from app.kube.errors import KindNotServed, NotFound
+from app.kube.errors import KindNotServed, KubeError, NotFound
 from app.kube.transport import Json, Transport
 
 
@@ -35,37 +36,55 @@ class Discovery:
         """Prefer the version asked for, and fall back on any other that serves the kind."""
         if known := self._found.get((api_version, kind)):
             return known
-        for version in self._versions(api_version):
-            if resource := self._look_in(version, kind):
+        for version, entries in self._listings(api_version):
+            if resource := _look_in(entries, version, kind):
                 self._found[api_version, kind] = resource
                 return resource
         raise KindNotServed(
             f"The cluster does not serve {kind} ({api_version}). Install its CRD.", 404
         )
 
-    def forget(self, api_version: str, kind: str) -> None:
-        self._found.pop((api_version, kind), None)
+    @contextmanager
+    def explaining_404(self, api_version: str, kind: str) -> Iterator[None]:
+        """Raise KindNotServed for a 404 that names no object, if the kind has really gone.
 
-    def _versions(self, api_version: str) -> Iterator[str]:
-        yield api_version
-        if group := api_version.rpartition("/")[0]:
-            offered = self._listing(f"/apis/{quote(group)}", "versions")
-            yield from (v for entry in offered if (v := entry["groupVersion"]) != api_version)
-
-    def _look_in(self, api_version: str, kind: str) -> Resource | None:
-        entries = self._listing(_root(api_version), "resources")
-        names = {entry["name"] for entry in entries}
-        for entry in entries:
-            if entry["kind"] == kind and "/" not in (plural := entry["name"]):
-                has_status, short = f"{plural}/status" in names, tuple(entry.get("shortNames", ()))
-                return Resource(api_version, kind, plural, entry["namespaced"], has_status, short)
-        return None
-
-    def _listing(self, path: str, field: str) -> list[Json]:
+        A proxy in front of the API server gives the same answer when it has lost its backend.
+        """
         try:
-            return list(self._transport.send("GET", path)[field])
-        except (KindNotServed, NotFound):
-            return []
+            yield
+        except KubeError as error:
+            if error.status == 404 and not isinstance(error, NotFound):
+                self._found.pop((api_version, kind), None)
+                self.find(api_version, kind)
+            raise
+
+    def _listings(self, api_version: str) -> Iterator[tuple[str, list[Json]]]:
+        """Yield each version of the group with its resources, the one asked for first."""
+        group, answered = api_version.rpartition("/")[0], False
+        try:
+            yield api_version, self._resources(api_version)
+            answered = True
+        except KubeError as error:
+            if error.status != 404 or not group:
+                raise
+        # Every API server has /apis, so only its answer can show that a version is absent.
+        groups = self._transport.send("GET", "/apis")["groups"]
+        versions = [v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]]
+        for version in versions:
+            if not (answered and version == api_version):
+                yield version, self._resources(version)
+
+    def _resources(self, api_version: str) -> list[Json]:
+        return list(self._transport.send("GET", _root(api_version))["resources"])
+
+
+def _look_in(entries: list[Json], api_version: str, kind: str) -> Resource | None:
+    names = {entry["name"] for entry in entries}
+    for entry in entries:
+        if entry["kind"] == kind and "/" not in (plural := entry["name"]):
+            has_status, short = f"{plural}/status" in names, tuple(entry.get("shortNames", ()))
+            return Resource(api_version, kind, plural, entry["namespaced"], has_status, short)
+    return None
 
 
 def _root(api_version: str) -> str:

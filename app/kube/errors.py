@@ -9,6 +9,8 @@ class KubeError(FleetError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after_seconds = 0.0
+        """How long the server asked us to wait."""
 
 
 class NotFound(KubeError):

@@ -71,6 +71,7 @@ class Informer:
         failures = 0
         while not self._stopped.is_set():
             self._last_progress = began = time.monotonic()
+            pause = 0.0
             try:
                 if not self._version:
                     self._listener.listed(self._list())
@@ -82,8 +83,9 @@ class Informer:
                 self._version = ""
             except KubeError as error:
                 self._note(error)
-                # No status means a broken connection. Any answer may have left a gap.
-                if error.status:
+                pause = error.retry_after_seconds
+                # A broken connection leaves no gap, and nor does a server that is too busy.
+                if error.status not in (0, 429):
                     self._version = ""
                 if isinstance(error, KindNotServed | Forbidden):
                     self.settled.set()
@@ -93,8 +95,9 @@ class Informer:
             if time.monotonic() - began > max(_RETRY_SECONDS):
                 failures = 0
             else:
-                self._stopped.wait(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
+                pause = max(pause, _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
                 failures += 1
+            self._stopped.wait(pause * random.uniform(1, 1.25))
 
     def _list(self) -> Iterator[Json]:
         version = ""

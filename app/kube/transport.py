@@ -6,8 +6,9 @@ models, which would double their cost.
 
 import json
 import os
+import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -15,7 +16,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from app.core.errors import FleetError
-from app.kube.errors import Conflict, Expired, Forbidden, KindNotServed, KubeError, NotFound
+from app.kube.errors import Conflict, Expired, Forbidden, KubeError, NotFound
 
 Json = dict[str, Any]
 
@@ -23,6 +24,7 @@ JSON = "application/json"
 _CONNECT_SECONDS = 3
 _CREDENTIALS_SECONDS = 5
 _THROTTLED_ATTEMPTS = 4
+_LONGEST_RETRY_AFTER_SECONDS = 60
 _CONNECTIONS = 128
 
 
@@ -50,14 +52,24 @@ class Transport:
         content_type: str = JSON,
         accept: str = JSON,
         timeout_seconds: float = 10,
+        before_attempt: Callable[[], object] = lambda: None,
     ) -> Json:
+        """Send a request, and again while the server says that it is too busy.
+
+        `before_attempt` may raise to give up. A longer wait than the timeout is left to the caller.
+        """
+        patience_seconds = timeout_seconds
         for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
+            before_attempt()
             response = self._open(method, path, query, body, content_type, accept, timeout_seconds)
-            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS:
+            if response.status < 300:
                 break
-            time.sleep(0.25 * attempt)
-        if response.status >= 300:
-            raise _refusal(response.status, response.data)
+            error = _refusal(response.status, response.data, response.headers.get("Retry-After"))
+            pause = max(error.retry_after_seconds, 0.25 * attempt) * random.uniform(1, 1.25)
+            patience_seconds -= pause
+            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS or patience_seconds < 0:
+                raise error
+            time.sleep(pause)
         try:
             answer: Json = json.loads(response.data)
         except ValueError:
@@ -73,7 +85,7 @@ class Transport:
         response = self._open("GET", path, query, None, JSON, accept, silence_seconds, stream=True)
         try:
             if response.status >= 300:
-                raise _refusal(response.status, response.data)
+                raise _refusal(response.status, response.data, response.headers.get("Retry-After"))
             pending = b""
             for chunk in response.stream(1 << 16):
                 *lines, pending = (pending + chunk).split(b"\n")
@@ -171,16 +183,18 @@ def _load_configuration(kubeconfig: str) -> Any:
     return configuration
 
 
-def _refusal(status: int, body: bytes) -> KubeError:
+def _refusal(status: int, body: bytes, retry_after: str | None = None) -> KubeError:
     try:
-        details = json.loads(body)
-        message = details["message"]
+        answer = json.loads(body)
+        message, details = answer["message"], answer.get("details") or {}
     except (ValueError, KeyError, TypeError):
-        details, message = {}, f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"
-    if status == 404:
-        # A 404 that names no object is about the path: the kind itself has gone.
-        named = (details.get("details") or {}).get("name")
-        return (NotFound if named else KindNotServed)(message, status)
+        message, details = f"HTTP {status}: {body[:200].decode(errors='replace').strip()}", {}
+    if status == 404 and details.get("name"):
+        return NotFound(message, status)
     if status == 403 and " cannot " in message:
         return Forbidden(f"{message}. Grant that in a Role or ClusterRole.", status)
-    return {403: Forbidden, 409: Conflict, 410: Expired}.get(status, KubeError)(message, status)
+    error = {403: Forbidden, 409: Conflict, 410: Expired}.get(status, KubeError)(message, status)
+    # An error inside a watch has no headers, and gives the wait in its details.
+    if (seconds := retry_after or str(details.get("retryAfterSeconds"))).isdecimal():
+        error.retry_after_seconds = min(int(seconds), _LONGEST_RETRY_AFTER_SECONDS)
+    return error

@@ -19,7 +19,7 @@ from app.core.backoff import backoff_seconds
 from app.core.errors import FleetError, Interrupted
 from app.core.keys import Key, Kind
 from app.fleet.queue import Lease
-from app.kube.errors import KindNotServed, NotFound
+from app.kube.errors import KindNotServed, KubeError, NotFound
 from app.telemetry import log_fields
 from app.worker import metrics
 
@@ -190,6 +190,8 @@ def _failure(
         wait: float = _PERMANENT_REST_SECONDS
     else:
         wait = backoff_seconds(lease.failures + 1, definition.backoff_cap_seconds, random.random())
+    if isinstance(error, KubeError):
+        wait = max(wait, error.retry_after_seconds)
     details = {"error": message, "retry_seconds": round(wait, 2)}
     log.error("Reconciler error", extra=details, exc_info=None if expected else error)
     if context and context.latest and not definition.built_in:

@@ -14,6 +14,7 @@ from app.api.results import Requeue
 from app.api.views import View, any_edit, user_edits
 from app.core.errors import Interrupted
 from app.core.keys import Key
+from app.core.priority import Priority
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
 from app.fleet.rwlock import Side
@@ -70,7 +71,7 @@ class FleetContext(Context):
         self.edit(change)
 
     def enqueue(self, key: Key, *, verify: bool = False) -> None:
-        self.fleet.queue.add(key, self.lease.priority, verify=verify)
+        self.fleet.queue.add(key, max(self.lease.priority, Priority.URGENT), verify=verify)
 
     def rest(self, wakers: int, seconds_each: float) -> None:
         """If many objects wake this one, have `resting` put off its runs, unless it is edited."""
@@ -87,11 +88,13 @@ class FleetContext(Context):
     def _rest_mark(self) -> str:
         return f"rf:resting:{self._subject.metadata['uid']}:{self._generation}"
 
-    def spend(self, api: str) -> None:
-        """Wait for the fleet's budget to allow one attempt on an outside API."""
-        self.check()
-        self.fleet.limiter.spend(api, self.lease.priority, self.lease.token, self._began)
-        self.check()
+    def spend(self, api: str, check: Callable[[], object] | None = None) -> None:
+        """Wait for the fleet's budget to allow one attempt on an outside API.
+
+        The wait ends when the run does. A caller with a stricter `check` gives it here.
+        """
+        lease = self.lease
+        self.fleet.limiter.spend(api, lease.priority, lease.token, self._began, check or self.check)
 
     @contextmanager
     def locked(self, side: Side, *, wait_seconds: float = 60) -> Iterator[None]:
@@ -109,6 +112,11 @@ class FleetContext(Context):
         for name, hold in list(self._holds.items()):
             if not hold.valid:
                 raise Interrupted(f"The run lost its {name}, and was stopped.")
+        if not self.lease.permitted.is_set():
+            raise Interrupted(
+                "The run was stopped, because the controller that this fleet replaces may be "
+                "running. `reconfleet status` says more."
+            )
         if time.monotonic() > self.deadline:
             raise Interrupted("The run passed its timeout, and was stopped.")
 
@@ -161,11 +169,20 @@ class FleetController(Controller):
         view: View = any_edit,
         known_as: Names = own_name,
         through: bool = False,
+        express_if: Callable[[Object], bool] | None = None,
     ) -> Callable[[_Names], _Names]:
         """See `Watch`. Names are only compared, so both sides may agree on one like `shop/*`."""
 
         def register(needs: _Names) -> _Names:
-            watch = Watch(api_version, kind, needs, known_as, view=view, through=through)
+            watch = Watch(
+                api_version,
+                kind,
+                needs,
+                known_as,
+                view=view,
+                through=through,
+                express_if=express_if,
+            )
             self._definition.watches.append(watch)
             return needs
 

@@ -38,6 +38,8 @@ class Watch:
     view: View = any_edit
     through: bool = False
     """Also run when something that the watched object's own controller depends on changes."""
+    express_if: Callable[[Object], bool] | None = None
+    """Given a controlled object, whether these changes put it before all other work."""
 
     @property
     def type(self) -> Kind:

@@ -6,6 +6,8 @@ from enum import IntEnum
 class Priority(IntEnum):
     """The values are the broker's priority steps, and the lowest is served first."""
 
+    EXPRESS = -1
+    """Traffic is going to the wrong place until this runs, as after an endpoint change."""
     URGENT = 0
     """Someone changed something."""
     BULK = 3

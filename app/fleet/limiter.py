@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -14,6 +14,9 @@ from prometheus_client import Gauge
 from app.core.priority import Priority
 from app.fleet.store import Store
 
+Check = Callable[[], object]
+
+_CHECK_SECONDS = 0.25
 _rate = Gauge("reconfleet_api_rate_limit", "Calls a second that the fleet allows itself.", ["api"])
 _granted_rate: ContextVar[float | None] = ContextVar("granted_rate", default=None)
 
@@ -31,20 +34,26 @@ class _Gate:
         self._arrivals = itertools.count()
 
     @contextmanager
-    def entered(self, run_began: float) -> Iterator[None]:
-        turn = None
+    def entered(self, run_began: float, check: Check = lambda: None) -> Iterator[None]:
+        """`check` is called while waiting, and may raise to give up."""
+        turn = threading.Event()
+        place = (run_began, next(self._arrivals), turn)
         with self._guard:
             if self._taken:
-                turn = threading.Event()
-                heapq.heappush(self._waiting, (run_began, next(self._arrivals), turn))
-            self._taken = True
-        if turn:
-            turn.wait()
+                heapq.heappush(self._waiting, place)
+            else:
+                self._taken = True
+                turn.set()
         try:
+            while not turn.wait(_CHECK_SECONDS):
+                check()
             yield
         finally:
             with self._guard:
-                if self._waiting:
+                if not turn.is_set():
+                    self._waiting.remove(place)
+                    heapq.heapify(self._waiting)
+                elif self._waiting:
                     heapq.heappop(self._waiting)[2].set()
                 else:
                     self._taken = False
@@ -55,17 +64,36 @@ class Limiter:
         self._store = store
         self._gates: dict[tuple[str, Priority], _Gate] = defaultdict(_Gate)
 
-    def spend(self, api: str, priority: Priority, token: str = "", run_began: float = 0) -> None:
-        """Wait for the turn of one attempt."""
+    def spend(
+        self,
+        api: str,
+        priority: Priority,
+        token: str = "",
+        run_began: float = 0,
+        check: Check = lambda: None,
+    ) -> None:
+        """Wait for the turn of one attempt. `check` is called throughout, and may raise."""
+        express = priority is Priority.EXPRESS
         # One thread per priority books a turn at a time. So an urgent call waits behind a few
         # turns, not behind every thread of a resync, and a cut in the rate acts at once.
-        with self._gates[api, priority].entered(run_began):
-            turn = self._store.run("limit", api=api, token=token)
-            if turn["wait_ms"]:
-                time.sleep(turn["wait_ms"] / 1000)
+        with self._gates[api, priority].entered(run_began, check):
+            check()
+            while True:
+                turn = self._store.run("limit", api=api, token=token, express=express)
+                _sleep(turn["wait_ms"] / 1000, check)
+                if "deferred" not in turn:
+                    break
         _rate.labels(api).set(turn["rate"])
         _granted_rate.set(turn["rate"])
 
     def throttled(self, api: str) -> None:
         """Report that this thread's last attempt was throttled."""
         self._store.run("limit", api=api, throttled=True, granted_rate=_granted_rate.get())
+
+
+def _sleep(seconds: float, check: Check) -> None:
+    ends = time.monotonic() + seconds
+    while (left := ends - time.monotonic()) > 0:
+        check()
+        time.sleep(min(left, _CHECK_SECONDS))
+    check()

@@ -6,6 +6,7 @@ harmless.
 """
 
 import secrets
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,8 @@ class Lease:
     verify: bool
     failures: int
     waited_seconds: float
+    permitted: threading.Event
+    """Clear while the last renewal found that the key's route has lost its permit."""
 
 
 class WorkQueue:
@@ -71,8 +74,15 @@ class WorkQueue:
         if "epoch" not in granted:
             return None
 
+        permitted = threading.Event()
+        permitted.set()
+
         def renew(epoch: str) -> str | None:
             kept = self._store.run("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
+            if kept.get("permitted"):
+                permitted.set()
+            elif "permitted" in kept:
+                permitted.clear()
             return str(kept["epoch"]) if kept else None
 
         return Lease(
@@ -83,6 +93,7 @@ class WorkQueue:
             verify=granted["verify"],
             failures=granted["failures"],
             waited_seconds=granted["waited_ms"] / 1000,
+            permitted=permitted,
         )
 
     def finish(

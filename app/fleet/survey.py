@@ -24,9 +24,10 @@ class Record:
     @classmethod
     def of(cls, key: Key, fields: dict[str, str], now_ms: float) -> Self:
         started, due = fields.get("started"), fields.get("due")
+        express = fields["priority"] == "0" and "express_priority" in fields
         return cls(
             key=key,
-            priority=Priority(int(fields["priority"])),
+            priority=Priority.EXPRESS if express else Priority(int(fields["priority"])),
             holder=fields.get("holder"),
             running_seconds=(now_ms - float(started)) / 1000 if started else None,
             due_in_seconds=(float(due) - now_ms) / 1000 if due else None,

@@ -21,7 +21,15 @@ Path = tuple[str, str]
 
 class _Seen(NamedTuple):
     fingerprint: bytes
-    paths: tuple[Path, ...]
+    version: str
+    paths: tuple[Path, ...] = ()
+
+
+def _differs(old: _Seen | None, new: _Seen | None, after_gap: bool) -> bool:
+    """In a gap an object may have changed and changed back, with a run in between."""
+    if old is None or new is None or after_gap:
+        return old != new
+    return (old.fingerprint, old.paths) != (new.fingerprint, new.paths)
 
 
 class _Link:
@@ -32,6 +40,7 @@ class _Link:
         self.seen: dict[Path, _Seen] = {}
         self.needed_by: dict[Path, set[Key]] = {}
         self.needs: dict[Key, tuple[Path, ...]] = {}
+        self.express: set[Key] = set()
 
     def set_needs(self, key: Key, paths: tuple[Path, ...]) -> None:
         for path in self.needs.pop(key, ()):
@@ -47,14 +56,14 @@ class _Link:
 class Index:
     def __init__(self, definitions: Mapping[Kind, Definition]) -> None:
         self._definitions = definitions
-        self._own: dict[Kind, dict[Path, bytes]] = {kind: {} for kind in definitions}
+        self._own: dict[Kind, dict[Path, _Seen]] = {kind: {} for kind in definitions}
         self._links_of: dict[Kind, list[_Link]] = defaultdict(list)
         self._links_to: dict[Kind, list[_Link]] = defaultdict(list)
         self.watched: dict[Kind, str] = {}
         """The API version of each kind that must be watched."""
         for kind, definition in definitions.items():
             if definition.is_job:
-                self._own[kind]["", JOB_NAME] = b""
+                self._own[kind]["", JOB_NAME] = _Seen(b"", "")
             else:
                 self.watched[kind] = definition.api_version
             for watch in definition.watches:
@@ -77,32 +86,46 @@ class Index:
         seen = (path for link in self._links_to[kind] for path in link.seen)
         return {*self._own.get(kind, ()), *seen}
 
-    def update(self, kind: Kind, path: Path, found: Object | None) -> set[Key]:
-        """Take an object's new state, or None if it has gone. Return the keys to run."""
-        keys = {kind.key(*path)} if self._update_own(kind, path, found) else set()
+    def update(
+        self, kind: Kind, path: Path, found: Object | None, *, after_gap: bool = False
+    ) -> set[Key]:
+        """Take an object's new state, or None if it has gone. Return the keys to run.
+
+        `after_gap` says that states between the last one and this may have been missed.
+        """
+        keys = {kind.key(*path)} if self._update_own(kind, path, found, after_gap) else set()
         for link in self._links_to[kind]:
-            concerned = self._update_link(link, path, found)
+            concerned = self._update_link(link, path, found, after_gap)
             keys |= self._with_followers(concerned) if link.watch.needs else concerned
         return keys
 
-    def _update_own(self, kind: Kind, path: Path, found: Object | None) -> bool:
+    def is_express(self, key: Key, changed: Kind) -> bool:
+        """Say whether a change to an object of this kind puts the key before all other work."""
+        return any(key in link.express for link in self._links_to[changed])
+
+    def _update_own(self, kind: Kind, path: Path, found: Object | None, after_gap: bool) -> bool:
         if kind not in self._own:
             return False
-        known = self._own[kind]
+        known, key = self._own[kind], kind.key(*path)
         old = known.pop(path, None)
         if found is not None:
-            known[path] = _fingerprint(self._definitions[kind].view, found)
+            known[path] = _see(self._definitions[kind].view, found)
         for link in self._links_of[kind]:
             needs = link.watch.needs
-            link.set_needs(kind.key(*path), _paths(needs, found) if needs and found else ())
-        return known.get(path) != old
+            link.set_needs(key, _paths(needs, found) if needs and found else ())
+            link.express.discard(key)
+            if found and link.watch.express_if and link.watch.express_if(found):
+                link.express.add(key)
+        return _differs(old, known.get(path), after_gap)
 
-    def _update_link(self, link: _Link, path: Path, found: Object | None) -> set[Key]:
+    def _update_link(
+        self, link: _Link, path: Path, found: Object | None, after_gap: bool
+    ) -> set[Key]:
         old, new = link.seen.pop(path, None), None
         if found is not None:
             names = _paths(link.watch.affects or link.watch.known_as, found)
-            link.seen[path] = new = _Seen(_fingerprint(link.watch.view, found), names)
-        if old == new:
+            link.seen[path] = new = _see(link.watch.view, found, names)
+        if not _differs(old, new, after_gap):
             return set()
         paths = {path for seen in (old, new) if seen for path in seen.paths}
         if link.watch.affects:
@@ -132,14 +155,15 @@ def _or_unscoped(paths: Iterable[Path]) -> Iterator[Path]:
         yield from ((namespace, name), ("", name))
 
 
-def _fingerprint(view: View, found: Object) -> bytes:
+def _see(view: View, found: Object, paths: tuple[Path, ...] = ()) -> _Seen:
+    version = found.metadata.get("resourceVersion", "")
     try:
         parts = view(found)
     except Exception:
         _complain(found)
-        parts = found.metadata.get("resourceVersion")
+        parts = version
     text = json.dumps(parts, sort_keys=True, default=repr)
-    return hashlib.blake2b(text.encode(), digest_size=12).digest()
+    return _Seen(hashlib.blake2b(text.encode(), digest_size=12).digest(), version, paths)
 
 
 def _paths(names: Names, found: Object) -> tuple[Path, ...]:

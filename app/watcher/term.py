@@ -82,12 +82,21 @@ class Term:
         with self._indexing:
             return self._index.paths(kind)
 
-    def observe(self, kind: Kind, path: Path, found: Json | None) -> None:
+    def observe(
+        self, kind: Kind, path: Path, found: Json | None, *, after_gap: bool = False
+    ) -> None:
+        current = None if found is None else Object(found)
         with self._indexing:
-            keys = self._index.update(kind, path, None if found is None else Object(found))
+            keys = self._index.update(kind, path, current, after_gap=after_gap)
             # Until the first lists end there is nothing to add: every key is about to be.
             if keys and self._settled.is_set():
-                self._outbox.put(Request(key, source=f"{kind}/{path[0]}") for key in keys)
+                self._outbox.put(
+                    Request(key, self._priority(key, kind), source=f"{kind}/{path[0]}")
+                    for key in keys
+                )
+
+    def _priority(self, key: Key, changed: Kind) -> Priority:
+        return Priority.EXPRESS if self._index.is_express(key, changed) else Priority.URGENT
 
     def _deliver(self) -> None:
         deadline = time.monotonic() + _SETTLE_SECONDS
@@ -154,7 +163,7 @@ class _Feed:
         missing = self._term.paths(self._kind)
         for found in objects:
             missing.discard(_path(found))
-            self.changed(found)
+            self._term.observe(self._kind, _path(found), found, after_gap=True)
         for path in missing:
             self._term.observe(self._kind, path, None)
 

@@ -97,7 +97,7 @@ class _Lane:
         self._shards = shards
 
     def _ask(self) -> None:
-        """Send kombu's BRPOP. Naming and packing 192 lists its way is an eighth of a small run."""
+        """Send kombu's BRPOP. Naming and packing 256 lists its way is an eighth of a small run."""
         channel = self._channel
         if queues := channel._queue_cycle.consume(len(self._shards)):
             by_priority = zip(*map(self._lists_of, queues), strict=True)

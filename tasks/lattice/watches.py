@@ -1,6 +1,6 @@
 """Say which changes in the cluster concern which objects. This runs in the watcher: no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from app.api import Object
@@ -24,14 +24,16 @@ def watch_route_inputs(routes: FleetController) -> None:
     routes.depends_on(names.GATEWAY_API, "ReferenceGrant", view=user_edits, known_as=_any_name)(
         _other_namespaces
     )
-    _watch_services(routes, services, services)
+    _watch_services(routes, services, services, _has_service)
 
 
 def watch_export_inputs(exports: FleetController) -> None:
     def service(export: Object) -> list[str]:
         return [exported_service(export.name, export.annotations)]
 
-    _watch_services(exports, service, lambda export: [export.name, *service(export)])
+    _watch_services(
+        exports, service, lambda export: [export.name, *service(export)], _has_finalizer
+    )
 
 
 def watch_gateway_inputs(gateways: FleetController) -> None:
@@ -42,9 +44,16 @@ def watch_gateway_inputs(gateways: FleetController) -> None:
         gateways.triggered_by(names.GATEWAY_API, kind, gateways_of, view=_as_child)
 
 
-def _watch_services(controller: FleetController, services: Names, policy_targets: Names) -> None:
+def _watch_services(
+    controller: FleetController,
+    services: Names,
+    policy_targets: Names,
+    is_serving: Callable[[Object], bool],
+) -> None:
     controller.depends_on("v1", "Service", view=_spec)(services)
-    controller.depends_on(SLICE_API, "EndpointSlice", view=_targets, known_as=_service_of)(services)
+    controller.depends_on(
+        SLICE_API, "EndpointSlice", view=_targets, known_as=_service_of, express_if=is_serving
+    )(services)
     controller.depends_on(names.AWS_API, "TargetGroupPolicy", view=user_edits, known_as=_target)(
         policy_targets
     )
@@ -70,6 +79,15 @@ def _backend_refs(route: Object) -> Iterator[Json]:
 
 def _path(ref: Json, route: Object) -> str:
     return f"{ref.get('namespace') or route.namespace}/{ref.get('name')}"
+
+
+def _has_service(route: Object) -> bool:
+    return names.SERVICE_ARN in route.annotations
+
+
+def _has_finalizer(export: Object) -> bool:
+    """An export records nothing of its groups, and gets its finalizer just before they are made."""
+    return names.finalizer(names.EXPORT) in export.metadata.get("finalizers", ())
 
 
 def _any_name(found: Object) -> list[str]:

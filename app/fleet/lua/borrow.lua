@@ -10,7 +10,7 @@ local LOOK_AHEAD = 16
 local function has_changes_of_its_own(vacancy)
   local lists = {}
   for _, shard in ipairs(vacancy.shards) do
-    for _, priority in ipairs({URGENT, BULK}) do
+    for _, priority in ipairs({EXPRESS, URGENT, BULK}) do
       lists[#lists + 1] = broker_list(vacancy.lane .. '.' .. shard, priority)
     end
   end
@@ -19,7 +19,7 @@ end
 
 local function overdue(vacancy)
   local keys = {}
-  for _, priority in ipairs({URGENT, BULK}) do
+  for _, priority in ipairs({EXPRESS, URGENT, BULK}) do
     for _, name in ipairs(vacancy.names) do
       local found = redis.call('ZRANGE', 'rf:ready:' .. name, priority * RANK,
         priority * RANK + now - PATIENCE_MS, 'BYSCORE', 'LIMIT', 0, vacancy.slots + LOOK_AHEAD)
@@ -39,7 +39,7 @@ local function borrow(vacancy)
   local own = vacancy.lane .. '.' .. vacancy.shards[1]
   for _, key in ipairs(keys) do
     local route = route_of(key)
-    local record = route and route.sharded and load(key) or {}
+    local record = route and route.sharded and route.lane == vacancy.lane and load(key) or {}
     -- This takes the oldest message on the key's list, which will do as well as its own.
     if record.sent and redis.call('LMOVE', broker_list(queue_of(record, route), record.sent),
         broker_list(own, record.sent), 'RIGHT', 'RIGHT') then

@@ -2,21 +2,37 @@
 
 local PROMOTE_EVERY = 8
 
--- The broker's priorities are strict. So every few claims, the key that has
--- waited longest at a lower priority goes to the front.
-local function promote_one(route, served)
-  local ready, oldest, due = 'rf:ready:' .. route.name, nil, math.huge
-  for priority = served + 1, ROUTINE do
+-- The due key that has waited longest at these priorities, and its record.
+local function oldest(route, highest, lowest)
+  local ready, found, due = 'rf:ready:' .. route.name, nil, math.huge
+  for priority = highest, lowest do
     local first = redis.call('ZRANGE', ready, priority * RANK, '(' .. (priority + 1) * RANK,
       'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
     if first[1] and first[2] % RANK < due then
-      oldest, due = first[1], first[2] % RANK
+      found, due = first[1], first[2] % RANK
     end
   end
-  local record = oldest and load(oldest) or {}
-  if record.due then
+  local record = found and load(found) or {}
+  return record.due and found, record
+end
+
+-- The broker's priorities are strict. So every few claims, the key that has
+-- waited longest at a lower priority goes to the front. Among express keys,
+-- every other such turn is kept for an urgent key, which may be the youngest.
+local function promote_one(route, served, turn)
+  local key, record = oldest(route, math.max(served, URGENT) + 1, ROUTINE)
+  if served == EXPRESS then
+    local urgent, its_record = oldest(route, URGENT, URGENT)
+    if urgent and (turn % 2 == 1 or not key) then
+      key, record = urgent, its_record
+    end
+  end
+  if key then
     record.priority = URGENT
-    offer(oldest, record)
+    offer(key, record)
+    if served == EXPRESS and record.sent then
+      send(key, queue_of(record, route_of(key)), EXPRESS, true)
+    end
   end
 end
 
@@ -47,7 +63,8 @@ redis.call('SADD', 'rf:running', key)
 remember('claim', {key = key, token = args.token, lane = route.lane, epoch = epoch_id,
   expires = record.expires})
 
-if redis.call('HINCRBY', 'rf:claims', route.name, 1) % PROMOTE_EVERY == 0 then
-  promote_one(route, record.priority)
+local claims = redis.call('HINCRBY', 'rf:claims', route.name, 1)
+if claims % PROMOTE_EVERY == 0 then
+  promote_one(route, record.priority, claims / PROMOTE_EVERY)
 end
 return cjson.encode(granted)

@@ -35,6 +35,9 @@ if record.dirty then
 elseif args.after_ms then
   -- A short wait is part of the same change. A long one is a poll.
   record.priority = args.after_ms <= SOON_MS and record.priority or ROUTINE
+  if not args.error then
+    record.priority = math.max(record.priority, URGENT) -- The express work is done.
+  end
   record.due = now + args.after_ms
   offer(key, record)
 else

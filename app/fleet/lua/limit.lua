@@ -4,19 +4,23 @@
 -- it is too high, and stops falling at the limit. Each call that had to wait
 -- adds a small part of a step, which sets the share that ends up throttled.
 -- That part grows while nothing is throttled, to find a raised limit soon.
+--
+-- While express calls are waiting, others are deferred, but for one in eight.
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
 local THROTTLED_SHARE = 0.01
 local MOST_STEP, MOST_GAIN = 8, 0.4 -- calls a second, per call
 local DEEPEST_CUT = 0.75
 local BURST_MS = 100
+local EXPRESS_IN_A_ROW = 7
 local FORGET_MS = 3600000
 
 local name = 'rf:limit:' .. args.api
-local state = redis.call('HMGET', name, 'rate', 'free_at', 'throttled_at')
+local state = redis.call('HMGET', name, 'rate', 'free_at', 'throttled_at', 'kept_until', 'in_a_row')
 local rate = tonumber(state[1]) or FIRST_RATE
 local free_at = math.max(tonumber(state[2]) or 0, now - BURST_MS)
 local throttled_at = tonumber(state[3]) or 0
+local kept_until, in_a_row = tonumber(state[4]) or 0, tonumber(state[5]) or 0
 local step = math.min(MOST_STEP, rate / 10)
 local wait_ms = 0
 
@@ -25,6 +29,8 @@ if args.throttled then
   -- call was granted, or a slow API would be left with a fraction of its limit.
   local floor = math.max(LEAST_RATE, DEEPEST_CUT * (args.granted_rate or rate))
   rate, throttled_at = math.min(rate, math.max(floor, rate - step)), now
+elseif not args.express and now < kept_until and in_a_row < EXPRESS_IN_A_ROW then
+  return cjson.encode({deferred = true, wait_ms = math.min(kept_until - now, 1000 / rate)})
 else
   wait_ms = math.max(0, free_at - now)
   if wait_ms > 0 then
@@ -32,10 +38,14 @@ else
     rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end
   free_at = free_at + 1000 / rate
+  in_a_row = args.express and in_a_row + 1 or 0
+  if args.express and wait_ms > 0 then
+    kept_until = math.ceil(free_at) -- The next turn is kept for its next call.
+  end
   remember('grant', {api = args.api, token = args.token})
 end
 
 redis.call('HSET', name, 'rate', rate, 'free_at', string.format('%.3f', free_at),
-  'throttled_at', throttled_at)
+  'throttled_at', throttled_at, 'kept_until', kept_until, 'in_a_row', in_a_row)
 redis.call('PEXPIRE', name, FORGET_MS)
 return cjson.encode({wait_ms = wait_ms, rate = rate})

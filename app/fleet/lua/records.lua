@@ -31,10 +31,20 @@ end
 
 local TEXT = {token = true, epoch = true, holder = true, error = true, source = true}
 
+-- The first release shares these records during an upgrade, and fails on a
+-- priority that it does not know. So EXPRESS is stored as URGENT and a flag.
+local EXPRESS_FLAGS = {priority = 'express_priority', dirty = 'express_dirty', sent = 'express_sent'}
+
 local function load(key)
   local fields, record = redis.call('HGETALL', 'rf:key:' .. key), {}
   for i = 1, #fields, 2 do
     record[fields[i]] = TEXT[fields[i]] and fields[i + 1] or tonumber(fields[i + 1])
+  end
+  for name, flag in pairs(EXPRESS_FLAGS) do
+    if record[flag] and record[name] == URGENT then
+      record[name] = EXPRESS
+    end
+    record[flag] = nil
   end
   return record
 end
@@ -42,6 +52,10 @@ end
 local function save(key, record, wake)
   local fields = {}
   for name, value in pairs(record) do
+    if value == EXPRESS and EXPRESS_FLAGS[name] then
+      fields[#fields + 1], fields[#fields + 2] = EXPRESS_FLAGS[name], 1
+      value = URGENT
+    end
     fields[#fields + 1], fields[#fields + 2] = name, value
   end
   redis.call('DEL', 'rf:key:' .. key)
@@ -67,11 +81,15 @@ local function queue_of(record, route)
   return route.lane .. '.' .. (route.sharded and record.shard or 0)
 end
 
+local function is_permitted(route)
+  return route.permit == '' or redis.call('EXISTS', 'rf:permit:' .. route.permit) == 1
+end
+
 -- When to ask again, if no lease may be granted on this route now.
 local function closed_until(route)
   if now < opens then
     return math.min(opens, now + 1000)
-  elseif route.permit ~= '' and redis.call('EXISTS', 'rf:permit:' .. route.permit) == 0 then
+  elseif not is_permitted(route) then
     return now + 1000
   end
 end
@@ -94,7 +112,7 @@ local function offer(key, record)
   if record.sent ~= record.priority then
     record.sent, record.sent_at = record.priority, now
     record.resend_at = now + math.max(FIRST_RESEND_MS, now - record.due)
-    send(key, queue_of(record, route), record.priority)
+    send(key, queue_of(record, route), record.priority, record.priority == EXPRESS and record.source)
   end
   save(key, record, now + math.max(2000, math.min((now - record.sent_at) / 2, 15000)))
 end
@@ -128,6 +146,7 @@ end
 
 -- A source gets a few urgent places, and the rest of its backlog is bulk. So
 -- 500 new routes delay neither an endpoint change nor another namespace.
+-- An express key stays express, and a place puts it at the front of its list.
 local function admit(key, record, source)
   local places = 'rf:urgent:' .. source
   if not record.source then
@@ -143,8 +162,9 @@ end
 
 local function add(key, shard, priority, verify, source)
   local record = current(key)
-  if priority == URGENT and source ~= '' and not record.token then
-    priority = admit(key, record, source)
+  if priority <= URGENT and source ~= '' and not record.token then
+    local admitted = admit(key, record, source)
+    priority = priority == EXPRESS and EXPRESS or admitted
   end
   record.shard = shard
   record.verify = verify and 1 or record.verify

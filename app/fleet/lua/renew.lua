@@ -2,14 +2,13 @@
 -- Callers ask only while their lease is still good on their own clock.
 
 local key = args.key
-local record = current(key)
+local record, route = current(key), route_of(key)
 
 if record.token ~= args.token then
   -- A lease from an older epoch may be a snapshot's ghost, and gives way.
   if now >= opens or args.epoch == epoch_id or record.epoch == epoch_id then
     return cjson.encode({})
   end
-  local route = route_of(key)
   if route then
     redis.call('ZREM', 'rf:ready:' .. route.name, key)
   end
@@ -24,4 +23,13 @@ end
 record.epoch, record.expires = epoch_id, now + args.lease_ms
 save(key, record, record.expires)
 remember('renew', {key = key, token = args.token, epoch = epoch_id, expires = record.expires})
-return cjson.encode({epoch = epoch_id})
+
+-- A run without its permit keeps its lease, and with it the key, but must not
+-- write. A permit that a new epoch has lost says nothing until the pause ends.
+local answer = {epoch = epoch_id}
+if route and is_permitted(route) then
+  answer.permitted = true
+elseif route and (now >= opens or redis.call('HEXISTS', 'rf:refusals', route.permit) == 1) then
+  answer.permitted = false
+end
+return cjson.encode(answer)

@@ -8,6 +8,9 @@ for _, key in ipairs(keys) do
       local list = broker_list(queue_of(record, route), record.sent)
       if now >= record.resend_at or redis.call('LLEN', list) == 0 then
         record.sent = nil
+      elseif record.sent == EXPRESS then
+        -- The shard's owner may be of the first release, which reads no express list.
+        send(key, queue_of(record, route), URGENT)
       end
     end
     offer(key, record)

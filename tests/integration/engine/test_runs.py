@@ -1,10 +1,13 @@
 """Single runs, in the test's own process."""
 
+import time
+
 import pytest
 
 from app.api import PermanentError
 from app.api.builtin import FleetController
 from app.core.keys import Key
+from app.fleet.routes import Route, publish_routes
 from app.fleet.survey import Survey
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
@@ -71,3 +74,23 @@ def test_a_permanent_error_is_a_stall_until_the_object_is_gone(run, key, probes)
     probes.clear()
     run(raising(PermanentError("Still bad.")))
     assert run.survey.stalled() == {}
+
+
+def test_a_run_stops_writing_when_its_permit_lapses(run, key, probes):
+    def write(ctx):
+        publish_routes(ctx.fleet.store, {key.type: Route("probe", "probe", permit="lapsed")})
+        ctx.lease.hold.renew()
+        ctx.set_status(value=1)
+
+    assert "the controller that this fleet replaces" in run(write).error
+    assert probes.status("a") == {}
+
+
+def test_a_run_that_waits_for_the_budget_ends_at_its_deadline(run):
+    def wait(ctx):
+        redis = ctx.fleet.store.redis
+        redis.hset("rf:limit:slow", "free_at", (redis.time()[0] + 3600) * 1000)
+        ctx.deadline = time.monotonic() + 0.1
+        ctx.spend("slow")
+
+    assert "passed its timeout" in run(wait).error

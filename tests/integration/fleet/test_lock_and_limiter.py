@@ -118,6 +118,31 @@ def test_the_oldest_run_gets_the_next_turn():
     assert order == [1, 2, 3, 0]
 
 
+def test_a_run_that_gives_up_at_the_gate_leaves_it_to_the_others():
+    def give_up():
+        raise TimeoutError
+
+    gate = _Gate()
+    with gate.entered(1), pytest.raises(TimeoutError), gate.entered(2, give_up):
+        pass
+    with gate.entered(3, give_up):
+        assert gate._waiting == []
+
+
+def test_waiting_express_calls_get_seven_turns_in_eight(store):
+    store.redis.hset("rf:limit:a", "free_at", (store.redis.time()[0] + 60) * 1000)
+    granted = []
+    for _ in range(14):
+        assert "deferred" not in store.run("limit", api="a", express=True)
+        granted.append("deferred" not in store.run("limit", api="a"))
+    assert granted == ([False] * 6 + [True]) * 2
+
+
+def test_express_calls_defer_nobody_while_the_budget_has_room(store):
+    store.run("limit", api="a", express=True)
+    assert "deferred" not in store.run("limit", api="a")
+
+
 def test_a_replica_drops_out_when_it_leaves_or_falls_silent(store):
     roster = Roster(store)
     a, b, c = (Replica(name, {"things": [1]}, {"things": 1}) for name in "abc")

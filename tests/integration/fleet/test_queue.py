@@ -8,7 +8,7 @@ from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
 from app.fleet.holds import Keeper
 from app.fleet.queue import Request, Vacancy, WorkQueue
-from app.fleet.routes import Route, grant_permit, publish_routes, read_routes
+from app.fleet.routes import Route, grant_permit, publish_routes, read_routes, refuse_permit
 from app.fleet.survey import Survey
 from tests.support.waiting import until
 
@@ -229,3 +229,21 @@ def test_a_name_is_only_ever_text(queue, take, store):
     assert take()[0].key == odd
     assert queue.claim(odd)
     assert [record.key for record in Survey(store).running()] == [odd]
+
+
+def test_a_lease_follows_its_permit_and_a_flush_alone_takes_none_away(queue, store):
+    routes = {KEY.type: Route("thing", "things", permit="old")}
+    publish_routes(store, routes)
+    grant_permit(store, "old", 60)
+    queue.add(KEY)
+    lease, seen = queue.claim(KEY), []
+    for event in (
+        lambda: store.redis.delete("rf:permit:old"),
+        lambda: grant_permit(store, "old", 60),
+        lambda: store.redis.flushall() and publish_routes(store, routes),
+        lambda: refuse_permit(store, "old", "It is back."),
+    ):
+        event()
+        assert lease.hold.renew()
+        seen.append(lease.permitted.is_set())
+    assert seen == [False, True, True, False]

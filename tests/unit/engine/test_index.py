@@ -9,6 +9,8 @@ from app.core.priority import Priority
 from app.fleet.queue import Request
 from app.watcher.index import Index
 from app.watcher.outbox import Outbox
+from tasks.lattice import names
+from tasks.lattice.watches import watch_route_inputs
 
 API = "example.org/v1"
 APP, CONFIG, NOTE = (Kind("example.org", name) for name in ("App", "Config", "Note"))
@@ -19,17 +21,19 @@ SECRET = Kind("", "Secret")
 def change():
     apps, configs = (FleetController(API, kind, lane="x") for kind in ("App", "Config"))
     apps.depends_on(API, "Config", through=True)(lambda app: [app.spec["config"]])
-    apps.triggered_by(API, "Note", lambda note: [note.spec["about"]])
+    apps.triggered_by(API, "Note", lambda note: [note.spec["about"]], view=lambda note: note.spec)
     configs.depends_on("v1", "Secret")(lambda config: config.spec.get("secrets", []))
     index = Index({c._definition.type: c._definition for c in (apps, configs)})
     versions = iter(range(10**6))
 
-    def update(kind, path, spec=None, generation=1, status=None, **metadata):
+    def update(kind, path, spec=None, generation=1, status=None, after_gap=False, **metadata):
         namespace, _, name = path.rpartition("/")
         metadata |= {"namespace": namespace, "name": name, "generation": generation}
-        metadata["resourceVersion"] = str(next(versions))
+        metadata.setdefault("resourceVersion", str(next(versions)))
         found = None if spec is None else Object(metadata=metadata, spec=spec, status=status)
-        return {key.label for key in index.update(kind, (namespace, name), found)}
+        return {
+            key.label for key in index.update(kind, (namespace, name), found, after_gap=after_gap)
+        }
 
     return update
 
@@ -71,6 +75,26 @@ def test_a_retargeted_object_runs_both_its_old_and_its_new_target(change):
     assert change(NOTE, "a/n", {"about": "x"}) == {"App a/x"}
     assert change(NOTE, "a/n", {"about": "y"}) == {"App a/x", "App a/y"}
     assert change(NOTE, "a/n", None) == {"App a/y"}
+
+
+def test_after_a_gap_any_new_version_counts_although_it_looks_the_same(change):
+    for kind, path, spec in ((APP, "a/x", {"config": "c"}), (NOTE, "a/n", {"about": "x"})):
+        change(kind, path, spec)
+        assert not change(kind, path, spec, resourceVersion="seen")
+        assert not change(kind, path, spec, resourceVersion="seen", after_gap=True)
+        assert change(kind, path, spec, after_gap=True) == {"App a/x"}
+
+
+def test_only_an_endpoint_change_of_a_route_that_has_a_service_is_express():
+    routes = FleetController(names.GATEWAY_API, "HTTPRoute", lane="x")
+    watch_route_inputs(routes)
+    kind = routes._definition.type
+    index, slices = Index({kind: routes._definition}), Kind("discovery.k8s.io", "EndpointSlice")
+    for name, annotations in (("serving", {names.SERVICE_ARN: "arn"}), ("new", {})):
+        index.update(kind, ("a", name), Object(metadata={"annotations": annotations}))
+    assert index.is_express(kind.key("a", "serving"), slices)
+    assert not index.is_express(kind.key("a", "new"), slices)
+    assert not index.is_express(kind.key("a", "serving"), Kind("", "Service"))
 
 
 def test_an_object_that_breaks_a_dependency_function_still_runs(change, caplog):

@@ -39,8 +39,8 @@ def _check_group(listener: Listener, group: TargetGroup) -> None:
             f"A {protocol} listener cannot forward to {group.id}: "
             "TCP target groups and TLS_PASSTHROUGH listeners only go with each other"
         )
-    if config.get("protocolVersion") == "GRPC" and protocol != "HTTPS":
-        raise invalid(f"The GRPC target group {group.id} needs an HTTPS listener")
+    if (version := config.get("protocolVersion")) in ("HTTP2", "GRPC") and protocol != "HTTPS":
+        raise invalid(f"The {version} target group {group.id} needs an HTTPS listener")
 
 
 def check_group_quota(account: Account, service: Service, changes: Mapping[Rule, Json]) -> None:

@@ -106,9 +106,10 @@ def test_tls_passthrough_needs_a_domain_and_a_tcp_group_and_has_no_rules(make, r
         make.rule(listener, 1, tcp)
 
 
-def test_grpc_needs_https(make, refused, listener):
+@pytest.mark.parametrize("version", ["HTTP2", "GRPC"])
+def test_http2_and_grpc_need_https(make, refused, listener, version):
     with refused("Validation", "HTTPS listener"):
-        make.rule(listener, 1, make.forward(make.group(protocolVersion="GRPC")))
+        make.rule(listener, 1, make.forward(make.group(protocolVersion=version)))
 
 
 def test_the_group_quota_counts_what_a_change_would_leave(

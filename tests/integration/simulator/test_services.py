@@ -178,3 +178,25 @@ def test_acm_lists_other_key_types_only_on_request(client):
     assert domains() == ["rsa.example.org"]
     assert domains(Includes={"keyTypes": ["EC_prime256v1"]}) == ["ec.example.org"]
     assert domains(CertificateStatuses=["EXPIRED"]) == []
+
+
+@pytest.mark.parametrize("key", ["RSA_4096", "EC_prime256v1"])
+def test_a_certificate_must_have_an_rsa_2048_key(client, lattice, make, refused, key):
+    issued = client("acm").request_certificate(DomainName="a.example.org", KeyAlgorithm=key)
+    arn = issued["CertificateArn"]
+    with refused("Validation", "RSA_2048"):
+        make.service(customDomainName="a.example.org", certificateArn=arn)
+    service = make.service(customDomainName="a.example.org")
+    with refused("Validation", "RSA_2048"):
+        lattice.update_service(**service, certificateArn=arn)
+
+
+def test_a_network_takes_a_custom_domain_once(lattice, make, refused):
+    mesh, inner = make.network(), make.network("inner")
+    first = make.association(mesh, make.service(customDomainName="a.example.org"))
+    second = make.service("second", customDomainName="A.example.org")
+    with refused("Conflict", "custom domain"):
+        make.association(mesh, second)
+    make.association(inner, second)
+    lattice.delete_service_network_service_association(**first)
+    make.association(mesh, second)

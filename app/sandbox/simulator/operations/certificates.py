@@ -18,12 +18,15 @@ def covers(name: str, domain: str) -> bool:
     return name.lower() in (domain.lower(), f"*.{domain.lower().partition('.')[2]}")
 
 
-def check_coverage(account: Account, arn: str | None, domain: str | None) -> None:
-    """Refuse a certificate for other domains. An ARN that was not issued here is trusted."""
+def check_certificate(account: Account, arn: str | None, domain: str | None) -> None:
+    """Refuse a certificate that Lattice cannot use. An ARN that was not issued here is trusted."""
     certificate = _lookup(account, arn) if arn else None
-    if certificate is None or domain is None:
+    if certificate is None:
         return
-    if not any(covers(name, domain) for name in certificate.fields["SubjectAlternativeNames"]):
+    if (key := certificate.fields["KeyAlgorithm"]) != "RSA_2048":
+        raise invalid(f"The certificate {arn} has a key of type {key}, not RSA_2048")
+    names = certificate.fields.get("SubjectAlternativeNames", [])
+    if domain and not any(covers(name, domain) for name in names):
         raise invalid(f"The certificate {arn} does not cover {domain}")
 
 

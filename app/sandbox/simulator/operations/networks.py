@@ -58,6 +58,7 @@ def create_service_network_service_association(account: Account, params: Json) -
     service.require_active()
     if any(other.network is network for other in service.associations):
         raise service.conflict(f"is already associated with {network.id}")
+    _check_domain(account, network, service)
     account.check_quota(ServiceAssociation, "services_per_network", len(network.associations) + 1)
     fields = pick(service.fields, "dnsEntry", "customDomainName") | {"createdBy": ACCOUNT_ID}
     fields |= _reference("service", service) | _reference("serviceNetwork", network)
@@ -67,6 +68,13 @@ def create_service_network_service_association(account: Account, params: Json) -
     service.associations.add(association)
     account.begin_creation(association)
     return association.fields
+
+
+def _check_domain(account: Account, network: Network, service: Service) -> None:
+    domain = service.fields.get("customDomainName", "").lower()
+    for holder in account.by_domain.get(domain, []):
+        if any(other.network is network for other in holder.associations):
+            raise network.conflict(f"already has a service with the custom domain {domain}")
 
 
 def get_service_network_service_association(account: Account, params: Json) -> Json:

@@ -5,7 +5,7 @@ import re
 from app.sandbox.simulator.account import Account, pick
 from app.sandbox.simulator.control import REGION
 from app.sandbox.simulator.errors import invalid
-from app.sandbox.simulator.operations.certificates import check_coverage
+from app.sandbox.simulator.operations.certificates import check_certificate
 from app.sandbox.simulator.operations.listeners import remove_listener
 from app.sandbox.simulator.resources import Json, Service
 
@@ -17,7 +17,7 @@ def create_service(account: Account, params: Json) -> Json:
     domain = params.get("customDomainName")
     if domain and not _DOMAIN.fullmatch(domain):
         raise invalid(f"customDomainName {domain!r} is not a domain name")
-    check_coverage(account, params.get("certificateArn"), domain)
+    check_certificate(account, params.get("certificateArn"), domain)
     service = Service({"authType": "NONE"} | pick(params, "name", "customDomainName", *_MUTABLE))
     unique = service.id.removeprefix("svc-")
     service.fields["dnsEntry"] = {
@@ -42,7 +42,7 @@ def list_services(account: Account, params: Json) -> Json:
 def update_service(account: Account, params: Json) -> Json:
     service = account.find(Service, params["serviceIdentifier"])
     service.require_active()
-    check_coverage(account, params.get("certificateArn"), service.fields.get("customDomainName"))
+    check_certificate(account, params.get("certificateArn"), service.fields.get("customDomainName"))
     service.update(pick(params, *_MUTABLE))
     if params.get("certificateArn") == "":
         del service.fields["certificateArn"]

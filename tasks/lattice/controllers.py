@@ -51,5 +51,5 @@ def _start(settings: LatticeSettings, fleet: Fleet) -> None:
 
 
 def _default_network(run: Run) -> Requeue:
-    ensure_default_network(run.aws, run.inventory)
+    ensure_default_network(run.aws, run.inventory, run.cluster)
     return lanes.UNTIL_NEXT_LEADER

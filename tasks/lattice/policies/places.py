@@ -117,10 +117,18 @@ def claimants(session: Session, cluster: Cluster, model: type[P], place: Place) 
         return [policy for policy in found if aims_at(policy, route.kind, route.name)]
     return [
         policy
+        for policy in aimed_at_network(session, cluster, model, place)
+        if cluster.our_gateway(policy.metadata.namespace, policy.spec.target_ref.name)
+    ]
+
+
+def aimed_at_network(session: Session, cluster: Cluster, model: type[P], place: Place) -> list[P]:
+    """The policies of all namespaces that name a Gateway for the network, existing or not."""
+    return [
+        policy
         for policy in policies(cluster, model)
         if (ref := policy.spec.target_ref).kind == GATEWAY
         and session.settings.network_of(ref.name) in (place.name, place.id)
-        and cluster.our_gateway(policy.metadata.namespace, ref.name)
     ]
 
 

@@ -229,3 +229,23 @@ def test_a_run_killed_before_its_record_is_still_undone(shop):
     assert shop.resolve("r")["guarded"]
     b.remove(shop, AUTH, "p")
     assert not shop.resolve("r")["guarded"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_new_route_waits_for_its_networks_policy_in_any_namespace(shop, by_id):
+    far, name = shop.new_namespace(), shop.network.rpartition("/")[2] if by_id else "mesh"
+    shop.apply(m.gateway(name, namespace=far), b.auth("p", f"Gateway/{name}", namespace=far))
+    shop.deploy(ROUTE)
+    assert not shop.resolve("r")["reachable"]
+    assert f"{far}/p" in shop.condition("r", "Programmed")["message"]
+    shop.settle()
+    assert shop.resolve("r")["reachable"]
+    assert shop.resolve("r")["guarded"]
+
+
+def test_policies_of_other_networks_and_namesake_routes_hold_nothing_back(shop):
+    far = shop.new_namespace()
+    shop.apply(m.gateway("inner", namespace=far), b.auth("p", "Gateway/inner", namespace=far))
+    shop.apply(b.auth("q", "Gateway/mesh", namespace=far), b.auth("s", namespace=far))
+    shop.deploy(ROUTE)
+    assert shop.resolve("r")["reachable"]

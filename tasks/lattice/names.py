@@ -43,6 +43,7 @@ CLUSTER_NAME = PREFIX + "ClusterName"
 SERVICE_NAME = PREFIX + "ServiceName"
 SERVICE_NAMESPACE = PREFIX + "ServiceNamespace"
 SERVICE_PORT = PREFIX + "ServicePort"
+LISTED_PORT = PREFIX + "ListedPort"
 SUPERSEDED = PREFIX + "Superseded"
 SOURCE_TYPE = PREFIX + "SourceTypeKey"
 PROTOCOL_VERSION = PREFIX + "ProtocolVersion"
@@ -51,7 +52,6 @@ ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 ROUTE_KINDS = tuple(ROUTE_TYPES)
 EXPORT = "ServiceExport"
 
-_MAX_TAGS = 50
 _TAG_TEXT = re.compile(r"[\w .:/=+\-@]*")
 _SERVICE_NAME = re.compile(r"(?!svc-)(?=.{3,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 
@@ -144,6 +144,6 @@ def user_tags(annotations: Mapping[str, str]) -> dict[str, str]:
     for pair in annotations.get(USER_TAGS, "").split(","):
         key, equals, value = (part.strip() for part in pair.partition("="))
         legal = 0 < len(key) <= 128 and len(value) <= 256 and _TAG_TEXT.fullmatch(key + value)
-        if equals and legal and not is_reserved(key) and len(tags) < _MAX_TAGS:
+        if equals and legal and not is_reserved(key):
             tags[key] = value
     return tags

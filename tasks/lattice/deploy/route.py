@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from tasks.lattice import names
 from tasks.lattice.deploy import associations
 from tasks.lattice.deploy.certificates import discover_certificate
+from tasks.lattice.deploy.families import keep_families
 from tasks.lattice.deploy.groups import ensure_groups
+from tasks.lattice.deploy.hostnames import naming_the_rival, require_free_hostname
 from tasks.lattice.deploy.imports import resolve_import
 from tasks.lattice.deploy.listeners import listener_parts, read_listeners, sync_listeners
 from tasks.lattice.deploy.service import ensure_service, require_active, sync_certificate
@@ -31,11 +33,13 @@ def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> 
 
     `guard` is given the service before each step that lets new clients reach it, and may raise.
     """
-    imported, unresolved = _imports(session, wanted)
+    imported, unresolved, warnings = _imports(session, wanted)
     wanted = _with_certificate(session, wanted)
     service = ensure_service(session, wanted)
-    own = [backend for backend in wanted.backends if isinstance(backend, Group)]
-    groups = ensure_groups(session, own, wanted.tags)
+    if service["customDomainName"]:
+        unjoined = associations.unjoined(session, service, wanted.networks)
+        require_free_hostname(session, service, unjoined)
+    groups = _groups(session, wanted)
     require_active(session, service)
     associations.refresh_unsettled(session, service)
     leaving = associations.leave_networks(session, service, keep=wanted.networks)
@@ -46,25 +50,37 @@ def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> 
     sync_listeners(session, service, wanted, dict([*groups.items(), *imported.items()]))
     if associations.unjoined(session, service, wanted.networks):
         guard(service)
-    associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
+    with naming_the_rival(session, service, wanted.networks):
+        associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
     _sync_user_tags(session, service, list(groups.values()), wanted.tags)
     if leaving:
         raise associations.waiting_for(leaving[0])
-    return Deployed(service, unresolved, wanted.warnings)
+    return Deployed(service, unresolved, (*wanted.warnings, *warnings))
 
 
-def _imports(session: Session, wanted: Service) -> tuple[dict[Backend, Json], list[Verdict]]:
+def _groups(session: Session, wanted: Service) -> dict[Group, Json]:
+    kept = keep_families(session, wanted.groups)
+    found = ensure_groups(session, kept, wanted.tags)
+    return {group: found[chosen] for group, chosen in zip(wanted.groups, kept, strict=True)}
+
+
+def _imports(
+    session: Session, wanted: Service
+) -> tuple[dict[Backend, Json], list[Verdict], list[Verdict]]:
+    """Return the imported groups, why other imports are left out, and warnings."""
     found: dict[Backend, Json] = {}
-    unresolved = []
+    unresolved, warnings = [], []
     for backend in wanted.backends:
         if isinstance(backend, Import):
-            if isinstance(outcome := resolve_import(session, backend), Verdict):
+            if isinstance(outcome := resolve_import(session, wanted, backend), Verdict):
                 unresolved.append(outcome)
             else:
-                found[backend] = outcome
+                found[backend] = outcome.group
+                if outcome.warning:
+                    warnings.append(outcome.warning)
     if wanted.passthrough and len(unresolved) == len(wanted.backends):
         raise unsupported(f"A TLS listener must forward somewhere. {unresolved[0].message}")
-    return found, unresolved
+    return found, unresolved, warnings
 
 
 def _with_certificate(session: Session, wanted: Service) -> Service:

@@ -8,6 +8,7 @@ from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, named, owned, read_tags, service_entry
 from tasks.lattice.deploy import associations
+from tasks.lattice.deploy.hostnames import require_free_hostname
 from tasks.lattice.deploy.listeners import listener_parts
 from tasks.lattice.deploy.ownership import Claim, Conflicted, judge
 from tasks.lattice.deploy.session import Outdated, Pending, Session
@@ -131,6 +132,8 @@ def _take(session: Session, service: Json, claim: Claim) -> None:
 def _create(session: Session, wanted: Service) -> Json:
     tags = session.tags_for(wanted.tags) | names.route_tags(wanted.owner)
     optional = {"customDomainName": wanted.custom_domain, "certificateArn": wanted.certificate_arn}
+    # A custom domain is for good, so a route must be free to choose another before it has one.
+    require_free_hostname(session, optional | {"name": wanted.name}, wanted.networks)
     answer = session.write(
         "CreateService",
         f"service {wanted.name}",

@@ -12,11 +12,14 @@ from tasks.lattice.desired.shapes import Group, Json, Target
 
 def fits(found: Json, group: Group, cluster: str, vpc: str) -> bool:
     """Whether an inventory entry has the group's tags and immutable fields."""
-    tags = found["tags"]
+    tags, wanted = found["tags"], group.tags(cluster)
+    # An export's group that does not say whether its port is listed fits either way.
+    listed = wanted.pop(names.LISTED_PORT, None)
     fields = (found["port"], found["protocol"], found["ipAddressType"], found["vpcIdentifier"])
     return (
         fields == (group.port, group.protocol, group.ip_type, vpc)
-        and all(tags.get(key, "") == value for key, value in group.tags(cluster).items())
+        and all(tags.get(key, "") == value for key, value in wanted.items())
+        and tags.get(names.LISTED_PORT, listed) == listed
         and tags.get(names.SERVICE_PORT, group.port_tag) == group.port_tag
     )
 

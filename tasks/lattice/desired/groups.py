@@ -1,13 +1,15 @@
 """Derive target groups from a Service, its EndpointSlices and its TargetGroupPolicy."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from tasks.lattice import names
 from tasks.lattice.cluster import Cluster
+from tasks.lattice.desired.bounds import check_tags, check_text
 from tasks.lattice.desired.shapes import Group, Json, Refusal, Target, unsupported
 from tasks.lattice.models.aws import HealthCheck, ServiceExport, TargetGroupPolicySpec
 
-_FORCED = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
+_BY_ROUTE_TYPE = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
 _HEALTH_FIELDS = {
     "intervalSeconds": "healthCheckIntervalSeconds",
     "timeoutSeconds": "healthCheckTimeoutSeconds",
@@ -27,10 +29,9 @@ def route_group(owner: names.Owner, service: Json, port: int | None, cluster: Cl
         )
     elif owner.kind == "GRPCRoute":
         version = "GRPC"
-    family = ip_type(service)
-    found = targets(service, cluster.slices(namespace, name), [port] if port else [], family)
-    check = health_check(version, policy.health_check if policy else None)
-    return Group(owner, namespace, name, port, 80, protocol, version, family, check, found)
+    check = _checked_health(version, policy)
+    empty = Group(owner, namespace, name, port, 80, protocol, version, "", check, frozenset())
+    return _filled(empty, service, cluster.slices(namespace, name), [port] if port else [])
 
 
 def export_groups(export: ServiceExport, cluster: Cluster) -> list[Group]:
@@ -44,19 +45,34 @@ def export_groups(export: ServiceExport, cluster: Cluster) -> list[Group]:
         )
     policy = cluster.group_policy(names.EXPORT, meta.namespace, meta.name)
     probing = policy or cluster.group_policy("Service", meta.namespace, name)
-    owner, family = names.Owner(names.EXPORT, meta.namespace, meta.name), ip_type(service)
+    owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
 
-    def group(port: int, protocol: str, version: str, served: Collection[int]) -> Group:
-        check = health_check(version, probing.health_check if probing else None)
-        found = targets(service, cluster.slices(meta.namespace, name), served, family)
-        return Group(
-            owner, meta.namespace, meta.name, None, port, protocol, version, family, check, found
+    def group(port: int, route_type: str, served: Collection[int]) -> Group:
+        protocol, version = _protocols(policy, route_type)
+        check = _checked_health(version, probing)
+        empty = Group(
+            owner, meta.namespace, meta.name, None, port, protocol, version, "", check, frozenset()
         )
+        empty = replace(empty, is_listed=bool(export.spec.exported_ports))
+        return _filled(empty, service, cluster.slices(meta.namespace, name), served)
 
-    listed = [group(p.port, *_FORCED[p.route_type], [p.port]) for p in export.spec.exported_ports]
-    return list(dict.fromkeys(listed)) or [
-        group(80, *_protocols(policy), annotated_ports(meta.annotations))
-    ]
+    listed = [group(p.port, p.route_type, [p.port]) for p in export.spec.exported_ports]
+    groups = list(dict.fromkeys(listed)) or [group(80, "HTTP", annotated_ports(meta.annotations))]
+    check_group_tags(names.user_tags(meta.annotations), groups[0])
+    return groups
+
+
+def check_group_tags(user_tags: dict[str, str], group: Group) -> None:
+    # Every group also gets ManagedBy. A route's gets ServicePort, and an export's Superseded.
+    check_tags(user_tags, len(group.tags(cluster="")) + 2, "a target group")
+
+
+def _filled(group: Group, service: Json, slices: Sequence[Json], ports: Collection[int]) -> Group:
+    """Give the group the first of the Service's families that has endpoints, and its targets."""
+    families = [family.upper() for family in service["spec"].get("ipFamilies") or ["IPv4"]]
+    each = [replace(group, ip_type=f, targets=targets(service, slices, ports, f)) for f in families]
+    first, *others = [found for found in each if found.targets] or each
+    return replace(first, alternative=others[0]) if others else first
 
 
 def exported_service(export_name: str, annotations: dict[str, str]) -> str:
@@ -73,15 +89,17 @@ def annotated_ports(annotations: dict[str, str]) -> list[int]:
         ) from None
 
 
-def _protocols(policy: TargetGroupPolicySpec | None) -> tuple[str, str]:
+def _protocols(policy: TargetGroupPolicySpec | None, route_type: str = "HTTP") -> tuple[str, str]:
+    """What the policy sets wins, except that TLS can be passed through only to a TCP group."""
+    protocol, version = _BY_ROUTE_TYPE[route_type]
     if policy is None:
-        return "HTTP", "HTTP1"
+        return protocol, version
     if problem := policy_problem(policy):
         target = policy.target_ref
         raise unsupported(f"The TargetGroupPolicy of {target.kind} {target.name}: {problem}")
-    if policy.protocol == "TCP":
+    if "TCP" in (protocol, policy.protocol):
         return "TCP", ""
-    return policy.protocol or "HTTP", policy.protocol_version or "HTTP1"
+    return policy.protocol or protocol, policy.protocol_version or version
 
 
 def policy_problem(policy: TargetGroupPolicySpec) -> str | None:
@@ -92,6 +110,22 @@ def policy_problem(policy: TargetGroupPolicySpec) -> str | None:
     if policy.protocol == "TCP" and policy.protocol_version:
         return "TCP has no protocolVersion. Remove it."
     return None
+
+
+def check_probe(policy: TargetGroupPolicySpec, reason: str = "UnsupportedValue") -> None:
+    """Refuse a health check that Lattice would. One that is turned off is never sent."""
+    probe, target = policy.health_check, policy.target_ref
+    if probe and probe.enabled is not False:
+        where = f"In the TargetGroupPolicy of {target.kind} {target.name}, healthCheck"
+        check_text("HealthCheckPath", probe.path or "", f"{where}.path", reason)
+        check_text("HttpCodeMatcher", probe.status_match or "", f"{where}.statusMatch", reason)
+
+
+def _checked_health(version: str, policy: TargetGroupPolicySpec | None) -> Json:
+    check = health_check(version, policy.health_check if policy else None)
+    if policy and check["enabled"]:
+        check_probe(policy)
+    return check
 
 
 def health_check(version: str, custom: HealthCheck | None) -> Json:
@@ -112,17 +146,6 @@ def health_check(version: str, custom: HealthCheck | None) -> Json:
     if "statusMatch" in given:
         given["matcher"] = {"httpCode": given.pop("statusMatch")}
     return check | {_HEALTH_FIELDS.get(key, key): value for key, value in given.items()}
-
-
-def ip_type(service: Json) -> str:
-    families = service["spec"].get("ipFamilies") or ["IPv4"]
-    if len(families) > 1:
-        meta = service["metadata"]
-        raise unsupported(
-            f"Service {meta['namespace']}/{meta['name']} is dual-stack, and a target group has "
-            "one address family. Set its ipFamilyPolicy to SingleStack."
-        )
-    return str(families[0]).upper()
 
 
 def sole_port(service: Json) -> int | None:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from tasks.lattice import names
 from tasks.lattice.desired.backends import Backends
+from tasks.lattice.desired.bounds import check_count, check_number, check_tags, check_text
+from tasks.lattice.desired.groups import check_group_tags
 from tasks.lattice.desired.parents import Parent
 from tasks.lattice.desired.rules import by_specificity, in_list_order, refuse_extras
-from tasks.lattice.desired.shapes import Group, Port, Refusal, Service, Shares, unsupported
+from tasks.lattice.desired.shapes import Port, Refusal, Service, Shares, unsupported
 from tasks.lattice.models.gateway import Listener, Route
 from tasks.lattice.settings import LatticeSettings
 
@@ -43,8 +45,40 @@ def desired_service(
         takeover_from=annotations.get(names.TAKEOVER) or None,
         warnings=tuple(warnings),
     )
+    _check_bounds(service)
     _check_quotas(service, settings)
     return service
+
+
+def listener_problem(ports: Sequence[Port], protocol: str | None, version: str) -> str | None:
+    """Say why a target group cannot be put behind all these listeners, if it cannot."""
+    for port in ports:
+        if protocol == "TCP" and port.protocol != "TLS_PASSTHROUGH":
+            return "uses TCP, which only a TLSRoute can send to. Offer it over HTTP or HTTPS."
+        if protocol != "TCP" and port.protocol == "TLS_PASSTHROUGH":
+            return "does not use TCP, which a TLSRoute needs. Export it with routeType TLS."
+        if version in ("HTTP2", "GRPC") and port.protocol == "HTTP":
+            return (
+                f"uses {version}, which Lattice does not allow behind the HTTP listener on port "
+                f"{port.number}. Set sectionName in parentRefs to an HTTPS listener, or use HTTP1."
+            )
+    return None
+
+
+def _check_bounds(service: Service) -> None:
+    if service.custom_domain is not None:
+        check_text("ServiceCustomDomainName", service.custom_domain, "The first hostname")
+    if service.certificate_arn:
+        what = f"The Gateway's option {names.CERTIFICATE_ARN}"
+        check_text("CertificateArn", service.certificate_arn, what)
+    for port in service.ports:
+        check_number("Port", port.number, "The port of a listener")
+    for group in service.groups:
+        if problem := listener_problem(service.ports, group.protocol, group.protocol_version):
+            raise unsupported(f"Service {group.namespace}/{group.service} {problem}")
+        check_group_tags(service.tags, group)
+    # Of the other resources, the service has the most tags of ours: these, and ManagedBy.
+    check_tags(service.tags, len(names.route_tags(service.owner)) + 1, "a service")
 
 
 def _name(route: Route) -> str:
@@ -82,13 +116,14 @@ def _passthrough(route: Route, backends: Backends) -> Shares:
     if len(route.spec.rules) != 1:
         raise unsupported(f"The route has {len(route.spec.rules)} rules. Give a TLSRoute one.")
     refuse_extras(route.spec.rules[0], "rules[0]")
+    check_count("WeightedTargetGroupList", backends.by_rule[0], "rules[0]", "backends")
     if not backends.by_rule[0]:
         raise unsupported("A TLS listener must forward somewhere. Give the rule a valid backend.")
     return backends.by_rule[0]
 
 
 def _check_quotas(service: Service, settings: LatticeSettings) -> None:
-    groups = [backend for backend in service.backends if isinstance(backend, Group)]
+    groups = service.groups
     rules = "rules, one per match"
     if settings.route_matching == "gateway-api":
         rules = "rules, as a path prefix takes two with ROUTE_MATCHING=gateway-api"

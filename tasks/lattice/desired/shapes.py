@@ -32,7 +32,11 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Group:
-    """A target group. Two are the same group when their immutable fields agree."""
+    """A target group. Two are the same group when their immutable fields agree.
+
+    `is_listed` says that an export lists the group's port, so importers must ask for that one.
+    `alternative` is a dual-stack Service's group of the other family, if it would do as well.
+    """
 
     owner: names.Owner
     namespace: str
@@ -44,16 +48,17 @@ class Group:
     ip_type: str
     health_check: Json = field(compare=False)
     targets: frozenset[Target] = field(compare=False)
+    is_listed: bool = False
+    alternative: "Group | None" = field(default=None, compare=False)
 
     def name(self, cluster: str, vpc: str) -> str:
         owner = (self.owner.kind, self.owner.namespace, self.owner.name)
         fixed = (self.port, self.protocol, self.protocol_version, self.ip_type, vpc)
-        return names.group_name(
-            self.namespace, self.service, cluster, *owner, self.service_port, *fixed
-        )
+        served = self.port if self.is_listed else self.service_port
+        return names.group_name(self.namespace, self.service, cluster, *owner, served, *fixed)
 
     def tags(self, cluster: str) -> dict[str, str]:
-        """The tags by which the old controller, too, finds this group."""
+        """The tags by which the group is found. The old controller sets all but ListedPort."""
         tags = {
             names.CLUSTER_NAME: cluster,
             names.SERVICE_NAME: self.service,
@@ -64,6 +69,8 @@ class Group:
         if self.owner.kind != names.EXPORT:
             tags[names.ROUTE_NAME] = self.owner.name
             tags[names.ROUTE_NAMESPACE] = self.owner.namespace
+        if self.is_listed:
+            tags[names.LISTED_PORT] = str(self.port)
         return tags
 
     @property
@@ -140,3 +147,7 @@ class Service:
     def backends(self) -> list[Backend]:
         shares = [*self.passthrough, *(share for rule in self.rules for share in rule.backends)]
         return list(dict.fromkeys(backend for backend, _ in shares))
+
+    @property
+    def groups(self) -> list[Group]:
+        return [backend for backend in self.backends if isinstance(backend, Group)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tasks.lattice.deploy.route import deploy
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
@@ -185,3 +186,68 @@ def test_an_importer_keeps_its_port_when_the_export_drops_it(two_ports):
     shop.deploy(m.export("a", {80: "HTTP"}))
     shop.reconcile("r")
     assert shop.reaches("r") == {"10.0.0.1:9090"}
+
+
+def test_a_policys_protocol_wins_over_an_exported_ports_with_no_gap(two_ports):
+    shop = two_ports
+
+    def still_served():
+        assert shop.reaches("r") == {"10.0.0.1:8080"}
+
+    shop.deploy(m.export("a", {80: "HTTP", 90: "GRPC"}))
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a", port=80))))
+    shop.apply(m.group_policy("p", "a", "ServiceExport", protocol="HTTPS"))
+    with shop.after_each_write(still_served):
+        shop.settle()
+        shop.collect()
+    assert exported(shop).keys() == {(80, "HTTPS", "HTTP1"), (90, "HTTPS", "GRPC")}
+
+
+def test_the_old_controllers_https_group_of_an_exported_port_is_adopted(shop):
+    legacy.group(shop, "ServiceExport", None, "a", ["10.0.0.1"], protocol="HTTPS")
+    shop.apply(m.group_policy("p", "a", "ServiceExport", protocol="HTTPS"))
+    with shop.calls() as calls:
+        shop.deploy(m.export("a", {80: "HTTP"}))
+    assert calls.writes == []
+
+
+@pytest.mark.parametrize(("offered", "asked"), [([90], 80), ([80], 90), ([80, 90], 70)])
+def test_an_import_of_a_port_that_is_not_exported_lists_those_that_are(two_ports, offered, asked):
+    shop = two_ports
+    shop.deploy(m.export("a", dict.fromkeys(offered, "HTTP")))
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a", port=asked))))
+    resolved = shop.condition("r", "ResolvedRefs")
+    assert (resolved["status"], shop.reaches("r")) == ("False", 500)
+    assert f"only {', '.join(map(str, offered))}." in resolved["message"]
+
+
+def test_an_export_that_stops_listing_its_ports_answers_to_any(shop):
+    shop.deploy(m.export("a", {80: "HTTP"}))
+    shop.deploy(m.export("a") | {"spec": {"exportedPorts": []}})
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a", port=8080))))
+    assert shop.reaches("r") == {"10.0.0.1:8080"}
+
+
+def test_a_route_that_serves_from_another_port_keeps_serving_and_is_warned(two_ports, monkeypatch):
+    shop, warnings = two_ports, []
+
+    def noting(*arguments):
+        warnings.extend((deployed := deploy(*arguments)).warnings)
+        return deployed
+
+    shop.deploy(m.export("a", {90: "HTTP"}))
+    shop.apply(m.service_import("a"))
+    shop.deploy(m.route("r", m.rule(m.imported("a"))))
+    shop.lose_redis()
+    monkeypatch.setattr("tasks.lattice.converge.deploy", noting)
+    shop.deploy(m.route("r", m.rule(m.imported("a", port=80))))
+    assert shop.reaches("r") == {"10.0.0.1:9090"}
+    assert [(w.reason, "only 90." in w.message) for w in warnings] == [("PortNotExported", True)]
+
+    shop.apply(m.group_policy("p", "a", "ServiceExport", protocol="HTTPS"))
+    shop.settle()
+    shop.collect()
+    assert exported(shop) == {(90, "HTTPS", "HTTP1"): shop.reaches("r")}

@@ -63,11 +63,12 @@ def test_each_match_becomes_a_rule_in_list_order():
     ]
 
 
-def test_the_first_of_two_equal_matches_wins():
-    def header(name):
-        return [{"headers": [{"name": name, "value": "1"}]}]
+def header(name, value="1"):
+    return {"headers": [{"name": name, "value": value}]}
 
-    rules = m.rule("a", matches=header("X-A")), m.rule("b", matches=header("x-a"))
+
+def test_the_first_of_two_equal_matches_wins():
+    rules = m.rule("a", matches=[header("X-A")]), m.rule("b", matches=[header("x-a")])
     assert [weights(rule) for rule in desired(m.route("r", *rules)).rules] == [{"a": 1}]
 
 
@@ -143,13 +144,47 @@ SIX_HEADERS = [{"name": f"h{i}", "value": "v"} for i in range(6)]
         (m.route("r", m.rule("a"), annotations={"rule-0-priority": "0"}), "from 1 to 2000"),
         (m.route("r.x", m.rule("a")), "service-name-override"),
         (m.route("svc-r", m.rule("a")), "service-name-override"),
-        (m.route("r", m.rule("dual")), "SingleStack"),
+        (m.route("r", m.rule("a", path="/a;b")), "path of rules"),
+        (m.route("r", m.rule("a", matches=[{"method": "M" * 17}])), "16 characters"),
+        (m.route("r", m.rule("a", matches=[header("h" * 101, "v")])), "100 characters"),
+        (m.route("r", m.rule("a", matches=[header("h", "v" * 201)])), "200 characters"),
+        (m.route("r", m.rule("a", matches=[header("h", "")])), "at least 1"),
+        (m.route("r", m.rule("a"), hostnames=["db"]), "hostname is 'db'"),
         (m.route("r", *(m.rule("a", path=f"/{i}") for i in range(11))), "RULES_PER_LISTENER"),
     ],
 )
 def test_what_lattice_cannot_express_is_refused_with_a_remedy(route, said):
     with pytest.raises(Refusal, match=said):
-        desired(route, m.service("dual", families=["IPv4", "IPv6"]))
+        desired(route)
+
+
+@pytest.mark.parametrize(
+    ("found", "said"),
+    [
+        (m.group_policy("p", "a", healthCheck={"path": "healthz"}), "healthCheck.path"),
+        (m.group_policy("p", "a", healthCheck={"statusMatch": "2xx"}), "healthCheck.statusMatch"),
+        (m.gateway(listeners=[m.HTTP | {"port": 70000}]), "1 to 65535"),
+        (
+            m.gateway(listeners=[m.HTTPS | {"tls": {"options": {m.P + "certificate-arn": "c"}}}]),
+            "certificate-arn",
+        ),
+    ],
+)
+def test_what_lattice_would_refuse_of_a_policy_or_gateway_refuses_the_route(found, said):
+    with pytest.raises(Refusal, match=said):
+        desired(m.route("r", m.rule("a")), found)
+
+
+def test_a_health_check_that_is_off_is_not_judged():
+    policy = m.group_policy("p", "a", healthCheck={"enabled": False, "path": "healthz"})
+    assert not desired(m.route("r", m.rule("a")), policy).backends[0].health_check["enabled"]
+
+
+def test_a_rule_takes_ten_backends_whatever_the_services_quota():
+    services = [m.service(f"s{n}") for n in range(11)]
+    route = m.route("r", m.rule(*(f"s{n}" for n in range(11))))
+    with pytest.raises(Refusal, match="11 backends"):
+        desired(route, *services, lattice_target_groups_per_service=20)
 
 
 @pytest.mark.parametrize(

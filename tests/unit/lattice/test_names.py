@@ -27,6 +27,6 @@ def test_bad_and_reserved_tag_pairs_are_dropped():
     assert names.user_tags({names.USER_TAGS: text}) == {"team": "shop", "empty": "", "url": "a=b"}
 
 
-def test_at_most_fifty_tags_are_read():
+def test_no_tag_is_dropped_for_being_one_too_many():
     text = ",".join(f"k{i}=v" for i in range(60))
-    assert len(names.user_tags({names.USER_TAGS: text})) == 50
+    assert len(names.user_tags({names.USER_TAGS: text})) == 60

@@ -5,6 +5,7 @@ import re
 from tasks.lattice import names
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, tolerating
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.desired.bounds import check_tags, check_text
 from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.policies.effect import Effect, Record
 from tasks.lattice.policies.models import AccessLogPolicy
@@ -22,6 +23,13 @@ class AccessLogs(Effect[AccessLogPolicy]):
     finalizer = names.finalizer("AccessLogPolicy")
     annotations = (SUBSCRIPTION, RESOURCE_NAME)
     exclusive = False
+
+    def check(self, policy: AccessLogPolicy) -> None:
+        destination = policy.spec.destination_arn
+        check_text("AccessLogDestinationArn", destination, "spec.destinationArn", "Invalid")
+        check_text("TagValue", _tag(policy), "The policy's name, as it goes in a tag,", "Invalid")
+        ours = len([names.MANAGED_BY, POLICY_TAG])
+        check_tags(names.user_tags(policy.metadata.annotations), ours, "a subscription", "Invalid")
 
     def recorded(self, session: Session, policy: AccessLogPolicy) -> str | None:
         if id_ := _ID.search(policy.metadata.annotations.get(SUBSCRIPTION, "")):

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.deploy.session import Session
+from tasks.lattice.desired.bounds import check_text
 from tasks.lattice.desired.shapes import Refusal
 from tasks.lattice.names import PREFIX
 from tasks.lattice.policies.effect import Effect, Record
@@ -21,6 +22,10 @@ class Auth(Effect[IAMAuthPolicy]):
     finalizer = PREFIX + "iam-auth-policy"
     annotations = (RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME)
 
+    def check(self, policy: IAMAuthPolicy) -> None:
+        text = _on_one_line(document(policy.spec.policy))
+        check_text("AuthPolicyString", text, "spec.policy", "Invalid")
+
     def recorded(self, session: Session, policy: IAMAuthPolicy) -> str | None:
         id_ = policy.metadata.annotations.get(RESOURCE_ID, "")
         return id_ if is_id(id_) else None
@@ -32,7 +37,7 @@ class Auth(Effect[IAMAuthPolicy]):
                 "PutAuthPolicy",
                 f"auth policy of {place}",
                 resourceIdentifier=place.id,
-                policy=json.dumps(wanted, separators=(",", ":")),  # Lattice refuses newlines.
+                policy=_on_one_line(wanted),
             )
         if not requires_auth(session, place):
             _set_auth_type(session, place, "AWS_IAM")
@@ -60,6 +65,10 @@ def document(text: str) -> object:
     if not isinstance(parsed, dict):
         raise Refusal("Invalid", "spec.policy is not a JSON object. Give it an IAM policy.")
     return parsed
+
+
+def _on_one_line(parsed: object) -> str:
+    return json.dumps(parsed, separators=(",", ":"))  # Lattice refuses newlines.
 
 
 def requires_auth(session: Session, place: Place) -> bool:

@@ -11,7 +11,7 @@ Record = dict[str, str]
 
 
 class Effect(ABC, Generic[P]):
-    """Every method reads AWS afresh, is safe to repeat, and may raise Pending or Refusal."""
+    """Methods read AWS afresh, are safe to repeat, and may raise Pending or Refusal."""
 
     model: type[P]
     finalizer: str
@@ -22,6 +22,10 @@ class Effect(ABC, Generic[P]):
     @property
     def kind(self) -> str:
         return self.model.__name__
+
+    @abstractmethod
+    def check(self, policy: P) -> None:
+        """Raise Refusal if Lattice would refuse the policy wherever it applied. No I/O."""
 
     def needs_room(self, session: Session, policy: P, place: Place) -> bool:
         """Whether it can apply at this place only after leaving its earlier one."""

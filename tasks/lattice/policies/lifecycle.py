@@ -61,6 +61,7 @@ class Lifecycle(Generic[P]):
             return
         place = places.locate(self.session, self.cluster, self.policy)
         self._await_turn(place)
+        self.effect.check(self.policy)
         self.ledger.hold()
         held = self._held(self.policy)
         earlier = held - {place.id}

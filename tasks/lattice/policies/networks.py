@@ -6,6 +6,7 @@ from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import NETWORKS, named
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.desired.bounds import check_tags, check_text
 from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.models.base import Metadata
 
@@ -16,6 +17,8 @@ FINALIZER = names.finalizer(KIND)
 def ensure_network(session: Session, meta: Metadata) -> Json:
     """Raises Refusal if the name is not allowed, or the network is another controller's."""
     tags, what = names.user_tags(meta.annotations), f"service network {meta.name}"
+    check_text("ServiceNetworkName", meta.name, "The object's name", "Invalid")
+    check_tags(tags, 1, "a network", "Invalid")
     found = _find(session, meta.name) or _create(session, meta.name, tags)
     holder = session.tags_of(found["arn"]).get(names.MANAGED_BY)
     if holder not in (None, session.aws.managed_by):

@@ -12,7 +12,7 @@ from app.kube.errors import Conflict, NotFound
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.deploy.session import Pending, Session
-from tasks.lattice.desired.groups import policy_problem
+from tasks.lattice.desired.groups import check_probe, policy_problem
 from tasks.lattice.desired.shapes import Json, Refusal, Verdict
 from tasks.lattice.models.aws import TargetGroupPolicy
 from tasks.lattice.models.base import Resource
@@ -91,6 +91,7 @@ def reconcile_group_policy(found: Object, run: Run) -> None:
     try:
         if problem := policy_problem(policy.spec):
             raise Refusal("Invalid", problem)
+        check_probe(policy.spec, "Invalid")
         require_target(policy, run.cluster)
         rivals = ranked(map(TargetGroupPolicy.model_validate, listed), ref.kind, ref.name)
         require_first(policy, rivals)

@@ -9,6 +9,7 @@ import re
 from tasks.lattice import names
 from tasks.lattice.aws.errors import NOT_FOUND, AwsError, tolerating
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.desired.bounds import check_count, check_tags, check_text
 from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.policies.effect import Effect, Record
 from tasks.lattice.policies.models import VpcAssociationPolicy
@@ -17,12 +18,22 @@ from tasks.lattice.policies.places import Place
 RESOURCE_ARN = names.PREFIX + "resourceArn"
 
 _ID = re.compile(r"snva-[0-9a-z]{17}\Z")
+_GROUPS_SHAPE = "CreateServiceNetworkVpcAssociationRequestSecurityGroupIdsList"
 
 
 class VpcAssociation(Effect[VpcAssociationPolicy]):
     model = VpcAssociationPolicy
     finalizer = f"vpcassociationpolicies.{names.AWS_GROUP}/resources"
     annotations = (RESOURCE_ARN,)
+
+    def check(self, policy: VpcAssociationPolicy) -> None:
+        if policy.spec.associate_with_vpc is False:
+            return  # Nothing of it is sent, and a mistake must not hold up a revocation.
+        groups = policy.spec.security_group_ids or []
+        check_count(_GROUPS_SHAPE, groups, "spec.securityGroupIds", "groups", "Invalid")
+        for group in groups:
+            check_text("SecurityGroupId", group, "One of spec.securityGroupIds", "Invalid")
+        check_tags(names.user_tags(policy.metadata.annotations), 1, "an association", "Invalid")
 
     def recorded(self, session: Session, policy: VpcAssociationPolicy) -> str | None:
         if id_ := _ID.search(policy.metadata.annotations.get(RESOURCE_ARN, "")):
@@ -66,7 +77,10 @@ class VpcAssociation(Effect[VpcAssociationPolicy]):
 
     def undo(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> None:
         if session.settings.default_service_network in (place.name, place.id):
-            return  # The setting still asks for this association.
+            # The setting asks for this association, and only the policy stood against it.
+            if policy.spec.associate_with_vpc is False:
+                _rejoin(session, place)
+            return
         found = _associations(session).get(place.id)
         if found and _holder(session, found) == session.aws.managed_by:
             _delete(session, place, found)
@@ -114,6 +128,14 @@ def _create(session: Session, place: Place, groups: list[str], tags: dict[str, s
         tags=session.tags_for(tags),
         **({"securityGroupIds": groups} if groups else {}),
     )
+
+
+def _rejoin(session: Session, place: Place) -> None:
+    associations = _associations(session)
+    if not associations:
+        _create(session, place, groups=[], tags={})
+    elif associations.get(place.id, {}).get("status") == "DELETE_IN_PROGRESS":
+        raise Pending(f"The {_label(place)} is DELETE_IN_PROGRESS.")
 
 
 def _recover(session: Session, place: Place, association: Json) -> None:

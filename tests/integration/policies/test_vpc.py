@@ -141,3 +141,37 @@ def test_a_gateway_of_another_controller_is_no_target(shop):
     shop.deploy(b.vpc("p"))
     assert b.reason(shop, VPC, "p") == "TargetNotFound"
     assert joined(shop) == {}
+
+
+def test_a_policy_keeps_the_vpc_out_of_the_default_network_until_it_is_deleted(shop):
+    shop.configure(DEFAULT_SERVICE_NETWORK="mesh")
+    shop.run_jobs()
+    shop.deploy(b.vpc("p", associateWithVpc=False))
+    shop.run_jobs()
+    assert joined(shop) == {}
+    b.remove(shop, VPC, "p")
+    assert joined(shop) == {"mesh": []}
+
+
+def test_a_policy_that_lost_does_not_keep_the_vpc_out_of_the_default_network(shop):
+    shop.configure(DEFAULT_SERVICE_NETWORK="mesh")
+    shop.apply(b.vpc("p"), b.vpc("q", associateWithVpc=False))
+    shop.run_jobs()
+    assert joined(shop) == {"mesh": []}
+
+
+@pytest.mark.parametrize(
+    ("spec", "said"),
+    [
+        ({"securityGroupIds": ["sg-123"]}, "'sg-123'"),
+        ({"securityGroupIds": [f"sg-0000000{n}" for n in range(6)]}, "allows 5"),
+        ({"annotations": {"tags": ",".join(f"k{n}=v" for n in range(50))}}, "49 fit"),
+    ],
+)
+def test_a_move_that_lattice_would_refuse_leaves_the_vpc_in_its_network(shop, spec, said):
+    shop.aws.create_service_network(name="inner")
+    shop.apply(m.gateway("inner"))
+    shop.deploy(b.vpc("p"))
+    shop.deploy(b.vpc("p", "inner", **spec))
+    assert (b.reason(shop, VPC, "p"), joined(shop)) == ("Invalid", {"mesh": []})
+    assert said in b.message(shop, VPC, "p")

@@ -1,0 +1,27 @@
+"""A value that Lattice would refuse makes its object Invalid, and is never sent."""
+
+from tests.integration.lattice import manifests as m
+from tests.integration.policies import builders as b
+
+
+def tags(count):
+    return {"tags": ",".join(f"k{n}=v" for n in range(count))}
+
+
+def test_each_kind_names_the_value_and_makes_no_write(shop):
+    shop.deploy(m.route("r", m.rule("a")))
+    cases = [
+        (b.logs("short", to="arn:aws:s3:::b"), "spec.destinationArn"),
+        (b.logs("x" * 253), "256 characters"),
+        (b.logs("tagged", annotations=tags(49)), "48 fit"),
+        (b.auth("long", role="x" * 102400), "102400 characters"),
+        (b.network("two--hyphens"), "The object's name"),
+        (b.network("tagged", annotations=tags(50)), "49 fit"),
+        (m.group_policy("path", "b", healthCheck={"path": "/a,b"}), "healthCheck.path"),
+    ]
+    for found, said in cases:
+        kind, name = found["kind"], found["metadata"]["name"]
+        with shop.calls() as calls:
+            shop.deploy(found)
+        assert (b.reason(shop, kind, name), calls.writes) == ("Invalid", []), name
+        assert said in b.message(shop, kind, name)

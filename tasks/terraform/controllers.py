@@ -10,17 +10,17 @@ from app.api.builtin import FleetContext, FleetController
 from app.api.fleet import Fleet
 from app.core.threads import keep_running
 from app.settings import Settings
-from tasks.terraform import kinds
-from tasks.terraform.cli.binary import find_binary
-from tasks.terraform.clock import OVERTIME_SECONDS
-from tasks.terraform.cluster import Cluster, Name
-from tasks.terraform.configs import config_of, reconcile_config, secrets_of
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.reconciler import reconcile_workspace
-from tasks.terraform.replica import Replica
+from tasks.terraform.act.cli.binary import find_binary
+from tasks.terraform.act.deadline import OVERTIME_SECONDS
+from tasks.terraform.act.provider_config import config_of, reconcile_config, secrets_of
+from tasks.terraform.engine.client import Cluster, Name
+from tasks.terraform.engine.worker import Replica
+from tasks.terraform.model import kinds
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.reconcile.workdir_gc import keep_sweeping
+from tasks.terraform.reconcile.workspace import reconcile_workspace
 from tasks.terraform.settings import TerraformSettings
-from tasks.terraform.sweep import keep_sweeping
-from tasks.terraform.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from app.api.fleet import Fleet
 from app.kube.errors import KubeError
-from tasks.terraform.cli.binary import find_binary
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.replica import Replica
+from tasks.terraform.act.cli.binary import find_binary
+from tasks.terraform.engine.worker import Replica
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.settings import TerraformSettings
 
 

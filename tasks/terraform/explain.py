@@ -8,14 +8,15 @@ from app.api.fleet import Fleet
 from app.kube.errors import Forbidden
 from app.kube.lease import LEASE
 from app.kube.transport import Json
-from tasks.terraform import kinds
-from tasks.terraform.cli.diagnostics import StateLock
-from tasks.terraform.durations import format_duration
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.state import holders, ledger
-from tasks.terraform.state.backend import StateSecret
-from tasks.terraform.state.holders import Fate, Verdict
-from tasks.terraform.workspace import Workspace
+from tasks.terraform.act.state.backend import StateSecret
+from tasks.terraform.decide import locks as holders
+from tasks.terraform.decide.locks import Fate, Verdict
+from tasks.terraform.model import kinds
+from tasks.terraform.model import records as ledger
+from tasks.terraform.model.diagnostics import StateLock
+from tasks.terraform.model.durations import format_duration
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
 
 _HOLDS = ("halted: ", "the state is locked ", "the state of CLI workspace ")
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from app.kube.crd import definition, structural_schema
 from app.kube.transport import Json
-from tasks.terraform import kinds, models
+from tasks.terraform.model import kinds
+from tasks.terraform.model import resources as models
 
 FOLDER = Path(__file__).parent / "crds"
 

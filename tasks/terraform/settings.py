@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from app.settings import Concurrency, EnvSettings, Switch
-from tasks.terraform.durations import parse_duration
+from tasks.terraform.model.durations import parse_duration
 
 
 def _seconds(value: object) -> object:

@@ -15,7 +15,7 @@ from app.core.keys import Kind
 from app.kube.client import Kube
 from app.kube.errors import NotFound
 from app.sandbox import binaries
-from tasks.terraform.kinds import CLUSTER_API, NAMESPACED_API
+from tasks.terraform.model.kinds import CLUSTER_API, NAMESPACED_API
 from tests.support.waiting import until
 
 LEASE = ("coordination.k8s.io/v1", "Lease")

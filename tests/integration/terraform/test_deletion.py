@@ -4,10 +4,10 @@ import pytest
 
 from app.core.errors import Interrupted
 from app.kube.conditions import timestamp
-from tasks.terraform.cli.commands import Terraform
+from tasks.terraform.act.cli.commands import Terraform
+from tasks.terraform.act.state.claims import Claims
 from tasks.terraform.explain import obstacles
-from tasks.terraform.kinds import FINALIZER
-from tasks.terraform.state.claims import Claims
+from tasks.terraform.model.kinds import FINALIZER
 from tests.integration.terraform.project import GREETING, LEASE
 
 

@@ -10,7 +10,7 @@ import redis
 
 from app.core.keys import Kind
 from app.sandbox.fleet import log_lines, replica_name
-from tasks.terraform.kinds import NAMESPACED_API
+from tasks.terraform.model.kinds import NAMESPACED_API
 from tests.integration.lattice import manifests
 from tests.integration.lattice.world import World
 from tests.support.waiting import until

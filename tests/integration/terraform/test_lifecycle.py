@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tasks.terraform.kinds import CLUSTER_API, FINALIZER, NAMESPACED_API
+from tasks.terraform.model.kinds import CLUSTER_API, FINALIZER, NAMESPACED_API
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.support.waiting import until
 

@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from app.kube.conditions import timestamp
-from tasks.terraform.cli.commands import Terraform
-from tasks.terraform.cli.process import Finished
+from tasks.terraform.act.cli.commands import Terraform
+from tasks.terraform.act.cli.process import Finished
+from tasks.terraform.decide import locks as holders
 from tasks.terraform.explain import obstacles
-from tasks.terraform.state import holders
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.support.waiting import until
 
@@ -76,7 +76,7 @@ def test_a_timeout_stops_the_apply_with_its_state_saved(
     workspace = project.add_workspace(gate.resource)
     run = background(new_replica(WORKSPACE_TIMEOUT="1h").fail, workspace)
     gate.wait()
-    monkeypatch.setattr("tasks.terraform.clock.monotonic", lambda: float("inf"))
+    monkeypatch.setattr("tasks.terraform.act.deadline.monotonic", lambda: float("inf"))
     assert run.result().startswith("create failed: timed out after 1h")
     assert project.resources() == {"before_gate": "ok", "gate": "tainted"}
     assert project.held_locks == []

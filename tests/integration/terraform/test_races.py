@@ -3,7 +3,7 @@
 import pytest
 
 from app.kube.conditions import timestamp
-from tasks.terraform.kinds import NAMESPACED_API
+from tasks.terraform.model.kinds import NAMESPACED_API
 from tests.integration.terraform.project import GREETING
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from app.kube.crd import definition
 from app.sandbox.definitions import established
-from tasks.terraform import limits
-from tasks.terraform.kinds import FLUX_API
+from tasks.terraform.model import limits
+from tasks.terraform.model.kinds import FLUX_API
 from tests.integration.terraform.servers import Files, Repository, serving
 from tests.support.waiting import until
 

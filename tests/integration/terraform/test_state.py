@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from tasks.terraform.cluster import Cluster
+from tasks.terraform.engine.client import Cluster
+from tasks.terraform.engine.worker import Replica
 from tasks.terraform.explain import obstacles
-from tasks.terraform.replica import Replica
+from tasks.terraform.reconcile.workdir_gc import sweep
 from tasks.terraform.settings import TerraformSettings
-from tasks.terraform.sweep import sweep
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.integration.terraform.servers import StateStore, serving
 

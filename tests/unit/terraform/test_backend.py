@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.state.backend import Backend, check_workspace_name, supplied_secret
-from tasks.terraform.state.declaration import backend_in_hcl, backend_in_json, declared_backend
+from tasks.terraform.act.state.backend import Backend, check_workspace_name, supplied_secret
+from tasks.terraform.act.state.declaration import backend_in_hcl, backend_in_json, declared_backend
+from tasks.terraform.model.errors import WorkspaceError
 
 S3 = 'terraform {\n  backend "s3" {}\n}\n'
 

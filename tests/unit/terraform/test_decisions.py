@@ -3,13 +3,13 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from tasks.terraform.durations import format_duration, parse_duration
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.policy import Permissions, permissions
-from tasks.terraform.schedule import seconds_until_poll
-from tasks.terraform.state.continuity import History, check_continuity
-from tasks.terraform.state.ledger import StateRecord
-from tasks.terraform.state.snapshot import Snapshot
+from tasks.terraform.decide.continuity import History, check_continuity
+from tasks.terraform.decide.policy import Permissions, permissions
+from tasks.terraform.decide.schedule import seconds_until_poll
+from tasks.terraform.model.durations import format_duration, parse_duration
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.records import StateRecord
+from tasks.terraform.model.state import Snapshot
 
 ACTIONS = {"O": "Observe", "C": "Create", "U": "Update", "D": "Delete", "L": "LateInitialize"}
 

@@ -6,7 +6,7 @@ from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.watcher.index import Index
 from tasks.terraform import schema
-from tasks.terraform.kinds import FINALIZER, NAMESPACED_API
+from tasks.terraform.model.kinds import FINALIZER, NAMESPACED_API
 from tasks.terraform.settings import TerraformSettings
 
 WORKSPACES, CONFIGS, USAGES = (

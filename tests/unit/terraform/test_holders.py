@@ -2,10 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tasks.terraform.cli.diagnostics import CommandFailed, StateLock, parse_lock
-from tasks.terraform.cli.process import Finished
-from tasks.terraform.state.holders import Fate, describe, judge
-from tasks.terraform.state.ledger import Pod, Run, read_runs
+from tasks.terraform.act.cli.process import Finished
+from tasks.terraform.decide.locks import Fate, describe, judge
+from tasks.terraform.model.diagnostics import CommandFailed, StateLock, parse_lock
+from tasks.terraform.model.records import Pod, Run, read_runs
 
 START = datetime(2030, 1, 1, 12, 0, 0, 500_000, UTC)
 

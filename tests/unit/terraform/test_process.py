@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from tasks.terraform import limits
-from tasks.terraform.cli.process import Launcher
-from tasks.terraform.errors import Postponed, WorkspaceError
-from tasks.terraform.workdir import hold
+from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.workdir import hold
+from tasks.terraform.model import limits
+from tasks.terraform.model.errors import Postponed, WorkspaceError
 
 STUBBORN = """
 import pathlib, signal, time

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tasks.terraform.cli.diagnostics import error_text
-from tasks.terraform.cli.environment import inherited_environment, launch_environment
-from tasks.terraform.cli.process import Finished
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.redaction import MASK, Redactor
+from tasks.terraform.act.cli.process import Finished
+from tasks.terraform.decide.environment import inherited_environment, launch_environment
+from tasks.terraform.decide.redaction import MASK, Redactor
+from tasks.terraform.model.diagnostics import error_text
+from tasks.terraform.model.errors import WorkspaceError
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import zipfile
 
 import pytest
 
-from tasks.terraform import limits
-from tasks.terraform.errors import WorkspaceError
-from tasks.terraform.sources import tree
-from tasks.terraform.sources.address import Address, parse_address
-from tasks.terraform.sources.archive import unpack
-from tasks.terraform.workdir import clean_entrypoint
+from tasks.terraform.act.workdir import clean_entrypoint
+from tasks.terraform.model import limits
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.read.sources import tree
+from tasks.terraform.read.sources.address import Address, parse_address
+from tasks.terraform.read.sources.archive import unpack
 
 
 @pytest.mark.parametrize(

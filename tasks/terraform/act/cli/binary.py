@@ -1,0 +1,60 @@
+"""Find the CLI and learn what it can do."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasks.terraform.decide.environment import inherited_environment
+from tasks.terraform.model.errors import WorkspaceError
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: str
+    product: str
+    version: tuple[int, ...]
+
+    @property
+    def is_tofu(self) -> bool:
+        return self.product == "OpenTofu"
+
+    @property
+    def locks_plugin_cache(self) -> bool:
+        """Whether inits may share a plugin cache without our help."""
+        return self.is_tofu and self.version >= (1, 10)
+
+    def __str__(self) -> str:
+        return f"{self.product} {'.'.join(map(str, self.version))} at {self.path}"
+
+
+@functools.cache
+def find_binary(setting: str) -> Binary:
+    """Return the CLI that TERRAFORM_BINARY names, or else `terraform`, or else `tofu`."""
+    names = [setting] if setting else ["terraform", "tofu"]
+    found = next(filter(None, map(shutil.which, names)), None)
+    if found is None:
+        raise WorkspaceError(
+            f"Cannot find {' or '.join(names)}. Install one of terraform and tofu, set "
+            "TERRAFORM_BINARY to its path, or leave terraform out of CONTROLLERS."
+        )
+    path = str(Path(found).absolute())
+    banner = re.search(r"(Terraform|OpenTofu) v(\d+)\.(\d+)\.(\d+)", _version_text(path))
+    if banner is None:
+        raise WorkspaceError(
+            f"{path} does not report a Terraform or OpenTofu version. Check TERRAFORM_BINARY."
+        )
+    return Binary(path, banner[1], tuple(map(int, banner.groups()[1:])))
+
+
+def _version_text(path: str) -> str:
+    env = {**inherited_environment(os.environ), "CHECKPOINT_DISABLE": "1"}
+    try:
+        return subprocess.run(
+            [path, "version"], env=env, capture_output=True, text=True, timeout=120, check=False
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise WorkspaceError(f"Cannot run {path}: {error}. Check TERRAFORM_BINARY.") from error

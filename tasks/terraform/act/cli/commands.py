@@ -1,0 +1,102 @@
+"""The commands that we give the CLI, and one work directory in which to run them."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tasks.terraform.act.cli.process import Finished, Launcher, Watch
+from tasks.terraform.act.deadline import KILL_AFTER_SECONDS
+from tasks.terraform.model.diagnostics import CommandFailed, error_text
+from tasks.terraform.model.errors import WorkspaceError
+
+log = logging.getLogger(__name__)
+
+INIT = "init"
+PLAN_HAS_CHANGES = 2
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    arguments: Sequence[str] = field(default=(), repr=False)
+    workspace: str | None = None
+    """The CLI workspace to select in place of the Workspace's own."""
+
+    def check(self, finished: Finished) -> None:
+        """Raise unless the command did its work. It may have done so despite a signal."""
+        if finished.code == 0 and not isinstance(finished.interruption, WorkspaceError):
+            return
+        if finished.interruption:
+            raise finished.interruption
+        if not (self.name == "plan" and finished.code == PLAN_HAS_CHANGES and not finished.crashed):
+            raise CommandFailed(self.name, finished)
+
+
+def init(backend_file: str | None, extra: Sequence[str], workspace: str) -> Command:
+    backend = [f"-backend-config={backend_file}"] if backend_file else []
+    return Command(INIT, ["-input=false", *backend, *extra], workspace)
+
+
+def plan(
+    out: Path | None, variables: Sequence[str], extra: Sequence[str], *, lock: bool
+) -> Command:
+    flags = ["-input=false", "-detailed-exitcode", "-lock=false", *([f"-out={out}"] if out else [])]
+    # The last flag wins, and no extra argument may hide a lock that we are looking for.
+    return Command("plan", [*flags, *variables, *extra, *(["-lock=true"] if lock else [])])
+
+
+def apply(variables: Sequence[str], extra: Sequence[str]) -> Command:
+    return Command("apply", ["-input=false", "-auto-approve", *variables, *extra])
+
+
+def destroy(variables: Sequence[str], extra: Sequence[str]) -> Command:
+    return Command("destroy", ["-input=false", "-auto-approve", *variables, *extra])
+
+
+def pull() -> Command:
+    return Command("state pull")
+
+
+def push(file: Path) -> Command:
+    return Command("state push", [str(file)])
+
+
+def unlock(lock_id: str, workspace: str) -> Command:
+    return Command("force-unlock", ["-force", "--", lock_id], workspace)
+
+
+def delete_workspace(name: str) -> Command:
+    return Command("workspace delete", [name], workspace="default")
+
+
+@dataclass(frozen=True)
+class Terraform:
+    """The CLI, set up for one Workspace. Every launch goes through here, with one environment."""
+
+    binary: str
+    launcher: Launcher
+    directory: Path
+    workspace: str
+    label: str
+    """Names the Workspace in the log."""
+    redact: Callable[[str], str]
+    log_output: bool = False
+
+    def launch(self, command: Command, watch: Watch) -> Finished:
+        # Selecting by variable needs no launch of `workspace select` or `workspace new`.
+        env = {**self.launcher.env, "TF_WORKSPACE": command.workspace or self.workspace}
+        argv = [self.binary, *command.name.split(), "-no-color", *command.arguments]
+        launcher = replace(self.launcher, env=env)
+        finished = launcher.run(argv, self.directory, watch, KILL_AFTER_SECONDS)
+        log.debug("%s: %s exited with %d", self.label, command.name, finished.code)
+        if self.log_output and command.name in ("plan", "apply", "destroy"):
+            text = finished.stdout.decode(errors="replace")
+            text += error_text(finished) if finished.code == 1 else ""
+            log.info("%s: %s printed:\n%s", self.label, command.name, self.redact(text))
+        return finished
+
+    def run(self, command: Command, watch: Watch) -> Finished:
+        finished = self.launch(command, watch)
+        command.check(finished)
+        return finished

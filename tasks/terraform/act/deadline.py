@@ -1,0 +1,56 @@
+"""Say when the children of a pass must stop: at its timeout, or because the worker is stopping.
+
+Losing the key's lease is not among the reasons. An interrupted apply taints what it was making,
+and its record on the Workspace keeps other replicas away while it finishes.
+"""
+
+from collections.abc import Callable
+from time import monotonic
+
+from tasks.terraform.model.durations import format_duration
+from tasks.terraform.model.errors import Postponed, WorkspaceError
+
+KILL_AFTER_SECONDS = 300
+"""How long a signalled CLI has to save its state."""
+OVERTIME_SECONDS = KILL_AFTER_SECONDS + 600
+"""How long past its timeout a pass may spend on stopping the CLI and recording the result."""
+
+
+class Clock:
+    def __init__(
+        self,
+        timeout_seconds: float,
+        drain_seconds: Callable[[], float],
+        stopping: Callable[[], bool],
+    ) -> None:
+        self._timeout_seconds = timeout_seconds
+        self._drain_seconds = drain_seconds
+        self._stopping = stopping
+        self._started = monotonic()
+        self._stop_seen: float | None = None
+
+    def while_reading(self) -> Exception | None:
+        """Watch a child that changes nothing, and so can stop at once."""
+        return self._objection(lambda: 0)
+
+    def while_writing(self) -> Exception | None:
+        """Watch an apply or a destroy, which is given time to finish when the worker stops."""
+        return self._objection(self._drain_seconds)
+
+    def checkpoint(self) -> None:
+        """Raise rather than start something new after the pass should have ended."""
+        if objection := self.while_reading():
+            raise objection
+
+    def _objection(self, patience_seconds: Callable[[], float]) -> Exception | None:
+        now = monotonic()
+        if now - self._started > self._timeout_seconds:
+            return WorkspaceError(
+                f"timed out after {format_duration(self._timeout_seconds)}. If the module needs "
+                "longer, raise WORKSPACE_TIMEOUT."
+            )
+        if self._stop_seen is None and self._stopping():
+            self._stop_seen = now
+        if self._stop_seen is not None and now - self._stop_seen >= patience_seconds():
+            return Postponed("the worker is stopping")
+        return None

@@ -1,0 +1,256 @@
+"""Bring a work directory up to date with a Workspace's inputs, running init only if they changed.
+
+The decision comes from the inputs, never from the directory, whose content every command alters.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli.binary import Binary
+from tasks.terraform.act.cli.commands import Terraform
+from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.deadline import Clock
+from tasks.terraform.act.state import backend
+from tasks.terraform.act.state.backend import Backend, StateSecret
+from tasks.terraform.act.state.declaration import declared_backend
+from tasks.terraform.act.state.journal import Journal, StateLocked
+from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
+from tasks.terraform.decide.environment import inherited_environment, launch_environment
+from tasks.terraform.decide.redaction import Redactor
+from tasks.terraform.model.diagnostics import CommandFailed
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.inputs import Inputs
+from tasks.terraform.read.sources import tree
+from tasks.terraform.read.sources.fetcher import Fetcher, Revision
+
+MODULE_NOTE = "module.json"
+INIT_NOTE = "init.json"
+
+_CONFIGURATION = "crossplane-provider-config.tf"
+_BACKEND_FILE = "crossplane.remote.tfbackend"
+_VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
+_SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
+_GIT_CREDENTIALS = "git-credentials"
+_INIT_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and with what one pass runs."""
+
+    label: str
+    workdir: WorkDir
+    binary: Binary
+    clock: Clock
+    redactor: Redactor
+    supplied: StateSecret
+    """Where the state goes if the module declares no backend."""
+    allow_local_state: bool
+
+
+@dataclass(frozen=True)
+class Prepared:
+    terraform: Terraform
+    backend: Backend
+    revision: str
+    variables: list[str] = field(repr=False)
+
+
+def prepare(site: Site, inputs: Inputs, journal: Journal) -> Prepared:
+    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
+    launcher = _launcher(site, inputs, entrypoint)
+    revision = _install_module(site, inputs, launcher)
+    directory = site.workdir.entrypoint(entrypoint)
+    variables = _write_files(directory, inputs)
+    declared = _settle_backend(site, inputs, directory, launcher.env)
+    terraform = Terraform(
+        site.binary.path,
+        launcher,
+        directory,
+        inputs.workspace,
+        site.label,
+        site.redactor,
+        bool(inputs.parameters.cli_logging),
+    )
+    _initialise(site, inputs, terraform, declared, journal)
+    found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
+    _check_backend(site, found.type, inputs.workspace)
+    return Prepared(terraform, found, revision.id, variables)
+
+
+def _launcher(site: Site, inputs: Inputs, entrypoint: str) -> Launcher:
+    workdir = site.workdir
+    git_credentials = None
+    workdir.forget(_GIT_CREDENTIALS)
+    if ".git-credentials" in inputs.credentials:
+        git_credentials = workdir.private / _GIT_CREDENTIALS
+        write_private(git_credentials, inputs.credentials[".git-credentials"])
+    has_cli_config = ".terraformrc" in inputs.credentials
+    env = launch_environment(
+        inherited_environment(os.environ),
+        inputs.env,
+        plugin_cache=workdir.module.parent / "plugin-cache" if inputs.config.plugin_cache else None,
+        cli_config=workdir.module / entrypoint / ".terraformrc" if has_cli_config else None,
+        git_credentials=git_credentials,
+    )
+    if cache := env.get("TF_PLUGIN_CACHE_DIR"):
+        if not Path(cache).is_absolute():
+            raise WorkspaceError(f"TF_PLUGIN_CACHE_DIR is {cache!r}. Give an absolute path.")
+        Path(cache).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Launcher(env, workdir.private, (workdir.descriptor,))
+
+
+def _install_module(site: Site, inputs: Inputs, launcher: Launcher) -> Revision:
+    """Fetch the module, and lay it out afresh if it or anything written beside it has changed."""
+    workdir, note = site.workdir, site.workdir.recall(MODULE_NOTE)
+    layout = _digest(
+        inputs.source.identity,
+        inputs.parameters.entrypoint,
+        inputs.config.configuration,
+        sorted(inputs.credentials),
+        bool(inputs.config.backend_file),
+    )
+    intact = note.get("layout") == layout and any(workdir.module.iterdir())
+    known = Revision(note["revision"], note["etag"]) if intact else Revision()
+    with workdir.scratch() as scratch:
+        fetcher = Fetcher(scratch, launcher, site.clock.while_reading, site.binary.path, known)
+        fetched = inputs.source.fetch(fetcher)
+        if fetched.root and fetched.revision.id != known.id:
+            workdir.forget(MODULE_NOTE)
+            workdir.forget(INIT_NOTE)
+            workdir.clear()
+            tree.copy(fetched.root, fetched.subdirectory, workdir.module)
+    if fetched.revision != known:
+        revision = {"revision": fetched.revision.id, "etag": fetched.revision.etag}
+        workdir.remember(MODULE_NOTE, {"layout": layout, **revision})
+    return fetched.revision
+
+
+def _write_files(directory: Path, inputs: Inputs) -> list[str]:
+    """Write what comes from Kubernetes, and return the arguments that pass the variables."""
+    files = dict(inputs.credentials)
+    if inputs.config.configuration:
+        files[_CONFIGURATION] = inputs.config.configuration.encode()
+    if inputs.config.backend_file:
+        files[_BACKEND_FILE] = inputs.config.backend_file.encode()
+    # The last definition wins, so this order is part of the contract.
+    variables = [f"-var={var.key}={var.value}" for var in inputs.parameters.vars]
+    var_files = list(inputs.var_files)
+    if inputs.parameters.varmap is not None:
+        var_files.append(("JSON", json.dumps(inputs.parameters.varmap).encode()))
+    for index, (syntax, content) in enumerate(var_files):
+        name = _VAR_FILE.format(index) + (".json" if syntax == "JSON" else "")
+        files[name] = content or (b"{}" if syntax == "JSON" else b"")
+        variables.append(f"-var-file={name}")
+    for stale in directory.glob(_VAR_FILE.format("*") + "*"):
+        stale.unlink()
+    for name, content in files.items():
+        write_private(directory / name, content)
+    return variables
+
+
+def _settle_backend(
+    site: Site, inputs: Inputs, directory: Path, env: Mapping[str, str]
+) -> str | None:
+    """Return the type of the declared backend, or supply one and return None."""
+    (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
+    declared = declared_backend(directory, tofu=site.binary.is_tofu)
+    _check_backend(site, declared or "kubernetes", inputs.workspace)
+    if declared:
+        return declared
+    if inputs.config.backend_file:
+        raise WorkspaceError(
+            "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
+            "block to the module or to the ProviderConfig's configuration."
+        )
+    declaration = backend.supplied_declaration(site.supplied, env)
+    write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
+    return None
+
+
+def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
+    if backend_type in ("local", "inmem") and not site.allow_local_state:
+        raise WorkspaceError(
+            "it uses local state, which is lost when its shard moves. Declare a remote backend, "
+            "or none to have one supplied. With one replica and XP_TF_DIR on a persistent "
+            "volume, you may set WORKSPACE_ALLOW_LOCAL_STATE=true."
+        )
+    backend.check_workspace_name(workspace, backend_type)
+
+
+def _initialise(
+    site: Site, inputs: Inputs, terraform: Terraform, declared: str | None, journal: Journal
+) -> None:
+    env = terraform.launcher.env
+    # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
+    # has no other.
+    workspace = inputs.workspace if declared in (None, *backend.HOSTED) else "default"
+    note = {
+        "inputs": _digest(
+            str(site.binary),
+            [workspace, inputs.workspace, site.supplied.namespace],
+            [inputs.config.backend_file, inputs.parameters.init_args],
+            {name: hashlib.sha256(data).hexdigest() for name, data in inputs.credentials.items()},
+            {k: v for k, v in env.items() if k in inputs.env or k.startswith(("TF_", "KUBEC"))},
+        )
+    }
+    record = terraform.directory / INIT_RECORD
+    if site.workdir.recall(INIT_NOTE) == note and record.exists():
+        return
+    site.workdir.forget(INIT_NOTE)
+    backend_file = _BACKEND_FILE if inputs.config.backend_file else None
+    command = commands.init(backend_file, inputs.parameters.init_args, workspace)
+    for attempts_left in reversed(range(_INIT_ATTEMPTS)):
+        # Start as a cold replica would, so that a changed backend never prompts a migration.
+        # Local state is the exception: without the record, init would offer to migrate it.
+        if declared != "local":
+            record.unlink(missing_ok=True)
+        try:
+            with _plugin_cache(site, env):
+                journal.run(terraform, command, site.clock)
+            break
+        except StateLocked:
+            if not attempts_left:
+                raise
+        except CommandFailed as failure:
+            if "state migration" in failure.text and (files := site.workdir.state_files()):
+                raise WorkspaceError(
+                    f"halted: this replica holds a local state, {files[0]}, that its backend does "
+                    "not know. `state push` it to the backend, then remove the file."
+                ) from failure
+            # Any other failure to lock may have left our own lock, which the next pass releases.
+            if not attempts_left or not failure.lost_a_race:
+                raise
+        time.sleep(0.25)  # The first inits on a new backend race to create its `default` state.
+    site.workdir.remember(INIT_NOTE, note)
+
+
+@contextlib.contextmanager
+def _plugin_cache(site: Site, env: Mapping[str, str]) -> Iterator[None]:
+    """Admit one init at a time to a cache. Plans and applies never wait here."""
+    site.clock.checkpoint()
+    cache = env.get("TF_PLUGIN_CACHE_DIR")
+    if not cache or site.binary.locks_plugin_cache:
+        yield
+        return
+    with Path(cache, ".init.lock").open("a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                site.clock.checkpoint()
+                time.sleep(0.02)
+        yield
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,68 @@
+"""Carry a state that a command could not save to wherever the Workspace runs next.
+
+The CLI leaves it in `errored.tfstate`, which dies with the Pod, and the next plan would ignore
+it. We keep it in Secrets that have no owner, so that they outlive even the Workspace.
+"""
+
+import base64
+import gzip
+from dataclasses import dataclass
+from enum import Enum
+
+from tasks.terraform.engine.client import Cluster, Name
+from tasks.terraform.model import limits
+from tasks.terraform.model.state import Snapshot
+
+_PART_BYTES = 900 * limits.KIB
+
+
+@dataclass(frozen=True)
+class Vault:
+    """Holds one run's unsaved state, gzipped and split to fit."""
+
+    cluster: Cluster
+    namespace: str
+    run_id: str
+
+    def part(self, index: int) -> Name:
+        return Name("v1", "Secret", self.namespace, f"reconfleet-unsaved-{self.run_id}-{index}")
+
+    def store(self, state: bytes, workspace: str) -> None:
+        packed = gzip.compress(state, mtime=0)
+        parts = [packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)]
+        annotations = {"reconfleet.io/workspace": workspace}
+        # Part 0 goes last, so that whoever finds it finds the rest.
+        for index, part in reversed(list(enumerate(parts))):
+            if self.cluster.get(self.part(index)) is None:
+                data = {"tfstate.gz": base64.b64encode(part).decode()}
+                self.cluster.create(self.part(index), {"annotations": annotations}, data=data)
+
+    def load(self) -> bytes | None:
+        parts: list[bytes] = []
+        while secret := self.cluster.get(self.part(len(parts))):
+            parts.append(base64.b64decode(secret["data"]["tfstate.gz"]))
+        return gzip.decompress(b"".join(parts)) if parts else None
+
+    def discard(self) -> None:
+        index = 0
+        while secret := self.cluster.get(self.part(index)):
+            self.cluster.delete(self.part(index), secret)
+            index += 1
+
+
+class Recovery(Enum):
+    PUSH = "push"
+    ALREADY_SAVED = "already saved"
+    REFUSE = "refuse"
+
+
+def recovery(unsaved: Snapshot, stored: Snapshot, *, same_backend: bool) -> Recovery:
+    """Decide what to do with an unsaved state, given what the backend now holds.
+
+    The CLI lets anything be pushed over an empty state, which would revive destroyed resources.
+    """
+    if stored.lineage != unsaved.lineage:
+        return Recovery.PUSH if same_backend and not stored.populated else Recovery.REFUSE
+    if (stored.resources, stored.outputs) == (unsaved.resources, unsaved.outputs):
+        return Recovery.ALREADY_SAVED
+    return Recovery.PUSH if stored.serial <= unsaved.serial else Recovery.REFUSE

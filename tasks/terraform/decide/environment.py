@@ -1,0 +1,65 @@
+"""Build the one environment that every launch for a Workspace gets."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from tasks.terraform.model.errors import WorkspaceError
+
+_FLEET_PREFIXES = ("REDIS_", "CELERY_", "FLOWER_")
+# They would move the CLI to a state other than the one that was checked and claimed.
+_RESERVED = ("TF_WORKSPACE", "TF_DATA_DIR")
+
+
+def inherited_environment(worker: Mapping[str, str]) -> dict[str, str]:
+    """Return the worker's environment without the fleet's own settings and credentials."""
+    redis_url = next((v for name, v in worker.items() if name.upper() == "REDIS_URL"), "")
+    return {
+        name: value
+        for name, value in worker.items()
+        if not name.upper().startswith(_FLEET_PREFIXES)
+        and name not in _RESERVED
+        and not (redis_url and redis_url in value)
+    }
+
+
+def launch_environment(
+    inherited: Mapping[str, str],
+    declared: Mapping[str, str],
+    *,
+    plugin_cache: Path | None,
+    cli_config: Path | None,
+    git_credentials: Path | None,
+) -> dict[str, str]:
+    """Lay a Workspace's `env` over the inherited one, and add what its files need."""
+    for name in declared:
+        if name in _RESERVED or not name or "=" in name:
+            raise WorkspaceError(
+                f"spec.forProvider.env may not set {name!r}. Remove it; the annotation "
+                "crossplane.io/external-name chooses the CLI workspace."
+            )
+    env = {"CHECKPOINT_DISABLE": "1", **inherited, **declared}
+    env |= {"TF_IN_AUTOMATION": "1", "TF_INPUT": "0", "GIT_TERMINAL_PROMPT": "0"}
+    if plugin_cache is None:
+        env.pop("TF_PLUGIN_CACHE_DIR", None)
+    else:
+        env["TF_PLUGIN_CACHE_DIR"] = env.get("TF_PLUGIN_CACHE_DIR") or str(plugin_cache)
+        # Otherwise an init with no lock file rewrites a provider that an apply is executing.
+        env["TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE"] = "1"
+    if cli_config is not None:
+        env["TF_CLI_CONFIG_FILE"] = str(cli_config)
+    if git_credentials is not None:
+        env |= _git_helper(env, git_credentials)
+    return env
+
+
+def _git_helper(env: Mapping[str, str], store: Path) -> dict[str, str]:
+    count = env.get("GIT_CONFIG_COUNT", "")
+    first = int(count) if count.isdecimal() else 0
+    # The empty helper drops the worker's own, which git would ask to remember these passwords.
+    helpers = ["", f"store --file={shlex.quote(str(store))}"]
+    settings = {"GIT_CONFIG_COUNT": str(first + len(helpers))}
+    for index, helper in enumerate(helpers, first):
+        settings[f"GIT_CONFIG_KEY_{index}"] = "credential.helper"
+        settings[f"GIT_CONFIG_VALUE_{index}"] = helper
+    return settings

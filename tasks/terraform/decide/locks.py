@@ -1,0 +1,122 @@
+"""Decide whether an earlier run still lives, and whether a state lock is its to give up.
+
+Locks do not fence: a process whose lock was forced still writes its state afterwards. So only
+proof of death counts. Silence, age, a lapsed lease and a vanished Pod prove nothing.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum
+from typing import Any
+
+from tasks.terraform.act.cli.commands import INIT
+from tasks.terraform.model.diagnostics import StateLock
+from tasks.terraform.model.durations import format_duration
+from tasks.terraform.model.records import Run
+
+RENEW_EVERY = timedelta(seconds=15)
+SILENT_AFTER = timedelta(seconds=60)
+WORKER_CONTAINER = "worker"
+
+# These run before a state is claimed, perhaps beside its owner's apply, on the same host.
+_UNCLAIMED_LOCKS = {INIT: [INIT], "plan": [INIT, "OperationTypePlan"]}
+
+
+class Fate(Enum):
+    ALIVE = "alive"
+    DEAD = "dead"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: Run
+    fate: Fate
+    last_alive: datetime
+
+    def ended_run(self) -> Run:
+        """Return a dead run's record with the proof in it, for replicas that cannot see ours."""
+        return self.run.at(self.last_alive, ended=True)
+
+    def took(self, lock: StateLock) -> bool:
+        """Someone in a shell on the worker has the same `Who`, so the time must match too."""
+        if lock.who != self.run.who or lock.created is None:
+            return False
+        if lock.operation not in _UNCLAIMED_LOCKS.get(self.run.command, [lock.operation]):
+            return False
+        return self.run.started <= lock.created <= self.last_alive
+
+
+def judge(
+    run: Run, token: str, last_seen: datetime | None, pod: Mapping[str, Any] | None, now: datetime
+) -> Verdict:
+    """Judge a run that has not recorded its result.
+
+    `token` is that of the work directory which we hold, `last_seen` is when a worker using that
+    directory last saw the run's process, and `pod` is the Pod that now has its Pod's name.
+    """
+    if run.ended:
+        return Verdict(run, Fate.DEAD, run.renewed)
+    proofs = [_container_exit(run, pod)] if pod else []
+    if run.token == token:
+        proofs.append(last_seen or run.renewed)
+    if times := [time for time in proofs if time]:
+        return Verdict(run, Fate.DEAD, max(run.renewed, *times))
+    fate = Fate.ALIVE if now - run.renewed < SILENT_AFTER else Fate.UNKNOWN
+    return Verdict(run, fate, run.renewed + RENEW_EVERY)
+
+
+def _container_exit(run: Run, pod: Mapping[str, Any]) -> datetime | None:
+    """Return the last moment at which the run could be alive, if its container has ended.
+
+    This goes by the node's own timestamps. A restart count would mislead, since a Pod's status
+    may still describe the previous container when a run starts.
+    """
+    if run.pod is None or pod["metadata"]["uid"] != run.pod.uid:
+        return None
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    ours = [s for s in statuses if len(statuses) == 1 or s["name"] == WORKER_CONTAINER]
+    proof = None
+    for status in ours:
+        for state in (status.get("state", {}), status.get("lastState", {})):
+            exit_ = state.get("terminated") or {}
+            # The kubelet gives this reason for a container that it has merely lost sight of.
+            if not exit_.get("finishedAt") or exit_.get("reason") == "ContainerStatusUnknown":
+                continue
+            # Kubernetes rounds its timestamps down to the second.
+            finished = datetime.fromisoformat(exit_["finishedAt"]) + timedelta(seconds=1)
+            began = datetime.fromisoformat(exit_.get("startedAt") or exit_["finishedAt"])
+            if began <= run.started < finished:
+                return finished
+            if run.started < began:
+                proof = run.renewed  # A later container has come and gone.
+    return proof
+
+
+def describe(lock: StateLock, verdicts: Iterable[Verdict], now: datetime | None) -> str:
+    """Describe a lock that we will not release. Without `now`, its age is left out."""
+    facts = f"{lock.operation}, ID {lock.id}"
+    if now:
+        age = format_duration((now - lock.created).total_seconds()) if lock.created else "unknown"
+        facts += f", age {age}"
+    text = f"the state is locked by {lock.who} ({facts})."
+    if run := next((verdict.run for verdict in verdicts if verdict.took(lock)), None):
+        pod = f" (Pod UID {run.pod.uid})" if run.pod else ""
+        text += f" That is our {run.command} on {run.replica}{pod}, which may still be running."
+    text += f" Once you are sure that its holder has ended, run `force-unlock {lock.id}`."
+    if lock.operation == INIT:
+        text += " If that is refused as well, delete the lock in the backend."
+    return text
+
+
+def lock_in_lease(lease: Mapping[str, Any]) -> StateLock | None:
+    """Return the lock that a Lease of the `kubernetes` backend holds, if it can be read."""
+    try:
+        info = json.loads(lease["metadata"]["annotations"]["app.terraform.io/lock-info"])
+        created = datetime.fromisoformat(info["Created"])
+        lock = StateLock(info["ID"], info["Who"], info["Operation"], created)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return lock if created.tzinfo and lock.id == lease["spec"].get("holderIdentity") else None

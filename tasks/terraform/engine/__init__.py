@@ -1,0 +1,1 @@
+"""Adapters over the engine. They are the only way from the other folders to the cluster."""

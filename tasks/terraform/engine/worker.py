@@ -1,0 +1,62 @@
+"""This worker, as the records on a Workspace describe it."""
+
+import math
+import time
+from contextlib import suppress
+from functools import cached_property
+
+from app.api.fleet import Fleet
+from app.kube.errors import Forbidden, KubeError
+from app.kube.transport import Json
+from tasks.terraform.model.records import Pod
+from tasks.terraform.settings import TerraformSettings
+
+_SAVING_SECONDS = 120
+_REREAD_SECONDS = 2
+
+
+class Replica:
+    def __init__(self, fleet: Fleet, settings: TerraformSettings) -> None:
+        self.name = fleet.settings.replica
+        self.state_namespace = settings.workspace_state_namespace or fleet.settings.namespace
+        self.stopping = fleet.stopping.is_set
+        self._fleet = fleet
+        self._deletion_grace_seconds: float | None = None
+        self._reread_at = -math.inf
+
+    @property
+    def pod(self) -> Pod | None:
+        """Without one, only this host can later prove that a run of ours has ended."""
+        return Pod.model_validate(self._pod["metadata"]) if self._pod else None
+
+    def drain_seconds(self) -> float:
+        """Return how long after SIGTERM an apply may run, and still save its state before SIGKILL.
+
+        Whoever deletes a Pod may give it less time than its spec asks for, and may shorten that
+        time again later. So ask repeatedly while the worker is stopping.
+        """
+        if self._pod is None:
+            return math.inf
+        if time.monotonic() >= self._reread_at:
+            with suppress(KubeError):  # The last answer stands.
+                self._deletion_grace_seconds = self._read_deletion_grace(self._pod["metadata"])
+            self._reread_at = time.monotonic() + _REREAD_SECONDS
+        grace = self._deletion_grace_seconds
+        if grace is None:
+            grace = float(self._pod["spec"]["terminationGracePeriodSeconds"])
+        return grace - min(_SAVING_SECONDS, grace / 2)
+
+    def _read_deletion_grace(self, metadata: Json) -> float | None:
+        found = self._fleet.kube.get("v1", "Pod", metadata["namespace"], metadata["name"])
+        if found is None or found["metadata"]["uid"] != metadata["uid"]:
+            return 0  # It was deleted by force, and may be killed at any moment.
+        grace: float | None = found["metadata"].get("deletionGracePeriodSeconds")
+        return grace
+
+    @cached_property
+    def _pod(self) -> Json | None:
+        settings = self._fleet.settings
+        try:
+            return self._fleet.kube.get("v1", "Pod", settings.namespace, settings.pod_name)
+        except Forbidden:
+            return None

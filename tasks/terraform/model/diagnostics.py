@@ -1,0 +1,81 @@
+"""Read what a failed command said."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tasks.terraform.act.cli.process import Finished
+from tasks.terraform.model.errors import WorkspaceError
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_FRAME = re.compile(r"^[╷╵│] ?", re.MULTILINE)
+_LOG_LINE = re.compile(r"^\d{4}-\d\d-\d\dT\S+ \[[A-Z]+\].*\n", re.MULTILINE)
+_LOCK_FIELD = re.compile(r"^ +(ID|Operation|Who|Created): +(.*)$", re.MULTILINE)
+_GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?) ([+-]\d{4})")
+_BLOCKED = re.compile(
+    r"(Error: )?(Error (acquiring the state lock|locking)"
+    r"|([Ee]rror loading|Failed to load) state:|the state is already locked)"
+)
+# The last is said of a state that another replica, whose init was later, has written.
+_WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")
+_RACE = re.compile(r"already exists|already locked|has been modified")
+_KEPT_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class StateLock:
+    id: str
+    who: str
+    operation: str
+    created: datetime | None
+
+
+class CommandFailed(WorkspaceError):
+    """The CLI exited with an error. The message is its own, and may still hold secrets."""
+
+    def __init__(self, command: str, finished: Finished) -> None:
+        self.text = error_text(finished)
+        super().__init__(f"{command}: {self.text}")
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the command could not lock or load the state, and so did nothing."""
+        return bool(_BLOCKED.match(self.text))
+
+    @property
+    def lost_a_race(self) -> bool:
+        """Whether the backend said that someone else had got there first."""
+        return bool(self.lock or _RACE.search(self.text))
+
+    @property
+    def lock(self) -> StateLock | None:
+        return parse_lock(self.text) if self.blocked else None
+
+    @property
+    def wants_init(self) -> bool:
+        return bool(_WANTS_INIT.search(self.text))
+
+
+def error_text(finished: Finished) -> str:
+    """Return the errors that a command printed, without colour, frames or log lines."""
+    if finished.code < 0:
+        return f"killed by signal {-finished.code}. If that was for memory, raise the worker's."
+    printed = finished.stderr.strip() or finished.stdout
+    text = _FRAME.sub("", _COLOUR.sub("", printed[-_KEPT_BYTES:].decode(errors="replace")))
+    text = _LOG_LINE.sub("", text)
+    # What precedes the first error is progress, or a whole state that could not be saved.
+    if first := re.search(r"^Error\b", text, re.MULTILINE):
+        text = text[first.start() :]
+    elif text.lstrip().startswith("Usage:"):
+        return "it did not accept its arguments. Check the extra ones in spec.forProvider."
+    return re.sub(r"\n\s*\n+", "\n", text).strip() or f"exit status {finished.code}"
+
+
+def parse_lock(text: str) -> StateLock | None:
+    """Return the lock that a blocked command describes."""
+    fields = dict(_LOCK_FIELD.findall(text.partition("Lock Info:")[2]))
+    if not fields.get("ID"):
+        return None
+    stamp = _GO_TIME.match(fields.get("Created", ""))
+    created = datetime.fromisoformat(stamp[1] + stamp[2]).astimezone(UTC) if stamp else None
+    return StateLock(fields["ID"], fields.get("Who", ""), fields.get("Operation", ""), created)

@@ -1,0 +1,155 @@
+"""Read what a Workspace refers to, and note every secret value on the way."""
+
+import base64
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tasks.terraform.act.provider_config import locate_secret
+from tasks.terraform.act.workdir import ERRORED_STATE
+from tasks.terraform.decide.environment import inherited_environment
+from tasks.terraform.decide.redaction import Redactor
+from tasks.terraform.engine.client import Cluster, Name
+from tasks.terraform.model import limits
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.inputs import Inputs
+from tasks.terraform.model.resources import (
+    Credentials,
+    EnvVar,
+    LocalKeyRef,
+    ProviderConfigSpec,
+    VarFile,
+)
+from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.read.sources.modules import Flux, Inline, Remote, Source
+
+_SECRET_SETTING = re.compile(r"SECRET|TOKEN(?!_FILE)|PASSWORD|ACCESS_KEY|CREDENTIALS$|CONN_STR")
+_SECRET_ARGUMENT = re.compile(r"(?i)(?:secret_key|token|password|access_key|conn_str)\"?\s*=(.+)")
+
+
+def resolve(
+    workspace: Workspace, config: ProviderConfigSpec, cluster: Cluster, redactor: Redactor
+) -> Inputs:
+    parameters = workspace.spec.for_provider
+    reader = _Reader(workspace, cluster, redactor)
+    env = {variable.name: reader.variable(variable) for variable in parameters.env}
+    for name, value in (*os.environ.items(), *env.items()):
+        if _SECRET_SETTING.search(name):
+            redactor.add(value)
+    for text in (config.backend_file or "", config.configuration or "", *parameters.init_args):
+        for value in _SECRET_ARGUMENT.findall(text):
+            redactor.add(value.strip(' "'))
+    return Inputs(
+        workspace=workspace.external_name,
+        source=reader.source(),
+        parameters=parameters,
+        config=config,
+        env=env,
+        var_files=[(file.format, reader.var_file(file)) for file in parameters.var_files],
+        credentials={_filename(item): reader.credentials(item) for item in config.credentials},
+    )
+
+
+@dataclass
+class _Reader:
+    workspace: Workspace
+    cluster: Cluster
+    redactor: Redactor
+    _read: dict[Name, dict[str, Any]] = field(default_factory=dict)
+
+    def source(self) -> Source:
+        parameters = self.workspace.spec.for_provider
+        if parameters.source == "Inline":
+            is_json = parameters.inline_format == "JSON"
+            return Inline(parameters.module, "main.tf.json" if is_json else "main.tf")
+        if parameters.source == "Remote":
+            return Remote(parameters.module)
+        name = self.workspace.flux_name
+        found = self.cluster.get(name)
+        if found is None:
+            raise WorkspaceError(f"{name} does not exist. Create it, or correct the module.")
+        artifact = found.get("status", {}).get("artifact") or {}
+        if not artifact.get("url"):
+            raise WorkspaceError(f"{name} has no artifact yet. See its own status for the cause.")
+        return Flux(artifact["url"], artifact.get("digest", ""))
+
+    def variable(self, variable: EnvVar[LocalKeyRef]) -> str:
+        if variable.value:
+            return variable.value
+        if variable.config_map_key_ref:
+            return os.fsdecode(self._required("ConfigMap", variable.config_map_key_ref))
+        if variable.secret_key_ref:
+            return os.fsdecode(self._required("Secret", variable.secret_key_ref))
+        return ""
+
+    def var_file(self, file: VarFile[LocalKeyRef]) -> bytes:
+        secret = file.source == "SecretKey"
+        ref = file.secret_key_ref if secret else file.config_map_key_ref
+        if ref is None:
+            needed = "secretKeyRef" if secret else "configMapKeyRef"
+            raise WorkspaceError(f"a varFile with source {file.source} needs a {needed}. Add it.")
+        name = self.workspace.locate("Secret" if secret else "ConfigMap", ref)
+        return self._value(name, ref.key) or b""
+
+    def credentials(self, item: Credentials) -> bytes:
+        if item.source == "None":
+            return b""
+        if item.source == "Secret" and item.secret_ref:
+            name = locate_secret(self.workspace.config_name, item.secret_ref)
+            return self._value(name, item.secret_ref.key) or b""
+        if item.source == "Environment" and item.env:
+            content = os.fsencode(inherited_environment(os.environ).get(item.env.name, ""))
+        elif item.source == "Filesystem" and item.fs:
+            content = _read_file(Path(item.fs.path))
+        else:
+            raise WorkspaceError(
+                f"the credentials {item.filename!r} in {self.workspace.config_name} have source "
+                f"{item.source} and nothing to read. Add their secretRef, env or fs."
+            )
+        self.redactor.add_document(content.decode(errors="replace"))
+        return content
+
+    def _required(self, kind: str, ref: LocalKeyRef) -> bytes:
+        name = self.workspace.locate(kind, ref)
+        value = self._value(name, ref.key)
+        if value is None:
+            raise WorkspaceError(
+                f"{name} has no key {ref.key!r}. Add it, or correct spec.forProvider.env."
+            )
+        return value
+
+    def _value(self, name: Name, key: str) -> bytes | None:
+        found = self._read.get(name) or self.cluster.get(name)
+        if found is None:
+            raise WorkspaceError(f"{name} does not exist. Create it, or correct the reference.")
+        self._read[name] = found
+        if name.kind == "ConfigMap" and key in found.get("data", {}):
+            return str(found["data"][key]).encode()
+        encoded = found.get("data" if name.kind == "Secret" else "binaryData", {}).get(key)
+        if encoded is None:
+            return None
+        value = base64.b64decode(encoded)
+        if name.kind == "Secret":
+            self.redactor.add_document(value.decode(errors="replace"))
+        return value
+
+
+def _filename(item: Credentials) -> str:
+    name = PurePosixPath(item.filename).name
+    if name in ("", "..", ".terraform", ERRORED_STATE, "terraform.tfstate") or "\0" in name:
+        raise WorkspaceError(
+            f"credentials cannot be written as {item.filename!r}. Give them another filename."
+        )
+    return name
+
+
+def _read_file(path: Path) -> bytes:
+    if not path.is_file() or path.stat().st_size > limits.CREDENTIAL_BYTES:
+        raise WorkspaceError(
+            f"the credentials at {path} are not a file of at most "
+            f"{limits.in_words(limits.CREDENTIAL_BYTES)} on the worker. Mount them there."
+        )
+    with path.open("rb") as file:
+        return file.read(limits.CREDENTIAL_BYTES)

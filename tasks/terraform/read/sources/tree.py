@@ -1,0 +1,106 @@
+"""Measure, identify and copy a fetched tree of files."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasks.terraform.model import limits
+from tasks.terraform.model.errors import WorkspaceError
+
+# A module's own errored.tfstate would be taken for the rescue of a failed apply, and pushed.
+_LEFT_OUT = frozenset({".git", ".hg", ".terraform", "errored.tfstate"})
+
+
+@dataclass
+class Allowance:
+    """Counts a module against the limits as it grows."""
+
+    size: int = 0
+    files: int = 0
+
+    def spend(self, size: int = 0, files: int = 0) -> None:
+        self.size += size
+        self.files += files
+        if self.size > limits.MODULE_BYTES or self.files > limits.MODULE_FILES:
+            raise WorkspaceError(
+                f"the module is over the limit of {limits.in_words(limits.MODULE_BYTES)} or "
+                f"{limits.MODULE_FILES} files. Publish it without the files that it does not need."
+            )
+
+
+def check_size(root: Path) -> None:
+    """Refuse a tree that is over the limits. Another process may still be writing it."""
+    allowance = Allowance()
+    for directory, _, names in os.walk(root):
+        for name in names:
+            try:
+                allowance.spend(Path(directory, name).lstat().st_size, files=1)
+            except FileNotFoundError:
+                continue
+
+
+def digest(root: Path) -> str:
+    """Identify a tree by its names and contents."""
+    total, allowance = hashlib.sha256(), Allowance()
+    for path in _entries(root):
+        allowance.spend(path.lstat().st_size, files=1)
+        total.update(os.fsencode(path.relative_to(root)) + b"\0")
+        if path.is_symlink():
+            total.update(os.fsencode(path.readlink()))
+        elif path.is_file():
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+def select(root: Path, subdirectory: str) -> Path:
+    """Return the directory that `//subdirectory` names. A `*` must match exactly one."""
+    pattern = "*" in subdirectory and "**" not in subdirectory
+    matches = list(root.glob(subdirectory)) if pattern else [root / subdirectory]
+    if len(matches) != 1 or not matches[0].is_dir() or not _within(matches[0], root):
+        raise WorkspaceError(
+            f"the source has no single directory {subdirectory!r}. Correct the part of "
+            "spec.forProvider.module after '//'."
+        )
+    return matches[0].resolve()
+
+
+def copy(root: Path, subdirectory: str, destination: Path) -> None:
+    """Copy a subtree of `root`. No link in the copy leads out of it."""
+    top, allowance = select(root, subdirectory), Allowance()
+    for path in _entries(top):
+        target = destination / path.relative_to(top)
+        if target.exists() and not target.is_dir():
+            continue  # Only state survives the clearing of a work directory, and it stays.
+        if path.is_symlink() and _within(path, top):
+            allowance.spend(files=1)
+            target.symlink_to(os.path.relpath(os.path.realpath(path), path.parent))
+        elif path.is_symlink() and not (_within(path, root) and path.is_file()):
+            raise WorkspaceError(
+                f"the link {str(path.relative_to(top))!r} leads out of the module. Remove it, or "
+                "fetch the whole source and set spec.forProvider.entrypoint."
+            )
+        elif path.is_dir():
+            allowance.spend(files=1)
+            target.mkdir(mode=0o700, exist_ok=True)
+        elif path.is_file():
+            allowance.spend(path.stat().st_size, files=1)
+            shutil.copyfile(path, target)
+            target.chmod(0o700 if path.stat().st_mode & 0o100 else 0o600)
+            if target.suffix == ".tfstate":
+                os.utime(target, (0, 0))  # See WorkDir.state_files.
+
+
+def _within(path: Path, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(root.resolve())
+
+
+def _entries(root: Path) -> Iterator[Path]:
+    """Yield everything under `root` in a fixed order, parents first, following no link."""
+    for directory, subdirectories, files in os.walk(root):
+        subdirectories[:] = sorted(set(subdirectories) - _LEFT_OUT)
+        for name in [*subdirectories, *sorted(set(files) - _LEFT_OUT)]:
+            yield Path(directory, name)

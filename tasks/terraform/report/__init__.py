@@ -1,0 +1,1 @@
+"""Tell users what happened: status, Events and connection Secrets."""

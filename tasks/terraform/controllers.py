@@ -8,17 +8,20 @@ from functools import cache, partial
 from app.api import Object, Requeue
 from app.api.builtin import FleetContext, FleetController
 from app.api.fleet import Fleet
+from app.api.views import OUR_PREFIX
+from app.core.keys import Key
 from app.core.threads import keep_running
 from app.settings import Settings
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
-from tasks.terraform.act.provider_config import config_of, reconcile_config, secrets_of
-from tasks.terraform.engine.client import Cluster, Name
-from tasks.terraform.engine.worker import Replica
-from tasks.terraform.model import kinds
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.provider_config import config_of, secrets_of
 from tasks.terraform.model.workspace import Workspace
-from tasks.terraform.reconcile.workdir_gc import keep_sweeping
+from tasks.terraform.reconcile.provider_config import reconcile_config
+from tasks.terraform.reconcile.workdir_gc import keep_collecting
 from tasks.terraform.reconcile.workspace import reconcile_workspace
 from tasks.terraform.settings import TerraformSettings
 
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 
 UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
 
-_REST_SECONDS_PER_USER = 0.1
+_SET_BY_USERS = (kinds.POLL_INTERVAL, records.FORGET_STATE)
 
 
 def controllers() -> list[FleetController]:
@@ -37,17 +40,17 @@ def controllers() -> list[FleetController]:
         replaces=UPSTREAM_LEASE,
         backoff_cap_seconds=60,
     )
-    replica = cache(partial(Replica, settings=settings))
+    worker = cache(partial(LocalWorker, settings=settings))
 
     def run(found: Object, ctx: FleetContext) -> Requeue | None:
-        cluster = Cluster(ctx.kube, ctx.fleet)
-        after = reconcile_workspace(Workspace(found), cluster, settings, replica(ctx.fleet))
+        cluster = ClusterClient(ctx.kube, ctx.fleet)
+        after = reconcile_workspace(Workspace(found), cluster, settings, worker(ctx.fleet))
         return None if after is None else Requeue(after)
 
     def start(fleet: Fleet) -> None:
         log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
-        cluster = Cluster(fleet.kube, fleet)
-        keep_running("sweep", partial(keep_sweeping, settings, cluster, replica(fleet)))
+        cluster = ClusterClient(fleet.kube, fleet)
+        keep_running("workdir-gc", partial(keep_collecting, settings, cluster, worker(fleet)))
 
     declared = []
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():
@@ -57,7 +60,7 @@ def controllers() -> list[FleetController]:
             lane="workspace",
             concurrency=settings.workspace_max_concurrent_reconciles,
             timeout=settings.workspace_timeout + OVERTIME_SECONDS,
-            view=lambda found: Workspace(found).view,
+            view=_workspace_view,
         )
         workspaces.run(run)
         _watch_inputs(workspaces)
@@ -66,7 +69,7 @@ def controllers() -> list[FleetController]:
             needs = partial(_references, kind)
             workspaces.depends_on(api_version, kind, view=_spec, through=True)(needs)
             configs = declare(api_version, kind, lane="providerconfig")
-            configs.run(_run_config)
+            configs.run(reconcile_config)
             configs.depends_on("v1", "Secret")(lambda found: _paths(secrets_of(found)))
             configs.triggered_by(api_version, kinds.USAGE, partial(_used, kind))
             declared.append(configs)
@@ -74,13 +77,20 @@ def controllers() -> list[FleetController]:
     return declared
 
 
-def _run_config(found: Object, ctx: FleetContext) -> Requeue | None:
-    """Each new usage runs its ProviderConfig, which lists them all. So a busy one takes rests."""
-    if "deletionTimestamp" not in found.metadata and (later := ctx.resting()):
-        return later
-    again = reconcile_config(found, ctx)
-    ctx.rest(found.status.get("users", 0), _REST_SECONDS_PER_USER)
-    return again
+def _workspace_view(found: Object) -> object:
+    """Return the parts of a Workspace whose change causes a pass. We write none of them."""
+    workspace = Workspace(found)
+    annotations = {
+        key: value
+        for key, value in workspace.annotations.items()
+        if key in _SET_BY_USERS or not key.startswith(OUR_PREFIX)
+    }
+    annotations[kinds.EXTERNAL_NAME] = workspace.external_name
+    # A destroy waits for the other finalizers, so their removal must wake it.
+    deleting = workspace.deleting
+    others = [name for name in workspace.finalizers if deleting and name != kinds.FINALIZER]
+    generation, labels = found.metadata.get("generation"), found.metadata.get("labels")
+    return workspace.uid, generation, deleting, labels, annotations, others
 
 
 def _watch_inputs(workspaces: FleetController) -> None:
@@ -91,11 +101,11 @@ def _watch_inputs(workspaces: FleetController) -> None:
 
 
 def _references(kind: str, workspace: Object) -> list[str]:
-    names = []
+    keys = []
     with suppress(WorkspaceError):  # Its own run reports a bad spec.
-        for name in Workspace(workspace).references():
-            names.append(name)
-    return _paths(name for name in names if name.kind == kind)
+        for key in Workspace(workspace).references():
+            keys.append(key)
+    return _paths(key for key in keys if key.kind == kind)
 
 
 def _used(kind: str, usage: Object) -> list[str]:
@@ -103,8 +113,8 @@ def _used(kind: str, usage: Object) -> list[str]:
     return _paths([config] if config.kind == kind else [])
 
 
-def _paths(names: Iterable[Name]) -> list[str]:
-    return [f"{name.namespace}/{name.name}" for name in names]
+def _paths(keys: Iterable[Key]) -> list[str]:
+    return [f"{key.namespace}/{key.name}" for key in keys]
 
 
 def _spec(config: Object) -> object:

@@ -8,8 +8,10 @@ from pathlib import Path
 from app.api.fleet import Fleet
 from app.kube.errors import KubeError
 from tasks.terraform.act.cli.binary import find_binary
-from tasks.terraform.engine.worker import Replica
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import CONFIG_MAP, NAMESPACE
 from tasks.terraform.settings import TerraformSettings
 
 
@@ -19,7 +21,8 @@ def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
     missing = "git is not on PATH. Install it, or modules in git cannot be fetched."
     yield "git", None if shutil.which("git") else missing
     yield "Work directories", _writable(settings.xp_tf_dir)
-    yield "State namespace", _namespace(fleet, Replica(fleet, settings).state_namespace)
+    namespace = LocalWorker(fleet, settings).state_namespace
+    yield "State namespace", _namespace(ClusterClient(fleet.kube, fleet), namespace)
 
 
 def _cli(setting: str) -> str | None:
@@ -37,12 +40,12 @@ def _writable(root: Path) -> str | None:
     return f"{root} cannot be written. Set XP_TF_DIR to a folder that the worker may write."
 
 
-def _namespace(fleet: Fleet, name: str) -> str | None:
+def _namespace(cluster: ClusterClient, name: str) -> str | None:
     try:
         # Every namespace has this ConfigMap, which a worker may read; the Namespace it may not.
-        if fleet.kube.get("v1", "ConfigMap", name, "kube-root-ca.crt"):
+        if cluster.get(CONFIG_MAP.key(name, "kube-root-ca.crt")):
             return None
-        if fleet.kube.get("v1", "Namespace", "", name):
+        if cluster.get(NAMESPACE.key("", name)):
             return None
     except KubeError as error:
         return f"Cannot tell whether the namespace {name} exists: {error}"

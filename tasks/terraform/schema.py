@@ -1,4 +1,4 @@
-"""Generate our CRDs from the models. `python -m tasks.terraform.schema` saves them."""
+"""Generate our CRDs from the resources. `python -m tasks.terraform.schema` saves them."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,15 +8,14 @@ import yaml
 from pydantic import BaseModel
 
 from app.kube.crd import definition, structural_schema
-from app.kube.transport import Json
-from tasks.terraform.model import kinds
-from tasks.terraform.model import resources as models
+from tasks.terraform.model import kinds, resources
+from tasks.terraform.model.keys import Json
 
 FOLDER = Path(__file__).parent / "crds"
 
 _MODELS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
-    kinds.CLUSTER_API: (models.ClusterWorkspaceSpec, models.ClusterUsage),
-    kinds.NAMESPACED_API: (models.NamespacedWorkspaceSpec, models.NamespacedUsage),
+    kinds.CLUSTER_API: (resources.ClusterWorkspaceSpec, resources.ClusterUsage),
+    kinds.NAMESPACED_API: (resources.NamespacedWorkspaceSpec, resources.NamespacedUsage),
 }
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
@@ -44,7 +43,7 @@ def _group(api_version: str) -> Iterator[Json]:
 
     workspaces = declare(kinds.WORKSPACE)(
         spec=workspace,
-        status=models.WorkspaceStatus,
+        status=resources.WorkspaceStatus,
         columns=[
             _column("Synced", ".status.conditions[?(@.type=='Synced')].status"),
             _column("Ready", ".status.conditions[?(@.type=='Ready')].status"),
@@ -56,8 +55,8 @@ def _group(api_version: str) -> Iterator[Json]:
     yield workspaces
     for kind in kinds.CONFIG_KINDS[api_version]:
         yield declare(kind)(
-            spec=models.ProviderConfigSpec,
-            status=models.ProviderConfigStatus,
+            spec=resources.ProviderConfigSpec,
+            status=resources.ProviderConfigStatus,
             columns=[_column("Users", ".status.users", "integer"), _AGE],
         )
     usages = declare(kinds.USAGE)(

@@ -1,4 +1,4 @@
-"""Say when the children of a pass must stop: at its timeout, or because the worker is stopping.
+"""Say when a pass's child processes must stop: at its timeout, or when the worker stops.
 
 Losing the key's lease is not among the reasons. An interrupted apply taints what it was making,
 and its record on the Workspace keeps other replicas away while it finishes.
@@ -16,7 +16,7 @@ OVERTIME_SECONDS = KILL_AFTER_SECONDS + 600
 """How long past its timeout a pass may spend on stopping the CLI and recording the result."""
 
 
-class Clock:
+class Deadline:
     def __init__(
         self,
         timeout_seconds: float,
@@ -30,19 +30,19 @@ class Clock:
         self._stop_seen: float | None = None
 
     def while_reading(self) -> Exception | None:
-        """Watch a child that changes nothing, and so can stop at once."""
-        return self._objection(lambda: 0)
+        """Return why a command that changes nothing must stop, if it must. It stops at once."""
+        return self._reason_to_stop(lambda: 0)
 
     def while_writing(self) -> Exception | None:
-        """Watch an apply or a destroy, which is given time to finish when the worker stops."""
-        return self._objection(self._drain_seconds)
+        """Return why an apply or a destroy must stop. A stopping worker lets it drain first."""
+        return self._reason_to_stop(self._drain_seconds)
 
-    def checkpoint(self) -> None:
+    def raise_if_stopped(self) -> None:
         """Raise rather than start something new after the pass should have ended."""
-        if objection := self.while_reading():
-            raise objection
+        if reason := self.while_reading():
+            raise reason
 
-    def _objection(self, patience_seconds: Callable[[], float]) -> Exception | None:
+    def _reason_to_stop(self, drain_seconds: Callable[[], float]) -> Exception | None:
         now = monotonic()
         if now - self._started > self._timeout_seconds:
             return WorkspaceError(
@@ -51,6 +51,6 @@ class Clock:
             )
         if self._stop_seen is None and self._stopping():
             self._stop_seen = now
-        if self._stop_seen is not None and now - self._stop_seen >= patience_seconds():
+        if self._stop_seen is not None and now - self._stop_seen >= drain_seconds():
             return Postponed("the worker is stopping")
         return None

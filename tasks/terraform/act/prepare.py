@@ -17,22 +17,20 @@ from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.binary import Binary
 from tasks.terraform.act.cli.commands import Terraform
 from tasks.terraform.act.cli.process import Launcher
-from tasks.terraform.act.deadline import Clock
+from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.state import backend
 from tasks.terraform.act.state.backend import Backend, StateSecret
 from tasks.terraform.act.state.declaration import declared_backend
-from tasks.terraform.act.state.journal import Journal, StateLocked
+from tasks.terraform.act.state.journal import RunJournal, StateLocked
 from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
 from tasks.terraform.decide.environment import inherited_environment, launch_environment
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.inputs import Inputs
-from tasks.terraform.read.sources import tree
-from tasks.terraform.read.sources.fetcher import Fetcher, Revision
+from tasks.terraform.model.inputs import Inputs, Revision
 
-MODULE_NOTE = "module.json"
-INIT_NOTE = "init.json"
+_MODULE_NOTE = "module.json"
+_INIT_NOTE = "init.json"
 
 _CONFIGURATION = "crossplane-provider-config.tf"
 _BACKEND_FILE = "crossplane.remote.tfbackend"
@@ -43,13 +41,14 @@ _INIT_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where and with what one pass runs."""
+class CliContext:
+    """What one pass needs in order to run the CLI."""
 
     label: str
+    """Names the Workspace in the log."""
     workdir: WorkDir
     binary: Binary
-    clock: Clock
+    deadline: Deadline
     redactor: Redactor
     supplied: StateSecret
     """Where the state goes if the module declares no backend."""
@@ -57,39 +56,40 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedModule:
     terraform: Terraform
     backend: Backend
     revision: str
     variables: list[str] = field(repr=False)
 
 
-def prepare(site: Site, inputs: Inputs, journal: Journal) -> Prepared:
-    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
-    launcher = _launcher(site, inputs, entrypoint)
-    revision = _install_module(site, inputs, launcher)
-    directory = site.workdir.entrypoint(entrypoint)
+def prepare(
+    cli: CliContext, inputs: Inputs, launcher: Launcher, revision: Revision, journal: RunJournal
+) -> PreparedModule:
+    """Write the inputs beside the installed module, and run init if it is needed."""
+    directory = cli.workdir.entrypoint(clean_entrypoint(inputs.parameters.entrypoint))
     variables = _write_files(directory, inputs)
-    declared = _settle_backend(site, inputs, directory, launcher.env)
+    declared = _declare_backend(cli, inputs, directory, launcher.env)
     terraform = Terraform(
-        site.binary.path,
+        cli.binary.path,
         launcher,
         directory,
         inputs.workspace,
-        site.label,
-        site.redactor,
+        cli.label,
+        cli.redactor,
         bool(inputs.parameters.cli_logging),
     )
-    _initialise(site, inputs, terraform, declared, journal)
+    _initialise(cli, inputs, terraform, declared, journal)
     found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
-    _check_backend(site, found.type, inputs.workspace)
-    return Prepared(terraform, found, revision.id, variables)
+    _check_backend(cli, found.type, inputs.workspace)
+    return PreparedModule(terraform, found, revision.id, variables)
 
 
-def _launcher(site: Site, inputs: Inputs, entrypoint: str) -> Launcher:
-    workdir = site.workdir
+def make_launcher(workdir: WorkDir, inputs: Inputs) -> Launcher:
+    """Build the environment that the CLI and git get for this Workspace."""
+    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
     git_credentials = None
-    workdir.forget(_GIT_CREDENTIALS)
+    workdir.delete_note(_GIT_CREDENTIALS)
     if ".git-credentials" in inputs.credentials:
         git_credentials = workdir.private / _GIT_CREDENTIALS
         write_private(git_credentials, inputs.credentials[".git-credentials"])
@@ -108,30 +108,32 @@ def _launcher(site: Site, inputs: Inputs, entrypoint: str) -> Launcher:
     return Launcher(env, workdir.private, (workdir.descriptor,))
 
 
-def _install_module(site: Site, inputs: Inputs, launcher: Launcher) -> Revision:
-    """Fetch the module, and lay it out afresh if it or anything written beside it has changed."""
-    workdir, note = site.workdir, site.workdir.recall(MODULE_NOTE)
-    layout = _digest(
+def installed_revision(workdir: WorkDir, inputs: Inputs) -> Revision:
+    """Return the module's revision here, or none if its source or the files beside it changed."""
+    note = workdir.read_note(_MODULE_NOTE)
+    intact = note.get("layout") == _layout(inputs) and any(workdir.module.iterdir())
+    return Revision(note["revision"], note["etag"]) if intact else Revision()
+
+
+def record_revision(workdir: WorkDir, inputs: Inputs, revision: Revision) -> None:
+    note = {"layout": _layout(inputs), "revision": revision.id, "etag": revision.etag}
+    workdir.write_note(_MODULE_NOTE, note)
+
+
+def invalidate(workdir: WorkDir) -> None:
+    """Make the next pass fetch the module and run init again."""
+    workdir.delete_note(_MODULE_NOTE)
+    workdir.delete_note(_INIT_NOTE)
+
+
+def _layout(inputs: Inputs) -> str:
+    return _digest(
         inputs.source.identity,
         inputs.parameters.entrypoint,
         inputs.config.configuration,
         sorted(inputs.credentials),
         bool(inputs.config.backend_file),
     )
-    intact = note.get("layout") == layout and any(workdir.module.iterdir())
-    known = Revision(note["revision"], note["etag"]) if intact else Revision()
-    with workdir.scratch() as scratch:
-        fetcher = Fetcher(scratch, launcher, site.clock.while_reading, site.binary.path, known)
-        fetched = inputs.source.fetch(fetcher)
-        if fetched.root and fetched.revision.id != known.id:
-            workdir.forget(MODULE_NOTE)
-            workdir.forget(INIT_NOTE)
-            workdir.clear()
-            tree.copy(fetched.root, fetched.subdirectory, workdir.module)
-    if fetched.revision != known:
-        revision = {"revision": fetched.revision.id, "etag": fetched.revision.etag}
-        workdir.remember(MODULE_NOTE, {"layout": layout, **revision})
-    return fetched.revision
 
 
 def _write_files(directory: Path, inputs: Inputs) -> list[str]:
@@ -157,13 +159,13 @@ def _write_files(directory: Path, inputs: Inputs) -> list[str]:
     return variables
 
 
-def _settle_backend(
-    site: Site, inputs: Inputs, directory: Path, env: Mapping[str, str]
+def _declare_backend(
+    cli: CliContext, inputs: Inputs, directory: Path, env: Mapping[str, str]
 ) -> str | None:
     """Return the type of the declared backend, or supply one and return None."""
     (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
-    declared = declared_backend(directory, tofu=site.binary.is_tofu)
-    _check_backend(site, declared or "kubernetes", inputs.workspace)
+    declared = declared_backend(directory, tofu=cli.binary.is_tofu)
+    _check_backend(cli, declared or "kubernetes", inputs.workspace)
     if declared:
         return declared
     if inputs.config.backend_file:
@@ -171,13 +173,13 @@ def _settle_backend(
             "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
             "block to the module or to the ProviderConfig's configuration."
         )
-    declaration = backend.supplied_declaration(site.supplied, env)
+    declaration = backend.supplied_declaration(cli.supplied, env)
     write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
     return None
 
 
-def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
-    if backend_type in ("local", "inmem") and not site.allow_local_state:
+def _check_backend(cli: CliContext, backend_type: str, workspace: str) -> None:
+    if backend_type in ("local", "inmem") and not cli.allow_local_state:
         raise WorkspaceError(
             "it uses local state, which is lost when its shard moves. Declare a remote backend, "
             "or none to have one supplied. With one replica and XP_TF_DIR on a persistent "
@@ -187,7 +189,7 @@ def _check_backend(site: Site, backend_type: str, workspace: str) -> None:
 
 
 def _initialise(
-    site: Site, inputs: Inputs, terraform: Terraform, declared: str | None, journal: Journal
+    cli: CliContext, inputs: Inputs, terraform: Terraform, declared: str | None, journal: RunJournal
 ) -> None:
     env = terraform.launcher.env
     # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
@@ -195,17 +197,17 @@ def _initialise(
     workspace = inputs.workspace if declared in (None, *backend.HOSTED) else "default"
     note = {
         "inputs": _digest(
-            str(site.binary),
-            [workspace, inputs.workspace, site.supplied.namespace],
+            str(cli.binary),
+            [workspace, inputs.workspace, cli.supplied.namespace],
             [inputs.config.backend_file, inputs.parameters.init_args],
             {name: hashlib.sha256(data).hexdigest() for name, data in inputs.credentials.items()},
             {k: v for k, v in env.items() if k in inputs.env or k.startswith(("TF_", "KUBEC"))},
         )
     }
     record = terraform.directory / INIT_RECORD
-    if site.workdir.recall(INIT_NOTE) == note and record.exists():
+    if cli.workdir.read_note(_INIT_NOTE) == note and record.exists():
         return
-    site.workdir.forget(INIT_NOTE)
+    cli.workdir.delete_note(_INIT_NOTE)
     backend_file = _BACKEND_FILE if inputs.config.backend_file else None
     command = commands.init(backend_file, inputs.parameters.init_args, workspace)
     for attempts_left in reversed(range(_INIT_ATTEMPTS)):
@@ -214,14 +216,14 @@ def _initialise(
         if declared != "local":
             record.unlink(missing_ok=True)
         try:
-            with _plugin_cache(site, env):
-                journal.run(terraform, command, site.clock)
+            with _plugin_cache(cli, env):
+                journal.run(terraform, command, cli.deadline)
             break
         except StateLocked:
             if not attempts_left:
                 raise
         except CommandFailed as failure:
-            if "state migration" in failure.text and (files := site.workdir.state_files()):
+            if "state migration" in failure.text and (files := cli.workdir.state_files()):
                 raise WorkspaceError(
                     f"halted: this replica holds a local state, {files[0]}, that its backend does "
                     "not know. `state push` it to the backend, then remove the file."
@@ -230,15 +232,15 @@ def _initialise(
             if not attempts_left or not failure.lost_a_race:
                 raise
         time.sleep(0.25)  # The first inits on a new backend race to create its `default` state.
-    site.workdir.remember(INIT_NOTE, note)
+    cli.workdir.write_note(_INIT_NOTE, note)
 
 
 @contextlib.contextmanager
-def _plugin_cache(site: Site, env: Mapping[str, str]) -> Iterator[None]:
-    """Admit one init at a time to a cache. Plans and applies never wait here."""
-    site.clock.checkpoint()
+def _plugin_cache(cli: CliContext, env: Mapping[str, str]) -> Iterator[None]:
+    """Let one init at a time use a plugin cache. Plans and applies never wait here."""
+    cli.deadline.raise_if_stopped()
     cache = env.get("TF_PLUGIN_CACHE_DIR")
-    if not cache or site.binary.locks_plugin_cache:
+    if not cache or cli.binary.locks_plugin_cache:
         yield
         return
     with Path(cache, ".init.lock").open("a") as file:
@@ -247,7 +249,7 @@ def _plugin_cache(site: Site, env: Mapping[str, str]) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                site.clock.checkpoint()
+                cli.deadline.raise_if_stopped()
                 time.sleep(0.02)
         yield
 

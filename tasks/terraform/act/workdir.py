@@ -19,10 +19,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.state import ERRORED_STATE
 
-ERRORED_STATE = "errored.tfstate"
 INIT_RECORD = ".terraform/terraform.tfstate"
-"""Not a state, but init's note of the backend."""
+"""Where init records the backend. Despite its name, it is not a state."""
 _PRIVATE = ".run"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -33,7 +33,7 @@ class WorkDir:
     private: Path
     descriptor: int
     token: str
-    """Names this lock file under this kernel. A run that recorded the same token has ended."""
+    """Identifies this lock file and boot. While we hold the lock, a run with this token is dead."""
 
     def entrypoint(self, relative: str) -> Path:
         """Return the directory in which to run."""
@@ -44,22 +44,22 @@ class WorkDir:
             )
         return directory
 
-    def recall(self, name: str) -> dict[str, str]:
-        """Return a note that an earlier pass left here, or an empty one."""
+    def read_note(self, name: str) -> dict[str, str]:
+        """Return a small JSON file that an earlier pass wrote here, or {} if there is none."""
         try:
             return dict(json.loads((self.private / name).read_bytes()))
         except (FileNotFoundError, ValueError):
             return {}
 
-    def remember(self, name: str, note: dict[str, str]) -> None:
+    def write_note(self, name: str, note: dict[str, str]) -> None:
         write_private(self.private / name, json.dumps(note).encode())
 
-    def forget(self, name: str) -> None:
+    def delete_note(self, name: str) -> None:
         (self.private / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Lend an empty directory."""
+        """Yield an empty directory, and remove it afterwards."""
         directory = self.private / "scratch"
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir(mode=0o700)
@@ -94,8 +94,8 @@ class WorkDir:
 
 
 @contextlib.contextmanager
-def hold(root: Path, uid: str, patience_seconds: float = math.inf) -> Iterator[WorkDir]:
-    """Take a Workspace's directories, or raise `Postponed` if a process here still has them."""
+def lock_workdir(root: Path, uid: str, stale_after_seconds: float = math.inf) -> Iterator[WorkDir]:
+    """Lock a Workspace's directories, or raise `Postponed` if a process here still has them."""
     private = root / f"{uid}{_PRIVATE}"
     try:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def hold(root: Path, uid: str, patience_seconds: float = math.inf) -> Iterator[W
     except OSError as error:
         raise WorkspaceError(f"cannot use {root}: {error}. Make XP_TF_DIR writable.") from error
     try:
-        _lock(descriptor, private / "lock", patience_seconds)
+        _lock(descriptor, private / "lock", stale_after_seconds)
         (root / uid).mkdir(mode=0o700, exist_ok=True)
         os.utime(descriptor)
         yield WorkDir(root / uid, private, descriptor, _token(descriptor))
@@ -113,7 +113,7 @@ def hold(root: Path, uid: str, patience_seconds: float = math.inf) -> Iterator[W
         os.close(descriptor)
 
 
-def survey(root: Path) -> Iterator[tuple[str, Path, float]]:
+def list_workdirs(root: Path) -> Iterator[tuple[str, Path, float]]:
     """Yield each work directory's UID, its private directory and the seconds since it was held."""
     for lock in list(root.glob(f"*{_PRIVATE}/lock")):
         with contextlib.suppress(FileNotFoundError):
@@ -134,16 +134,16 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _lock(descriptor: int, path: Path, patience_seconds: float) -> None:
+def _lock(descriptor: int, path: Path, stale_after_seconds: float) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # A sweep may have removed the file between our open and our lock.
+        # The garbage collector may have removed the file between our open and our lock.
         if os.path.samestat(os.fstat(descriptor), path.stat()):
             return
     except FileNotFoundError:
         pass
     except BlockingIOError:
-        if time.time() - os.fstat(descriptor).st_mtime > patience_seconds:
+        if time.time() - os.fstat(descriptor).st_mtime > stale_after_seconds:
             raise WorkspaceError(
                 f"halted: a process of an earlier pass still holds {path}, long past the timeout. "
                 "Find it with `fuser`, and send it one SIGTERM."

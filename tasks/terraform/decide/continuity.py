@@ -4,46 +4,18 @@ An apply on the wrong state makes everything twice. A destroy on it deletes some
 resources, or none while reporting success. So on any doubt the Workspace halts.
 """
 
-from dataclasses import dataclass, replace
+from enum import Enum
 
+from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.records import FORGET_STATE, StateRecord
-from tasks.terraform.model.state import Snapshot
+from tasks.terraform.model.records import FORGET_STATE, History
+from tasks.terraform.model.state import TerraformState
+from tasks.terraform.model.workspace import Workspace
 
 _UNRECORDED = "unrecorded"
 
 
-@dataclass(frozen=True)
-class History:
-    """What the Workspace says of its past."""
-
-    record: StateRecord | None = None
-    applied: bool = False
-    """Its status or provider-terraform's annotation shows an apply."""
-    interrupted: bool = False
-    """A run of ours never recorded its result."""
-    forget: str = ""
-    """The lineage that a person has told us to give up."""
-    attempted: bool = False
-    """Its status or annotations show that an apply or a destroy was begun, with whatever result."""
-
-    @property
-    def has_run(self) -> bool:
-        return bool(self.record or self.applied or self.attempted or self.interrupted)
-
-    @property
-    def expects_state(self) -> bool:
-        return bool(self.record.lineage) if self.record else self.applied
-
-    def seen_from(self, address: str) -> "History":
-        """An unrecorded first apply may have filled the state at the old address."""
-        moved = self.record is not None and self.record.address != address
-        if moved and self.interrupted and not self.expects_state:
-            return replace(self, record=None, applied=True)
-        return self
-
-
-def check_continuity(history: History, found: Snapshot, *, deleting: bool) -> None:
+def check_continuity(history: History, found: TerraformState, *, deleting: bool) -> None:
     """Raise unless it is safe to go on with `found`."""
     lineage = history.record.lineage if history.record else ""
     if not history.expects_state or history.forget == (lineage or _UNRECORDED):
@@ -65,3 +37,35 @@ def check_continuity(history: History, found: Snapshot, *, deleting: bool) -> No
         f"halted: {problem}. Restore the backend settings, the external name or the state. To go "
         f"on with the state as it is, set the annotation {FORGET_STATE}={lineage or _UNRECORDED}."
     )
+
+
+def check_no_create_pending(workspace: Workspace) -> None:
+    """Raise if provider-terraform began a first apply and never recorded its result."""
+    pending, *results = (
+        workspace.annotations.get(key, "")
+        for key in (kinds.CREATE_PENDING, kinds.CREATE_SUCCEEDED, kinds.CREATE_FAILED)
+    )
+    # They are RFC 3339 times from one writer, which sort as text.
+    if pending > max(results):
+        raise WorkspaceError(
+            "halted: provider-terraform was stopped during its first apply, so the state may "
+            f"lack resources that exist. Check, then remove the annotation {kinds.CREATE_PENDING}."
+        )
+
+
+class Recovery(Enum):
+    PUSH = "push"
+    ALREADY_SAVED = "already saved"
+    REFUSE = "refuse"
+
+
+def recovery(unsaved: TerraformState, stored: TerraformState, *, same_backend: bool) -> Recovery:
+    """Decide what to do with an unsaved state, given what the backend now holds.
+
+    The CLI lets anything be pushed over an empty state, which would revive destroyed resources.
+    """
+    if stored.lineage != unsaved.lineage:
+        return Recovery.PUSH if same_backend and not stored.populated else Recovery.REFUSE
+    if (stored.resources, stored.outputs) == (unsaved.resources, unsaved.outputs):
+        return Recovery.ALREADY_SAVED
+    return Recovery.PUSH if stored.serial <= unsaved.serial else Recovery.REFUSE

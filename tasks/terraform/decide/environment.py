@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import PurePath
 
 from tasks.terraform.model.errors import WorkspaceError
 
@@ -27,9 +27,9 @@ def launch_environment(
     inherited: Mapping[str, str],
     declared: Mapping[str, str],
     *,
-    plugin_cache: Path | None,
-    cli_config: Path | None,
-    git_credentials: Path | None,
+    plugin_cache: PurePath | None,
+    cli_config: PurePath | None,
+    git_credentials: PurePath | None,
 ) -> dict[str, str]:
     """Lay a Workspace's `env` over the inherited one, and add what its files need."""
     for name in declared:
@@ -53,7 +53,7 @@ def launch_environment(
     return env
 
 
-def _git_helper(env: Mapping[str, str], store: Path) -> dict[str, str]:
+def _git_helper(env: Mapping[str, str], store: PurePath) -> dict[str, str]:
     count = env.get("GIT_CONFIG_COUNT", "")
     first = int(count) if count.isdecimal() else 0
     # The empty helper drops the worker's own, which git would ask to remember these passwords.

@@ -1,4 +1,4 @@
-"""Decide whether an earlier run still lives, and whether a state lock is its to give up.
+"""Decide whether an earlier run is still alive, and whether it took a given state lock.
 
 Locks do not fence: a process whose lock was forced still writes its state afterwards. So only
 proof of death counts. Silence, age, a lapsed lease and a vanished Pod prove nothing.
@@ -11,37 +11,44 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any
 
-from tasks.terraform.act.cli.commands import INIT
 from tasks.terraform.model.diagnostics import StateLock
 from tasks.terraform.model.durations import format_duration
-from tasks.terraform.model.records import Run
+from tasks.terraform.model.records import INIT, RunRecord
 
 RENEW_EVERY = timedelta(seconds=15)
 SILENT_AFTER = timedelta(seconds=60)
 WORKER_CONTAINER = "worker"
 
-# These run before a state is claimed, perhaps beside its owner's apply, on the same host.
+# Init and plan run before the state is claimed, so its owner may be applying on the same host.
+# They can have taken only locks for these operations.
 _UNCLAIMED_LOCKS = {INIT: [INIT], "plan": [INIT, "OperationTypePlan"]}
 
 
-class Fate(Enum):
+class Liveness(Enum):
+    """Whether a run's process is still running."""
+
     ALIVE = "alive"
     DEAD = "dead"
     UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
-class Verdict:
-    run: Run
-    fate: Fate
+class UnfinishedRun:
+    """A run that never recorded its result, and what is known of its process."""
+
+    run: RunRecord
+    liveness: Liveness
     last_alive: datetime
 
-    def ended_run(self) -> Run:
-        """Return a dead run's record with the proof in it, for replicas that cannot see ours."""
+    def ended_run(self) -> RunRecord:
+        """Return the record marked as ended, for replicas that cannot see this host's proof."""
         return self.run.at(self.last_alive, ended=True)
 
     def took(self, lock: StateLock) -> bool:
-        """Someone in a shell on the worker has the same `Who`, so the time must match too."""
+        """Whether this run took `lock`.
+
+        Someone in a shell on the worker has the same `Who`, so the time must match too.
+        """
         if lock.who != self.run.who or lock.created is None:
             return False
         if lock.operation not in _UNCLAIMED_LOCKS.get(self.run.command, [lock.operation]):
@@ -50,25 +57,29 @@ class Verdict:
 
 
 def judge(
-    run: Run, token: str, last_seen: datetime | None, pod: Mapping[str, Any] | None, now: datetime
-) -> Verdict:
-    """Judge a run that has not recorded its result.
+    run: RunRecord,
+    token: str,
+    last_seen: datetime | None,
+    pod: Mapping[str, Any] | None,
+    now: datetime,
+) -> UnfinishedRun:
+    """Decide whether a run that has not recorded its result is alive, dead or unknown.
 
     `token` is that of the work directory which we hold, `last_seen` is when a worker using that
     directory last saw the run's process, and `pod` is the Pod that now has its Pod's name.
     """
     if run.ended:
-        return Verdict(run, Fate.DEAD, run.renewed)
+        return UnfinishedRun(run, Liveness.DEAD, run.renewed)
     proofs = [_container_exit(run, pod)] if pod else []
     if run.token == token:
         proofs.append(last_seen or run.renewed)
     if times := [time for time in proofs if time]:
-        return Verdict(run, Fate.DEAD, max(run.renewed, *times))
-    fate = Fate.ALIVE if now - run.renewed < SILENT_AFTER else Fate.UNKNOWN
-    return Verdict(run, fate, run.renewed + RENEW_EVERY)
+        return UnfinishedRun(run, Liveness.DEAD, max(run.renewed, *times))
+    liveness = Liveness.ALIVE if now - run.renewed < SILENT_AFTER else Liveness.UNKNOWN
+    return UnfinishedRun(run, liveness, run.renewed + RENEW_EVERY)
 
 
-def _container_exit(run: Run, pod: Mapping[str, Any]) -> datetime | None:
+def _container_exit(run: RunRecord, pod: Mapping[str, Any]) -> datetime | None:
     """Return the last moment at which the run could be alive, if its container has ended.
 
     This goes by the node's own timestamps. A restart count would mislead, since a Pod's status
@@ -95,14 +106,14 @@ def _container_exit(run: Run, pod: Mapping[str, Any]) -> datetime | None:
     return proof
 
 
-def describe(lock: StateLock, verdicts: Iterable[Verdict], now: datetime | None) -> str:
+def describe(lock: StateLock, unfinished: Iterable[UnfinishedRun], now: datetime | None) -> str:
     """Describe a lock that we will not release. Without `now`, its age is left out."""
     facts = f"{lock.operation}, ID {lock.id}"
     if now:
         age = format_duration((now - lock.created).total_seconds()) if lock.created else "unknown"
         facts += f", age {age}"
     text = f"the state is locked by {lock.who} ({facts})."
-    if run := next((verdict.run for verdict in verdicts if verdict.took(lock)), None):
+    if run := next((earlier.run for earlier in unfinished if earlier.took(lock)), None):
         pod = f" (Pod UID {run.pod.uid})" if run.pod else ""
         text += f" That is our {run.command} on {run.replica}{pod}, which may still be running."
     text += f" Once you are sure that its holder has ended, run `force-unlock {lock.id}`."

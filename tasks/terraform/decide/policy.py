@@ -4,10 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Permissions:
+    """What may be done to the resources. Observing them is always allowed."""
+
     create: bool
     update: bool
     destroy: bool
@@ -15,6 +18,11 @@ class Permissions:
     @property
     def writes(self) -> bool:
         return self.create or self.update or self.destroy
+
+
+def permissions_of(workspace: Workspace) -> Permissions:
+    deletion = getattr(workspace.spec, "deletion_policy", "Delete")
+    return permissions(workspace.spec.management_policies, deletion)
 
 
 def permissions(management: Collection[str], deletion: str) -> Permissions:

@@ -7,12 +7,32 @@ that were created or relisted together therefore do not poll together, on any re
 import hashlib
 import math
 
+from tasks.terraform.model import kinds
+from tasks.terraform.model.durations import parse_duration
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
+
+
+def poll_interval(workspace: Workspace, default: float) -> float:
+    """Return the seconds between this Workspace's polls, which an annotation may set."""
+    text = workspace.annotations.get(kinds.POLL_INTERVAL)
+    try:
+        seconds = parse_duration(text) if text else default
+    except ValueError:
+        seconds = 0
+    if seconds < 1:
+        raise WorkspaceError(
+            f"the annotation {kinds.POLL_INTERVAL} is {text!r}. Give a duration of at least "
+            "1s, such as 30m."
+        )
+    return seconds
+
 
 def seconds_until_poll(uid: str, now: float, interval: float, jitter: float) -> float:
     """Return the wait from `now`, in Unix time, to this Workspace's next poll."""
     jitter = min(jitter, interval / 4)
     phase = _fraction(uid) * interval
-    # A pass that ends just short of its slot has only now planned, so it skips that slot.
+    # A pass that ends just short of its slot has just run a plan, so it skips that slot.
     earliest = now + interval / 10
     cycle = math.floor((now - phase) / interval)
     while True:

@@ -1,1 +1,1 @@
-"""Adapters over the engine. They are the only way from the other folders to the cluster."""
+"""Adapters over the engine: its Kubernetes client, this worker, and the object of a pass."""

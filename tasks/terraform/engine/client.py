@@ -1,66 +1,44 @@
-"""The Kubernetes API as this controller uses it: by `Name`, and with or without a lease."""
+"""Read and write Kubernetes objects by `Key`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from app.api.fleet import Fleet
+from app.core.keys import Key, Kind
 from app.kube.client import Kube
 from app.kube.errors import Conflict, NotFound
 from app.kube.events import record_event
-from app.kube.transport import Json
-from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import Postponed
+from tasks.terraform.model.keys import Json, api_version_of, key_of
 
 _CONFLICT_ATTEMPTS = 5
 
 
-class Name(NamedTuple):
-    """Names any object. A cluster-scoped one has the namespace ""."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-
-    @classmethod
-    def of(cls, found: Json) -> "Name":
-        metadata = found["metadata"]
-        namespace = metadata.get("namespace", "")
-        return cls(found["apiVersion"], found["kind"], namespace, metadata["name"])
-
-    @classmethod
-    def of_workspace(cls, namespace: str, name: str) -> "Name":
-        api_version = kinds.NAMESPACED_API if namespace else kinds.CLUSTER_API
-        return cls(api_version, kinds.WORKSPACE, namespace, name)
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
-
-
 @dataclass(frozen=True)
-class Cluster:
+class ClusterClient:
+    """During a run, each request first checks that the run still holds its lease."""
+
     kube: Kube
     fleet: Fleet
 
     @property
-    def unguarded(self) -> "Cluster":
-        """For recording what a command has done, which must not stop with the run's lease."""
-        return Cluster(self.fleet.kube, self.fleet)
+    def unguarded(self) -> "ClusterClient":
+        """The same client without the lease check, for recording what a command has done."""
+        return ClusterClient(self.fleet.kube, self.fleet)
 
-    def get(self, name: Name) -> Json | None:
-        return self.kube.get(*name)
+    def get(self, key: Key) -> Json | None:
+        return self.kube.get(*_address(key))
 
-    def list(self, api_version: str, kind: str, namespace: str, labels: str) -> Sequence[Json]:
-        return self.kube.list(api_version, kind, namespace, labels)
+    def list(self, kind: Kind, namespace: str = "", labels: str = "") -> Sequence[Json]:
+        return self.kube.list(api_version_of(kind), kind.name, namespace, labels)
 
-    def create(self, name: Name, metadata: Json, **fields: object) -> None:
-        place = {"name": name.name} | ({"namespace": name.namespace} if name.namespace else {})
-        head = {"apiVersion": name.api_version, "kind": name.kind, "metadata": metadata | place}
-        self.kube.create(head | fields)
+    def create(self, key: Key, metadata: Json, **fields: object) -> None:
+        place = {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})
+        head = {"apiVersion": api_version_of(key.type), "kind": key.kind}
+        self.kube.create({**head, "metadata": metadata | place, **fields})
 
-    def patch(self, name: Name, patch: Json) -> Json:
-        return self.kube.patch(*name, patch)
+    def patch(self, key: Key, patch: Json) -> Json:
+        return self.kube.patch(*_address(key), patch)
 
     def edit(self, found: Json, change: Callable[[Json], Json | None], part: str = "") -> Json:
         """Write the change that `change` makes of `found`, if any, and return the new object.
@@ -69,26 +47,30 @@ class Cluster:
         merge patch, or for the part `status` the whole status, since a merge patch cannot carry
         an output that holds a null. Raises NotFound if the object has gone.
         """
-        name, uid = Name.of(found), found["metadata"]["uid"]
+        key, uid = key_of(found), found["metadata"]["uid"]
         for _ in range(_CONFLICT_ATTEMPTS):
             if not (wanted := change(found)):
                 return found
             try:
-                return self.kube.patch(*name, _conditional(found, wanted, part), part)
+                return self.kube.patch(*_address(key), _conditional(found, wanted, part), part)
             except Conflict:
-                fresh = self.get(name)
+                fresh = self.get(key)
             if fresh is None or fresh["metadata"]["uid"] != uid:
-                raise NotFound(f"{name} was deleted.", 404)
+                raise NotFound(f"{key.label} was deleted.", 404)
             found = fresh
-        raise Postponed(f"something else keeps changing {name}")
+        raise Postponed(f"something else keeps changing {key.label}")
 
-    def delete(self, name: Name, seen: Json) -> None:
-        """Raises Conflict if the object has changed since it was `seen`."""
-        self.kube.delete(*name, resourceVersion=seen["metadata"]["resourceVersion"])
+    def delete(self, key: Key, seen: Json) -> None:
+        """Delete an object. Raises Conflict if it has changed since it was `seen`."""
+        self.kube.delete(*_address(key), resourceVersion=seen["metadata"]["resourceVersion"])
 
     def event(self, about: Json, reason: str, message: str, *, warning: bool) -> None:
         replica = self.fleet.settings.replica
         record_event(self.fleet.kube, about, reason, message, warning=warning, replica=replica)
+
+
+def _address(key: Key) -> tuple[str, str, str, str]:
+    return api_version_of(key.type), key.kind, key.namespace, key.name
 
 
 def _conditional(found: Json, wanted: Json, part: str) -> Json | list[Json]:

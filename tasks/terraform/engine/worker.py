@@ -1,4 +1,4 @@
-"""This worker, as the records on a Workspace describe it."""
+"""The worker that this process is: its name, its Pod, and how long it has left when it stops."""
 
 import math
 import time
@@ -7,27 +7,28 @@ from functools import cached_property
 
 from app.api.fleet import Fleet
 from app.kube.errors import Forbidden, KubeError
-from app.kube.transport import Json
-from tasks.terraform.model.records import Pod
+from tasks.terraform.model.keys import Json
+from tasks.terraform.model.records import PodRef
 from tasks.terraform.settings import TerraformSettings
 
 _SAVING_SECONDS = 120
 _REREAD_SECONDS = 2
 
 
-class Replica:
+class LocalWorker:
     def __init__(self, fleet: Fleet, settings: TerraformSettings) -> None:
         self.name = fleet.settings.replica
         self.state_namespace = settings.workspace_state_namespace or fleet.settings.namespace
         self.stopping = fleet.stopping.is_set
+        self.wait_for_stop = fleet.stopping.wait
         self._fleet = fleet
         self._deletion_grace_seconds: float | None = None
         self._reread_at = -math.inf
 
     @property
-    def pod(self) -> Pod | None:
-        """Without one, only this host can later prove that a run of ours has ended."""
-        return Pod.model_validate(self._pod["metadata"]) if self._pod else None
+    def pod(self) -> PodRef | None:
+        """None outside Kubernetes. Only this host can then prove that one of its runs has ended."""
+        return PodRef.model_validate(self._pod["metadata"]) if self._pod else None
 
     def drain_seconds(self) -> float:
         """Return how long after SIGTERM an apply may run, and still save its state before SIGKILL.

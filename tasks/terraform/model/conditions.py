@@ -1,39 +1,27 @@
-"""Crossplane's conditions."""
+"""The conditions that Crossplane reports, with its types and reasons."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from app.kube.conditions import with_condition
 
 
 @dataclass(frozen=True)
-class Condition:
+class CrossplaneCondition:
     type: str
     holds: bool
     reason: str
     message: str = ""
 
 
-AVAILABLE = Condition("Ready", True, "Available")
-CREATING = Condition("Ready", False, "Creating")
-DELETING = Condition("Ready", False, "Deleting")
-SYNCED = Condition("Synced", True, "ReconcileSuccess")
-PAUSED = Condition(
+AVAILABLE = CrossplaneCondition("Ready", True, "Available")
+CREATING = CrossplaneCondition("Ready", False, "Creating")
+DELETING = CrossplaneCondition("Ready", False, "Deleting")
+SYNCED = CrossplaneCondition("Synced", True, "ReconcileSuccess")
+PAUSED = CrossplaneCondition(
     "Synced", False, "ReconcilePaused", "Paused by its annotation or its management policies."
 )
-IN_USE = Condition("Terminating", True, "InUse", "Deletion waits for the Workspaces that use it.")
+IN_USE = CrossplaneCondition(
+    "Terminating", True, "InUse", "Deletion waits for the Workspaces that use it."
+)
 
 
-def failed(message: str) -> Condition:
-    return Condition("Synced", False, "ReconcileError", message)
-
-
-def merged(
-    existing: Sequence[dict[str, Any]], updates: Iterable[Condition], generation: int
-) -> list[dict[str, Any]]:
-    """Return `existing` with `updates` in place. A condition that is unchanged keeps its time."""
-    result = list(existing)
-    for new in updates:
-        result = with_condition(result, new.type, new.holds, new.reason, new.message, generation)
-    return result
+def failed(message: str) -> CrossplaneCondition:
+    return CrossplaneCondition("Synced", False, "ReconcileError", message)

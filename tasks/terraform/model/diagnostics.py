@@ -1,10 +1,10 @@
-"""Read what a failed command said."""
+"""Describe how a child process ended, and parse the errors that the CLI prints."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tasks.terraform.act.cli.process import Finished
 from tasks.terraform.model.errors import WorkspaceError
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -16,14 +16,36 @@ _BLOCKED = re.compile(
     r"(Error: )?(Error (acquiring the state lock|locking)"
     r"|([Ee]rror loading|Failed to load) state:|the state is already locked)"
 )
-# The last is said of a state that another replica, whose init was later, has written.
+# "Newer provider" means that a replica which ran init later than this one wrote the state.
 _WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")
 _RACE = re.compile(r"already exists|already locked|has been modified")
 _KEPT_BYTES = 256 * 1024
 
 
+StopCheck = Callable[[], Exception | None]
+"""Called a few times a second while a child runs. It returns why to stop it, or None."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A child process that has exited."""
+
+    code: int
+    stdout: bytes
+    stderr: bytes
+    interruption: Exception | None = None
+    """Why we signalled the child, if we did."""
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended without the chance to tidy up. Go's own fatal errors exit with 2."""
+        return self.code not in (0, 1, 2) or (self.code == 2 and b"\ngoroutine " in self.stderr)
+
+
 @dataclass(frozen=True)
 class StateLock:
+    """A held state lock, as the CLI describes it."""
+
     id: str
     who: str
     operation: str

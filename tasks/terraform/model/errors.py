@@ -1,4 +1,4 @@
-"""The failures that a Workspace reports in its status."""
+"""The ways in which a pass can end early."""
 
 from app.core.errors import FleetError
 
@@ -16,5 +16,5 @@ class Postponed(Exception):
     """Nothing is wrong, but the pass cannot go on now. It is tried again shortly."""
 
 
-class Gone(Exception):
+class WorkspaceGone(Exception):
     """The Workspace was removed during the pass."""

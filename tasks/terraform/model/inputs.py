@@ -3,14 +3,55 @@
 from dataclasses import dataclass, field
 
 from tasks.terraform.model.resources import Format, LocalKeyRef, Parameters, ProviderConfigSpec
-from tasks.terraform.read.sources.modules import Source
+
+
+@dataclass(frozen=True)
+class InlineSource:
+    text: str = field(repr=False)
+    filename: str
+
+    @property
+    def identity(self) -> str:
+        return self.filename
+
+
+@dataclass(frozen=True)
+class FluxSource:
+    """The artifact of a Flux source."""
+
+    url: str
+    digest: str
+
+    @property
+    def identity(self) -> str:
+        return "flux"
+
+
+@dataclass(frozen=True)
+class RemoteSource:
+    address: str = field(repr=False)
+
+    @property
+    def identity(self) -> str:
+        return self.address
+
+
+ModuleSource = InlineSource | FluxSource | RemoteSource
+"""Where a module comes from. Revisions can be compared only while its `identity` is the same."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    id: str = ""
+    """A commit, or a digest of the content."""
+    etag: str = ""
 
 
 @dataclass(frozen=True)
 class Inputs:
     workspace: str
     """The name of the CLI workspace."""
-    source: Source
+    source: ModuleSource
     parameters: Parameters[LocalKeyRef] = field(repr=False)
     config: ProviderConfigSpec = field(repr=False)
     env: dict[str, str] = field(repr=False)

@@ -22,5 +22,6 @@ CREATE_FAILED = "crossplane.io/external-create-failed"
 
 POLL_INTERVAL = "reconfleet.io/poll-interval"
 
+LEASE_API = "coordination.k8s.io/v1"
 FLUX_API = "source.toolkit.fluxcd.io/v1"
 FLUX_KINDS = ("GitRepository", "OCIRepository")

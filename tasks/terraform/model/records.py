@@ -2,10 +2,11 @@
 
 `reconfleet.io/state` says which state the Workspace has been using. Each command that may take
 the state lock has a `reconfleet.io/run-<id>` from before it starts until its result is recorded.
-One that remains is the trace of a crash, and the evidence on which its lock may be released.
+One that remains shows a crash, and is the evidence on which that run's lock may be released.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -19,27 +20,33 @@ RUN_PREFIX = "reconfleet.io/run-"
 APPLIED_BY = "reconfleet.io/applied-by"
 FORGET_STATE = "reconfleet.io/forget-state"
 
+INIT = "init"
 
-class _Record(BaseModel):
+
+class _Annotation(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
     def annotation(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
-class StateRecord(_Record):
+class StateRecord(_Annotation):
+    """Identifies the state that the Workspace has been using."""
+
     address: str
     lineage: str = ""
     """Set if it held a resource or an output when we last saw it."""
 
 
-class Pod(_Record):
+class PodRef(_Annotation):
     namespace: str
     name: str
     uid: str
 
 
-class Run(_Record):
+class RunRecord(_Annotation):
+    """One command that may take the state lock, and where it runs."""
+
     id: str
     command: str
     replica: str
@@ -47,7 +54,7 @@ class Run(_Record):
     """The `user@host` that the CLI writes into a lock."""
     token: str
     """The work directory's token."""
-    pod: Pod | None = None
+    pod: PodRef | None = None
     started: AwareDatetime
     renewed: AwareDatetime
     ended: bool = False
@@ -61,20 +68,54 @@ class Run(_Record):
     def key(self) -> str:
         return RUN_PREFIX + self.id
 
-    def at(self, now: datetime, **changes: bool) -> "Run":
+    def at(self, now: datetime, **changes: bool) -> "RunRecord":
         return self.model_copy(update={"renewed": now, **changes})
+
+
+@dataclass(frozen=True)
+class History:
+    """What a Workspace's annotations and status record about its earlier applies."""
+
+    record: StateRecord | None = None
+    applied: bool = False
+    """Its status or provider-terraform's annotation shows an apply."""
+    interrupted: bool = False
+    """A run of ours never recorded its result."""
+    forget: str = ""
+    """The lineage that a person has told us to give up."""
+    attempted: bool = False
+    """Its status or annotations show that an apply or a destroy was begun, with whatever result."""
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.record or self.applied or self.attempted or self.interrupted)
+
+    @property
+    def expects_state(self) -> bool:
+        return bool(self.record.lineage) if self.record else self.applied
+
+    def seen_from(self, address: str) -> "History":
+        """Return the history to check against the state at `address`.
+
+        If the backend changed after an interrupted first apply, that apply may have filled the
+        old state, so it counts as applied.
+        """
+        moved = self.record is not None and self.record.address != address
+        if moved and self.interrupted and not self.expects_state:
+            return replace(self, record=None, applied=True)
+        return self
 
 
 def read_state_record(annotations: Mapping[str, str]) -> StateRecord | None:
     return _read(StateRecord, STATE, annotations) if STATE in annotations else None
 
 
-def read_runs(annotations: Mapping[str, str]) -> list[Run]:
-    runs = [_read(Run, key, annotations) for key in annotations if key.startswith(RUN_PREFIX)]
+def read_runs(annotations: Mapping[str, str]) -> list[RunRecord]:
+    runs = [_read(RunRecord, key, annotations) for key in annotations if key.startswith(RUN_PREFIX)]
     return sorted(runs, key=lambda run: run.started)
 
 
-_R = TypeVar("_R", bound=_Record)
+_R = TypeVar("_R", bound=_Annotation)
 
 
 def _read(model: type[_R], key: str, annotations: Mapping[str, str]) -> _R:

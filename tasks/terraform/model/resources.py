@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
-class Model(BaseModel):
+class CrdModel(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
 
-class LocalRef(Model):
+class LocalRef(CrdModel):
     name: str
 
 
@@ -35,26 +35,26 @@ Format = Literal["HCL", "JSON"]
 Action = Literal["Observe", "Create", "Update", "Delete", "LateInitialize", "*"]
 
 
-class Var(Model):
+class Var(CrdModel):
     key: str
     value: str
 
 
-class EnvVar(Model, Generic[KeyRefT]):
+class EnvVar(CrdModel, Generic[KeyRefT]):
     name: str
     value: str | None = None
     config_map_key_ref: KeyRefT | None = None
     secret_key_ref: KeyRefT | None = None
 
 
-class VarFile(Model, Generic[KeyRefT]):
+class VarFile(CrdModel, Generic[KeyRefT]):
     source: Literal["ConfigMapKey", "SecretKey"]
     format: Format = "HCL"
     config_map_key_ref: KeyRefT | None = None
     secret_key_ref: KeyRefT | None = None
 
 
-class Parameters(Model, Generic[KeyRefT]):
+class Parameters(CrdModel, Generic[KeyRefT]):
     source: Literal["Remote", "Inline", "Flux"] = Field(description="How to read `module`.")
     module: str = Field(description="The module's text, its address, or Kind::namespace/name.")
     inline_format: Format | None = Field(None, description="The syntax of an Inline module.")
@@ -74,7 +74,7 @@ class Parameters(Model, Generic[KeyRefT]):
     )
 
 
-class ResolutionPolicy(Model):
+class ResolutionPolicy(CrdModel):
     resolution: Literal["Required", "Optional"] = "Required"
     resolve: Literal["Always", "IfNotPresent"] | None = None
 
@@ -87,7 +87,7 @@ class TypedConfigRef(LocalRef):
     kind: str = Field(description="ProviderConfig or ClusterProviderConfig.")
 
 
-class ClusterWorkspaceSpec(Model):
+class ClusterWorkspaceSpec(CrdModel):
     for_provider: Parameters[KeyRef]
     provider_config_ref: ConfigRef = Field(
         ConfigRef(name="default"), json_schema_extra={"default": {"name": "default"}}
@@ -97,7 +97,7 @@ class ClusterWorkspaceSpec(Model):
     deletion_policy: Literal["Orphan", "Delete"] = "Delete"
 
 
-class NamespacedWorkspaceSpec(Model):
+class NamespacedWorkspaceSpec(CrdModel):
     for_provider: Parameters[LocalKeyRef]
     provider_config_ref: TypedConfigRef = TypedConfigRef(
         kind="ClusterProviderConfig", name="default"
@@ -106,7 +106,7 @@ class NamespacedWorkspaceSpec(Model):
     management_policies: list[Action] = ["*"]
 
 
-class Condition(Model):
+class ConditionSchema(CrdModel):
     type: str
     status: str
     reason: str
@@ -115,22 +115,22 @@ class Condition(Model):
     observed_generation: int | None = None
 
 
-class Observation(Model):
+class Observation(CrdModel):
     checksum: str | None = Field(None, description="Identifies the module's content or commit.")
     outputs: dict[str, Any] | None = Field(None, description="The outputs that are not sensitive.")
 
 
-class WorkspaceStatus(Model):
+class WorkspaceStatus(CrdModel):
     at_provider: Observation | None = None
-    conditions: list[Condition] = Field(default_factory=list)
+    conditions: list[ConditionSchema] = Field(default_factory=list)
     observed_generation: int | None = None
 
 
-class FileRef(Model):
+class FileRef(CrdModel):
     path: str
 
 
-class Credentials(Model):
+class CredentialsFile(CrdModel):
     filename: str = Field(description="The file to write beside the module; a base name.")
     source: Literal["None", "Secret", "Environment", "Filesystem"]
     secret_ref: KeyRef | None = None
@@ -138,30 +138,30 @@ class Credentials(Model):
     fs: FileRef | None = None
 
 
-class ProviderConfigSpec(Model):
+class ProviderConfigSpec(CrdModel):
     configuration: str | None = Field(None, description="HCL added to every Workspace's module.")
     backend_file: str | None = Field(None, description="Given to init as -backend-config.")
     plugin_cache: bool = Field(True, description="Share downloaded providers between Workspaces.")
-    credentials: list[Credentials] = Field(default_factory=list)
+    credentials: list[CredentialsFile] = Field(default_factory=list)
 
 
-class ProviderConfigStatus(Model):
-    conditions: list[Condition] = Field(default_factory=list)
+class ProviderConfigStatus(CrdModel):
+    conditions: list[ConditionSchema] = Field(default_factory=list)
     users: int | None = None
 
 
-class ResourceRef(Model):
+class ResourceRef(CrdModel):
     api_version: str
     kind: str
     name: str
     uid: str | None = None
 
 
-class ClusterUsage(Model):
+class ClusterUsage(CrdModel):
     provider_config_ref: ConfigRef
     resource_ref: ResourceRef
 
 
-class NamespacedUsage(Model):
+class NamespacedUsage(CrdModel):
     provider_config_ref: TypedConfigRef
     resource_ref: ResourceRef

@@ -4,13 +4,14 @@ import base64
 import gzip
 import io
 import json
-import zipfile
 import zlib
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from tasks.terraform.model import limits
+
+ERRORED_STATE = "errored.tfstate"
+"""Where the CLI writes a state that it could not save to its backend."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TerraformState:
     """A state at one moment. The default is a state that does not exist."""
 
     lineage: str = ""
@@ -34,10 +35,10 @@ class Snapshot:
         return bool(self.resources or self.outputs)
 
 
-def parse_state(document: bytes) -> Snapshot | None:
+def parse_state(document: bytes) -> TerraformState | None:
     """Return None for anything but a plain version 4 state, such as an encrypted one."""
     if not document.strip():
-        return Snapshot()
+        return TerraformState()
     try:
         state = json.loads(document)
         if state["version"] != 4:
@@ -51,37 +52,15 @@ def parse_state(document: bytes) -> Snapshot | None:
             name: Output(output["value"], bool(output.get("sensitive")))
             for name, output in (state.get("outputs") or {}).items()
         }
-        return Snapshot(state["lineage"], state["serial"], resources, outputs)
+        return TerraformState(state["lineage"], state["serial"], resources, outputs)
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def state_in_secret(secret: dict[str, Any]) -> Snapshot | None:
+def state_in_secret(secret: dict[str, Any]) -> TerraformState | None:
     """Read a Secret of the `kubernetes` backend. One part of a split state gives None."""
     try:
         with gzip.open(io.BytesIO(base64.b64decode(secret["data"]["tfstate"]))) as document:
             return parse_state(document.read(limits.OUTPUT_BYTES))
     except (KeyError, OSError, EOFError, zlib.error):
         return None
-
-
-def state_in_plan(plan: Path) -> Snapshot | None:
-    """Return the state from which a saved plan started, which spares a launch of `state pull`.
-
-    The format is the CLI's own business, so any surprise gives None and the caller pulls.
-    """
-    try:
-        with zipfile.ZipFile(plan) as archive:
-            refreshed, stored = (_member(archive, name) for name in ("tfstate", "tfstate-prev"))
-    except (OSError, KeyError, zipfile.BadZipFile):
-        return None
-    if refreshed is None or stored is None or not refreshed.lineage:
-        return None
-    # Only the refreshed copy has the lineage; only the other is what the backend holds.
-    return replace(stored, lineage=refreshed.lineage, serial=refreshed.serial)
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> Snapshot | None:
-    if archive.getinfo(name).file_size > limits.OUTPUT_BYTES:
-        return None
-    return parse_state(archive.read(name))

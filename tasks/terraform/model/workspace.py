@@ -7,14 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from app.api.views import OUR_PREFIX
-from tasks.terraform.decide.continuity import History
-from tasks.terraform.decide.policy import Permissions, permissions
-from tasks.terraform.engine.client import Name
-from tasks.terraform.model import kinds
-from tasks.terraform.model import records as ledger
-from tasks.terraform.model.durations import parse_duration
+from app.core.keys import Key, Kind
+from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import CONFIG_MAP, SECRET, api_version_of, workspace_key
+from tasks.terraform.model.records import History
 from tasks.terraform.model.resources import (
     ClusterWorkspaceSpec,
     EnvVar,
@@ -23,8 +20,6 @@ from tasks.terraform.model.resources import (
     NamespacedWorkspaceSpec,
     VarFile,
 )
-
-_SET_BY_USERS = (kinds.POLL_INTERVAL, ledger.FORGET_STATE)
 
 
 @dataclass(frozen=True)
@@ -37,13 +32,13 @@ class Workspace:
         return metadata
 
     @property
-    def name(self) -> Name:
-        return Name.of_workspace(self.metadata.get("namespace", ""), self.metadata["name"])
+    def key(self) -> Key:
+        return workspace_key(self.metadata.get("namespace", ""), self.metadata["name"])
 
     @property
     def identity(self) -> str:
         """Its namespace and name. Only the cluster-scoped group has an empty namespace."""
-        return f"{self.name.namespace}/{self.name.name}"
+        return f"{self.key.namespace}/{self.key.name}"
 
     @property
     def uid(self) -> str:
@@ -72,11 +67,11 @@ class Workspace:
 
     @property
     def external_name(self) -> str:
-        return self.annotations.get(kinds.EXTERNAL_NAME) or self.name.name
+        return self.annotations.get(kinds.EXTERNAL_NAME) or self.key.name
 
     @cached_property
     def spec(self) -> ClusterWorkspaceSpec | NamespacedWorkspaceSpec:
-        model = NamespacedWorkspaceSpec if self.name.namespace else ClusterWorkspaceSpec
+        model = NamespacedWorkspaceSpec if self.key.namespace else ClusterWorkspaceSpec
         try:
             return model.model_validate(self.raw.get("spec"))
         except ValidationError as error:
@@ -85,27 +80,27 @@ class Workspace:
             raise WorkspaceError(f"{path} is not valid: {problem['msg']}.") from None
 
     @property
-    def permissions(self) -> Permissions:
-        deletion = getattr(self.spec, "deletion_policy", "Delete")
-        return permissions(self.spec.management_policies, deletion)
+    def usage_key(self) -> Key:
+        """Its ProviderConfigUsage, which is named by its UID."""
+        return Key(self.key.group, kinds.USAGE, self.key.namespace, self.uid)
 
     @property
     def owner_reference(self) -> dict[str, Any]:
         return {
-            "apiVersion": self.name.api_version,
+            "apiVersion": api_version_of(self.key.type),
             "kind": kinds.WORKSPACE,
-            "name": self.name.name,
+            "name": self.key.name,
             "uid": self.uid,
             "controller": True,
             "blockOwnerDeletion": True,
         }
 
-    def locate(self, kind: str, ref: LocalRef) -> Name:
+    def locate(self, kind: Kind, ref: LocalRef) -> Key:
         """Name a Secret or ConfigMap. A namespaced Workspace reaches only its own namespace."""
-        return Name("v1", kind, self.name.namespace or getattr(ref, "namespace", ""), ref.name)
+        return kind.key(self.key.namespace or getattr(ref, "namespace", ""), ref.name)
 
     @property
-    def config_name(self) -> Name:
+    def config_key(self) -> Key:
         ref = self.spec.provider_config_ref
         kind = getattr(ref, "kind", kinds.CONFIG)
         if kind not in (kinds.CONFIG, kinds.CLUSTER_CONFIG):
@@ -113,11 +108,11 @@ class Workspace:
                 f"spec.providerConfigRef.kind is {kind!r}. Use {kinds.CONFIG} or "
                 f"{kinds.CLUSTER_CONFIG}."
             )
-        namespace = self.name.namespace if kind == kinds.CONFIG else ""
-        return Name(self.name.api_version, kind, namespace, ref.name)
+        namespace = self.key.namespace if kind == kinds.CONFIG else ""
+        return Key(self.key.group, kind, namespace, ref.name)
 
     @property
-    def flux_name(self) -> Name:
+    def flux_key(self) -> Key:
         kind, _, path = self.spec.for_provider.module.strip().partition("::")
         namespace, _, name = path.partition("/")
         known = {known.lower(): known for known in kinds.FLUX_KINDS}
@@ -126,21 +121,21 @@ class Workspace:
                 "spec.forProvider.module does not name a Flux source. Use "
                 "GitRepository::namespace/name or OCIRepository::namespace/name."
             )
-        return Name(kinds.FLUX_API, known[kind.lower()], namespace, name)
+        return Kind.of(kinds.FLUX_API, known[kind.lower()]).key(namespace, name)
 
-    def references(self) -> Iterator[Name]:
+    def references(self) -> Iterator[Key]:
         """Yield each object that the spec itself reads."""
         parameters = self.spec.for_provider
         entries: list[EnvVar[LocalKeyRef] | VarFile[LocalKeyRef]]
         entries = [*parameters.env, *parameters.var_files]
         for entry in entries:
             if entry.secret_key_ref:
-                yield self.locate("Secret", entry.secret_key_ref)
+                yield self.locate(SECRET, entry.secret_key_ref)
             if entry.config_map_key_ref:
-                yield self.locate("ConfigMap", entry.config_map_key_ref)
-        yield self.config_name
+                yield self.locate(CONFIG_MAP, entry.config_map_key_ref)
+        yield self.config_key
         if parameters.source == "Flux":
-            yield self.flux_name
+            yield self.flux_key
 
     @property
     def history(self) -> History:
@@ -148,50 +143,9 @@ class Workspace:
         ready = [found.get("status") for found in conditions if found.get("type") == "Ready"]
         marks = {kinds.CREATE_PENDING, kinds.CREATE_FAILED} & self.annotations.keys()
         return History(
-            ledger.read_state_record(self.annotations),
+            records.read_state_record(self.annotations),
             applied="True" in ready or kinds.CREATE_SUCCEEDED in self.annotations,
             attempted=bool(ready or marks),
-            interrupted=any(not run.harmless for run in ledger.read_runs(self.annotations)),
-            forget=self.annotations.get(ledger.FORGET_STATE, ""),
+            interrupted=any(not run.harmless for run in records.read_runs(self.annotations)),
+            forget=self.annotations.get(records.FORGET_STATE, ""),
         )
-
-    def check_no_create_pending(self) -> None:
-        """Honour provider-terraform's mark of a first apply whose result it never learnt."""
-        pending, *results = (
-            self.annotations.get(key, "")
-            for key in (kinds.CREATE_PENDING, kinds.CREATE_SUCCEEDED, kinds.CREATE_FAILED)
-        )
-        # They are RFC 3339 times from one writer, which sort as text.
-        if pending > max(results):
-            raise WorkspaceError(
-                "halted: provider-terraform was stopped during its first apply, so the state may "
-                f"lack resources that exist. Check, then remove the annotation "
-                f"{kinds.CREATE_PENDING}."
-            )
-
-    def poll_seconds(self, default: float) -> float:
-        text = self.annotations.get(kinds.POLL_INTERVAL)
-        try:
-            seconds = parse_duration(text) if text else default
-        except ValueError:
-            seconds = 0
-        if seconds < 1:
-            raise WorkspaceError(
-                f"the annotation {kinds.POLL_INTERVAL} is {text!r}. Give a duration of at least "
-                "1s, such as 30m."
-            )
-        return seconds
-
-    @property
-    def view(self) -> object:
-        """What earns a run when it changes. Nothing that we write is in it."""
-        annotations = {
-            key: value
-            for key, value in self.annotations.items()
-            if key in _SET_BY_USERS or not key.startswith(OUR_PREFIX)
-        }
-        annotations[kinds.EXTERNAL_NAME] = self.external_name
-        # A destroy waits for the other finalizers, so their removal must wake it.
-        others = [name for name in self.finalizers if self.deleting and name != kinds.FINALIZER]
-        generation, labels = self.metadata.get("generation"), self.metadata.get("labels")
-        return self.uid, generation, self.deleting, labels, annotations, others

@@ -1,4 +1,4 @@
-"""Read what a Workspace refers to, and note every secret value on the way."""
+"""Read what a Workspace refers to, and give every secret value to the redactor."""
 
 import base64
 import os
@@ -7,33 +7,40 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tasks.terraform.act.provider_config import locate_secret
-from tasks.terraform.act.workdir import ERRORED_STATE
+from app.core.keys import Key, Kind
 from tasks.terraform.decide.environment import inherited_environment
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.engine.client import Cluster, Name
+from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.inputs import Inputs
+from tasks.terraform.model.inputs import (
+    FluxSource,
+    InlineSource,
+    Inputs,
+    ModuleSource,
+    RemoteSource,
+)
+from tasks.terraform.model.keys import CONFIG_MAP, SECRET
+from tasks.terraform.model.provider_config import locate_secret
 from tasks.terraform.model.resources import (
-    Credentials,
+    CredentialsFile,
     EnvVar,
     LocalKeyRef,
     ProviderConfigSpec,
     VarFile,
 )
+from tasks.terraform.model.state import ERRORED_STATE
 from tasks.terraform.model.workspace import Workspace
-from tasks.terraform.read.sources.modules import Flux, Inline, Remote, Source
 
 _SECRET_SETTING = re.compile(r"SECRET|TOKEN(?!_FILE)|PASSWORD|ACCESS_KEY|CREDENTIALS$|CONN_STR")
 _SECRET_ARGUMENT = re.compile(r"(?i)(?:secret_key|token|password|access_key|conn_str)\"?\s*=(.+)")
 
 
-def resolve(
-    workspace: Workspace, config: ProviderConfigSpec, cluster: Cluster, redactor: Redactor
+def read_inputs(
+    workspace: Workspace, config: ProviderConfigSpec, cluster: ClusterClient, redactor: Redactor
 ) -> Inputs:
     parameters = workspace.spec.for_provider
-    reader = _Reader(workspace, cluster, redactor)
+    reader = _InputReader(workspace, cluster, redactor)
     env = {variable.name: reader.variable(variable) for variable in parameters.env}
     for name, value in (*os.environ.items(), *env.items()):
         if _SECRET_SETTING.search(name):
@@ -53,35 +60,37 @@ def resolve(
 
 
 @dataclass
-class _Reader:
+class _InputReader:
     workspace: Workspace
-    cluster: Cluster
+    cluster: ClusterClient
     redactor: Redactor
-    _read: dict[Name, dict[str, Any]] = field(default_factory=dict)
+    _read: dict[Key, dict[str, Any]] = field(default_factory=dict)
 
-    def source(self) -> Source:
+    def source(self) -> ModuleSource:
         parameters = self.workspace.spec.for_provider
         if parameters.source == "Inline":
             is_json = parameters.inline_format == "JSON"
-            return Inline(parameters.module, "main.tf.json" if is_json else "main.tf")
+            return InlineSource(parameters.module, "main.tf.json" if is_json else "main.tf")
         if parameters.source == "Remote":
-            return Remote(parameters.module)
-        name = self.workspace.flux_name
+            return RemoteSource(parameters.module)
+        name = self.workspace.flux_key
         found = self.cluster.get(name)
         if found is None:
-            raise WorkspaceError(f"{name} does not exist. Create it, or correct the module.")
+            raise WorkspaceError(f"{name.label} does not exist. Create it, or correct the module.")
         artifact = found.get("status", {}).get("artifact") or {}
         if not artifact.get("url"):
-            raise WorkspaceError(f"{name} has no artifact yet. See its own status for the cause.")
-        return Flux(artifact["url"], artifact.get("digest", ""))
+            raise WorkspaceError(
+                f"{name.label} has no artifact yet. See its own status for the cause."
+            )
+        return FluxSource(artifact["url"], artifact.get("digest", ""))
 
     def variable(self, variable: EnvVar[LocalKeyRef]) -> str:
         if variable.value:
             return variable.value
         if variable.config_map_key_ref:
-            return os.fsdecode(self._required("ConfigMap", variable.config_map_key_ref))
+            return os.fsdecode(self._required(CONFIG_MAP, variable.config_map_key_ref))
         if variable.secret_key_ref:
-            return os.fsdecode(self._required("Secret", variable.secret_key_ref))
+            return os.fsdecode(self._required(SECRET, variable.secret_key_ref))
         return ""
 
     def var_file(self, file: VarFile[LocalKeyRef]) -> bytes:
@@ -90,14 +99,14 @@ class _Reader:
         if ref is None:
             needed = "secretKeyRef" if secret else "configMapKeyRef"
             raise WorkspaceError(f"a varFile with source {file.source} needs a {needed}. Add it.")
-        name = self.workspace.locate("Secret" if secret else "ConfigMap", ref)
+        name = self.workspace.locate(SECRET if secret else CONFIG_MAP, ref)
         return self._value(name, ref.key) or b""
 
-    def credentials(self, item: Credentials) -> bytes:
+    def credentials(self, item: CredentialsFile) -> bytes:
         if item.source == "None":
             return b""
         if item.source == "Secret" and item.secret_ref:
-            name = locate_secret(self.workspace.config_name, item.secret_ref)
+            name = locate_secret(self.workspace.config_key, item.secret_ref)
             return self._value(name, item.secret_ref.key) or b""
         if item.source == "Environment" and item.env:
             content = os.fsencode(inherited_environment(os.environ).get(item.env.name, ""))
@@ -105,25 +114,27 @@ class _Reader:
             content = _read_file(Path(item.fs.path))
         else:
             raise WorkspaceError(
-                f"the credentials {item.filename!r} in {self.workspace.config_name} have source "
-                f"{item.source} and nothing to read. Add their secretRef, env or fs."
+                f"the credentials {item.filename!r} in {self.workspace.config_key.label} have "
+                f"source {item.source} and nothing to read. Add their secretRef, env or fs."
             )
         self.redactor.add_document(content.decode(errors="replace"))
         return content
 
-    def _required(self, kind: str, ref: LocalKeyRef) -> bytes:
+    def _required(self, kind: Kind, ref: LocalKeyRef) -> bytes:
         name = self.workspace.locate(kind, ref)
         value = self._value(name, ref.key)
         if value is None:
             raise WorkspaceError(
-                f"{name} has no key {ref.key!r}. Add it, or correct spec.forProvider.env."
+                f"{name.label} has no key {ref.key!r}. Add it, or correct spec.forProvider.env."
             )
         return value
 
-    def _value(self, name: Name, key: str) -> bytes | None:
+    def _value(self, name: Key, key: str) -> bytes | None:
         found = self._read.get(name) or self.cluster.get(name)
         if found is None:
-            raise WorkspaceError(f"{name} does not exist. Create it, or correct the reference.")
+            raise WorkspaceError(
+                f"{name.label} does not exist. Create it, or correct the reference."
+            )
         self._read[name] = found
         if name.kind == "ConfigMap" and key in found.get("data", {}):
             return str(found["data"][key]).encode()
@@ -136,7 +147,7 @@ class _Reader:
         return value
 
 
-def _filename(item: Credentials) -> str:
+def _filename(item: CredentialsFile) -> str:
     name = PurePosixPath(item.filename).name
     if name in ("", "..", ".terraform", ERRORED_STATE, "terraform.tfstate") or "\0" in name:
         raise WorkspaceError(

@@ -1,62 +1,59 @@
 """Make a Workspace's resources match its module, as far as its policies allow."""
 
-from tasks.terraform.act.cli import commands
-from tasks.terraform.act.cli_workspace import Session
+from tasks.terraform.act.cli_workspace import CliWorkspace
+from tasks.terraform.decide.continuity import check_no_create_pending
+from tasks.terraform.decide.policy import permissions_of
+from tasks.terraform.decide.steps import needs_apply
 from tasks.terraform.model import conditions, kinds
-from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.state import Snapshot
-from tasks.terraform.reconcile.context import Visit
+from tasks.terraform.model.state import TerraformState
+from tasks.terraform.reconcile.connect import connect
+from tasks.terraform.reconcile.context import WorkspaceContext
 from tasks.terraform.report.outputs import plain_outputs, publish_connection_secret
 
 
-def converge(visit: Visit) -> None:
-    workspace = visit.subject.first
-    allowed = workspace.permissions
-    workspace.check_no_create_pending()
-    visit.subject.commit({kinds.EXTERNAL_NAME: workspace.external_name})
-    session = visit.connect()
+def plan_and_apply(ctx: WorkspaceContext) -> None:
+    allowed = permissions_of(ctx.workspace)
+    check_no_create_pending(ctx.workspace)
+    ctx.annotations.write_if_unchanged({kinds.EXTERNAL_NAME: ctx.workspace.external_name})
+    target = connect(ctx)
 
-    visit.progress.step = "observe"
-    session.push_unsaved()
-    if allowed.create and allowed.update and _is_new(session):
+    ctx.status.step = "observe"
+    target.push_unsaved()
+    if allowed.create and allowed.update and _is_new(ctx, target):
         # Any plan would lead to an apply, and there is no earlier state to mistake.
-        session.adopt(None)
-        found, changed = Snapshot(), True
+        target.adopt(None)
+        state, changed = TerraformState(), True
     else:
-        found, changed = session.plan()
-        session.journal.clear_harmless_leftovers()
-        session.adopt(found)
-        session.journal.clear_leftovers()
-    if not found.populated and not allowed.create:
-        raise WorkspaceError(
-            "its state is empty, and spec.managementPolicies does not allow Create. Check the "
-            "backend and the external name, or allow Create."
-        )
-    if changed and (allowed.update or not found.populated):
-        found, changed = _apply(visit, session, creating=not found.populated), False
-    _publish(visit, session, found, up_to_date=not changed)
+        state, changed = target.plan()
+        ctx.journal.clear_harmless_unfinished()
+        target.adopt(state)
+        ctx.journal.clear_unfinished()
+    if needs_apply(allowed, state, plan_has_changes=changed):
+        state, changed = _apply(ctx, target, creating=not state.populated), False
+    _publish(ctx, target, state, up_to_date=not changed)
 
 
-def _is_new(session: Session) -> bool:
-    if session.subject.latest.history.has_run or session.journal.leftovers:
+def _is_new(ctx: WorkspaceContext, target: CliWorkspace) -> bool:
+    if ctx.history.has_run or ctx.journal.unfinished:
         return False
-    return not (session.peek() or Snapshot()).populated
+    return not (target.read_from_secret() or TerraformState()).populated
 
 
-def _apply(visit: Visit, session: Session, *, creating: bool) -> Snapshot:
-    visit.progress.step = "create" if creating else "update"
+def _apply(ctx: WorkspaceContext, target: CliWorkspace, *, creating: bool) -> TerraformState:
+    ctx.status.step = "create" if creating else "update"
     if creating:
-        visit.subject.report(conditions.CREATING)
-    extra = visit.subject.first.spec.for_provider.apply_args
-    found = session.change(commands.apply(session.prepared.variables, extra))
+        ctx.status.update(conditions.CREATING)
+    state = target.apply()
     reason = "CreatedExternalResource" if creating else "UpdatedExternalResource"
-    visit.subject.tell(reason, f"Applied on {visit.replica}.")
-    return found
+    ctx.status.event(reason, f"Applied on {ctx.replica}.")
+    return state
 
 
-def _publish(visit: Visit, session: Session, found: Snapshot, *, up_to_date: bool) -> None:
+def _publish(
+    ctx: WorkspaceContext, target: CliWorkspace, state: TerraformState, *, up_to_date: bool
+) -> None:
     # The Secret goes first, so that whoever waits for Ready finds it.
-    publish_connection_secret(visit.subject.first, found.outputs, visit.cluster)
-    observed = {"checksum": session.prepared.revision, "outputs": plain_outputs(found.outputs)}
+    publish_connection_secret(ctx.workspace, state.outputs, ctx.cluster)
+    observed = {"checksum": target.prepared.revision, "outputs": plain_outputs(state.outputs)}
     ready = [conditions.AVAILABLE] if up_to_date else []
-    visit.subject.report(*ready, conditions.SYNCED, at_provider=observed)
+    ctx.status.update(*ready, conditions.SYNCED, at_provider=observed)

@@ -1,46 +1,79 @@
-"""One pass over one Workspace: what it has to hand, and the step that it has reached."""
+"""Set up one pass: lock the work directory, and account for earlier runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tasks.terraform.act.cli_workspace import Session
-from tasks.terraform.act.prepare import Site, prepare
-from tasks.terraform.act.provider_config import use_config
-from tasks.terraform.act.state.claims import Claims
-from tasks.terraform.act.state.journal import Journal
-from tasks.terraform.engine.client import Cluster
-from tasks.terraform.engine.tracked import Subject
-from tasks.terraform.read.inputs import resolve
-
-
-@dataclass
-class Progress:
-    """Names the step that failed, in Crossplane's words."""
-
-    step: str = "connect"
-
-    @property
-    def event_reason(self) -> str:
-        if self.step == "connect":
-            return "CannotConnectToProvider"
-        return f"Cannot{self.step.capitalize()}ExternalResource"
+from tasks.terraform.act.annotations import AnnotationWriter
+from tasks.terraform.act.cli.binary import find_binary
+from tasks.terraform.act.deadline import OVERTIME_SECONDS, Deadline
+from tasks.terraform.act.prepare import CliContext, invalidate
+from tasks.terraform.act.state.backend import supplied_secret
+from tasks.terraform.act.state.claims import StateClaims
+from tasks.terraform.act.state.journal import RunJournal
+from tasks.terraform.act.workdir import lock_workdir
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.tracked import TrackedWorkspace
+from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.model.diagnostics import CommandFailed
+from tasks.terraform.model.records import History
+from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.report.status import StatusReporter
+from tasks.terraform.settings import TerraformSettings
 
 
 @dataclass(frozen=True)
-class Visit:
-    subject: Subject
-    site: Site
-    journal: Journal
-    claims: Claims
-    cluster: Cluster
-    replica: str
-    progress: Progress
+class WorkspaceContext:
+    """What the steps of one pass share."""
 
-    def connect(self) -> Session:
-        """Resolve the Workspace's references, and make its work directory ready for the CLI."""
-        workspace = self.subject.first
-        config = use_config(workspace, self.cluster)
-        inputs = resolve(workspace, config, self.cluster, self.site.redactor)
-        prepared = prepare(self.site, inputs, self.journal)
-        return Session(
-            self.subject, self.site, prepared, self.journal, self.claims, self.cluster, self.replica
+    annotations: AnnotationWriter
+    status: StatusReporter
+    cli: CliContext
+    journal: RunJournal
+    claims: StateClaims
+    cluster: ClusterClient
+    replica: str
+
+    @property
+    def workspace(self) -> Workspace:
+        """As the pass first read it."""
+        return self.annotations.tracked.initial
+
+    @property
+    def history(self) -> History:
+        """As of the pass's last write."""
+        return self.annotations.tracked.latest.history
+
+
+@contextmanager
+def open_context(
+    tracked: TrackedWorkspace,
+    status: StatusReporter,
+    cluster: ClusterClient,
+    settings: TerraformSettings,
+    worker: LocalWorker,
+) -> Iterator[WorkspaceContext]:
+    """Hold the work directory for a pass. Raises `Postponed` if an earlier run is still going."""
+    workspace, namespace = tracked.initial, worker.state_namespace
+    stale_after_seconds = settings.workspace_timeout + OVERTIME_SECONDS
+    with lock_workdir(settings.xp_tf_dir, workspace.uid, stale_after_seconds) as workdir:
+        annotations = AnnotationWriter(tracked)
+        journal = RunJournal(annotations, workdir, cluster, worker, status.warning)
+        journal.recover_local_run()
+        journal.check_earlier_runs()
+        cli = CliContext(
+            label=workspace.key.label,
+            workdir=workdir,
+            binary=find_binary(settings.terraform_binary),
+            deadline=Deadline(settings.workspace_timeout, worker.drain_seconds, worker.stopping),
+            redactor=status.redactor,
+            supplied=supplied_secret(workspace.identity, namespace, workspace.external_name),
+            allow_local_state=settings.workspace_allow_local_state,
         )
+        claims = StateClaims(cluster, namespace)
+        try:
+            yield WorkspaceContext(annotations, status, cli, journal, claims, cluster, worker.name)
+        except CommandFailed as failure:
+            if failure.wants_init:
+                invalidate(workdir)
+            raise

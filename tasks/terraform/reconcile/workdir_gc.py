@@ -1,19 +1,22 @@
-"""Look after this host's work directories when no pass does, as after their shards have moved.
+"""Garbage-collect this host's work directories, such as those of shards that have moved away.
 
-An idle one is removed, unless it holds state. A run that was left unattended in one has its end
-recorded and its unsaved state rescued, which lets the Workspace's new replica carry on.
+An idle one is removed, unless it holds state. If a worker died during a run in one, the run's end
+is recorded and its unsaved state is kept, which lets the Workspace's new replica carry on.
 """
 
 import logging
 from pathlib import Path
 
-from tasks.terraform.act.state.journal import RUN_NOTE, Journal
-from tasks.terraform.act.workdir import WorkDir, hold, survey
-from tasks.terraform.engine.client import Cluster, Name
-from tasks.terraform.engine.tracked import Subject
-from tasks.terraform.engine.worker import Replica
+from tasks.terraform.act.annotations import AnnotationWriter
+from tasks.terraform.act.state.journal import RUN_NOTE, RunJournal
+from tasks.terraform.act.workdir import WorkDir, list_workdirs, lock_workdir
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.tracked import TrackedWorkspace
+from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model.errors import Postponed
+from tasks.terraform.model.keys import workspace_key
 from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.report.status import StatusReporter
 from tasks.terraform.settings import TerraformSettings
 
 log = logging.getLogger(__name__)
@@ -22,20 +25,24 @@ _EVERY_SECONDS = 5
 _LEAST_IDLE_SECONDS = 3600
 
 
-def keep_sweeping(settings: TerraformSettings, cluster: Cluster, replica: Replica) -> None:
+def keep_collecting(
+    settings: TerraformSettings, cluster: ClusterClient, worker: LocalWorker
+) -> None:
     idle_seconds = max(_LEAST_IDLE_SECONDS, 3 * settings.workspace_poll)
-    while not cluster.fleet.stopping.wait(_EVERY_SECONDS):
-        sweep(settings.xp_tf_dir, idle_seconds, cluster, replica)
+    while not worker.wait_for_stop(_EVERY_SECONDS):
+        collect_workdirs(settings.xp_tf_dir, idle_seconds, cluster, worker)
 
 
-def sweep(root: Path, idle_seconds: float, cluster: Cluster, replica: Replica) -> None:
-    for uid, private, idle in survey(root):
+def collect_workdirs(
+    root: Path, idle_seconds: float, cluster: ClusterClient, worker: LocalWorker
+) -> None:
+    for uid, private, idle in list_workdirs(root):
         expired = idle > idle_seconds
         if not expired and not (private / RUN_NOTE).exists():
             continue
         try:
-            with hold(root, uid) as workdir:
-                _recover(workdir, uid, cluster, replica)
+            with lock_workdir(root, uid) as workdir:
+                _recover(workdir, uid, cluster, worker)
                 if expired and not workdir.state_files():
                     workdir.remove()
         except Postponed:
@@ -44,12 +51,14 @@ def sweep(root: Path, idle_seconds: float, cluster: Cluster, replica: Replica) -
             log.warning("Cannot tidy %s, and will try again: %s", root / uid, error)
 
 
-def _recover(workdir: WorkDir, uid: str, cluster: Cluster, replica: Replica) -> None:
-    note = workdir.recall(RUN_NOTE)
+def _recover(workdir: WorkDir, uid: str, cluster: ClusterClient, worker: LocalWorker) -> None:
+    note = workdir.read_note(RUN_NOTE)
     if not note:
         return
-    raw = cluster.get(Name.of_workspace(note["namespace"], note["name"]))
+    raw = cluster.get(workspace_key(note["namespace"], note["name"]))
     if raw is None or raw["metadata"]["uid"] != uid:
-        workdir.forget(RUN_NOTE)
+        workdir.delete_note(RUN_NOTE)
         return
-    Journal(Subject(Workspace(raw), cluster), workdir, cluster, replica).recover_local_run()
+    tracked = TrackedWorkspace(Workspace(raw), cluster)
+    warn = StatusReporter(tracked, cluster).warning
+    RunJournal(AnnotationWriter(tracked), workdir, cluster, worker, warn).recover_local_run()

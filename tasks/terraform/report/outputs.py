@@ -5,9 +5,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tasks.terraform.engine.client import Cluster
+from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import SECRET
 from tasks.terraform.model.state import Output
 from tasks.terraform.model.workspace import Workspace
 
@@ -25,23 +26,23 @@ def plain_outputs(outputs: Mapping[str, Output]) -> dict[str, Any]:
 
 
 def publish_connection_secret(
-    workspace: Workspace, outputs: Mapping[str, Output], cluster: Cluster
+    workspace: Workspace, outputs: Mapping[str, Output], cluster: ClusterClient
 ) -> None:
     ref = workspace.spec.write_connection_secret_to_ref
     if ref is None:
         return
-    name, data = workspace.locate("Secret", ref), _secret_data(outputs)
-    existing = cluster.get(name)
+    key, data = workspace.locate(SECRET, ref), _secret_data(outputs)
+    existing = cluster.get(key)
     if existing is None:
         owners = [workspace.owner_reference]
-        cluster.create(name, {"ownerReferences": owners}, type=SECRET_TYPE, data=data)
+        cluster.create(key, {"ownerReferences": owners}, type=SECRET_TYPE, data=data)
         return
     owners = existing["metadata"].get("ownerReferences", [])
     controller = next((owner for owner in owners if owner.get("controller")), None)
     ours = controller["uid"] == workspace.uid if controller else existing["type"] == SECRET_TYPE
     if not ours:
         raise WorkspaceError(
-            f"{name} belongs to something else. Delete it, or change "
+            f"{key.label} belongs to something else. Delete it, or change "
             "spec.writeConnectionSecretToRef."
         )
     if controller is None or existing.get("data", {}) != data:
@@ -50,7 +51,7 @@ def publish_connection_secret(
             "ownerReferences": owners if controller else [*owners, workspace.owner_reference],
         }
         removed = dict.fromkeys(existing.get("data", {}))
-        cluster.patch(name, {"metadata": metadata, "data": removed | data})
+        cluster.patch(key, {"metadata": metadata, "data": removed | data})
 
 
 def _secret_data(outputs: Mapping[str, Output]) -> dict[str, str]:

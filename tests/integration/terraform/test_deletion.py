@@ -5,7 +5,7 @@ import pytest
 from app.core.errors import Interrupted
 from app.kube.conditions import timestamp
 from tasks.terraform.act.cli.commands import Terraform
-from tasks.terraform.act.state.claims import Claims
+from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.explain import obstacles
 from tasks.terraform.model.kinds import FINALIZER
 from tests.integration.terraform.project import GREETING, LEASE
@@ -91,7 +91,7 @@ def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, m
     workspace = project.add_workspace()
     replica.converge(workspace)
     workspace.delete()
-    launch, release = Terraform.launch, Claims.release
+    launch, release = Terraform.launch, StateClaims.release
 
     def after(name, result):
         if name == step:
@@ -100,7 +100,7 @@ def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, m
 
     with monkeypatch.context() as patched:
         patched.setattr(Terraform, "launch", lambda s, c, w: after(c.name, launch(s, c, w)))
-        patched.setattr(Claims, "release", lambda *given: after("release", release(*given)))
+        patched.setattr(StateClaims, "release", lambda *given: after("release", release(*given)))
         assert replica.attempt(workspace).error == "crashed"
     replica.converge(workspace)
     assert_gone_without_trace(project, workspace)

@@ -221,10 +221,8 @@ def test_a_workspace_runs_on_these_crds_under_a_real_fleet(project, start_fleet)
     )
 
 
-def test_a_busy_provider_config_rests_between_counts_but_not_from_its_deletion(
-    project, replica, monkeypatch
-):
-    monkeypatch.setattr("tasks.terraform.controllers._REST_SECONDS_PER_USER", 3)
+def test_a_busy_provider_config_is_debounced_until_it_is_deleted(project, replica, monkeypatch):
+    monkeypatch.setattr("tasks.terraform.reconcile.provider_config._DEBOUNCE_SECONDS_PER_USER", 3)
     replica.converge(project.config)
     project.config.patch({"status": {"users": 10}}, "status")
     assert replica.converge(project.config).after_seconds is None

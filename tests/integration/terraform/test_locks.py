@@ -11,9 +11,9 @@ import pytest
 
 from app.kube.conditions import timestamp
 from tasks.terraform.act.cli.commands import Terraform
-from tasks.terraform.act.cli.process import Finished
-from tasks.terraform.decide import locks as holders
+from tasks.terraform.decide import locks
 from tasks.terraform.explain import obstacles
+from tasks.terraform.model.diagnostics import Finished
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.support.waiting import until
 
@@ -138,8 +138,8 @@ def test_another_pod_releases_a_lock_only_on_proof_of_death(
     run.result()
     workspace.annotate(key, json.dumps(record))  # As if its worker had died with it.
     gate.open()
-    monkeypatch.setattr(holders, "SILENT_AFTER", timedelta(0))
-    monkeypatch.setattr(holders, "RENEW_EVERY", timedelta(minutes=5))
+    monkeypatch.setattr(locks, "SILENT_AFTER", timedelta(0))
+    monkeypatch.setattr(locks, "RENEW_EVERY", timedelta(minutes=5))
     (lock,) = project.held_locks
 
     if evidence == "pod replaced":

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from tasks.terraform.engine.client import Cluster
-from tasks.terraform.engine.worker import Replica
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.explain import obstacles
-from tasks.terraform.reconcile.workdir_gc import sweep
+from tasks.terraform.reconcile.workdir_gc import collect_workdirs
 from tasks.terraform.settings import TerraformSettings
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.integration.terraform.servers import StateStore, serving
@@ -145,8 +145,11 @@ def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica
         replica.converge(workspace)
     settings, fleet = TerraformSettings.load(), replica.fleet
     for idle_seconds, kept in ((3600, [True, True]), (0, [False, True])):
-        sweep(
-            settings.xp_tf_dir, idle_seconds, Cluster(fleet.kube, fleet), Replica(fleet, settings)
+        collect_workdirs(
+            settings.xp_tf_dir,
+            idle_seconds,
+            ClusterClient(fleet.kube, fleet),
+            LocalWorker(fleet, settings),
         )
         assert [project.work_directory(w).exists() for w in (cached, local)] == kept
     project.launched()

@@ -19,6 +19,7 @@ S3 = 'terraform {\n  backend "s3" {}\n}\n'
         ('terraform { # why\n /* { */ backend "pg" {}\n}', "pg"),
         ('locals {\n a = "${f("}", { b = "\\"" })} $${ // "\n}\n' + S3, "s3"),
         ('locals {\n a = <<-EOT\n  } " {\n  EOT\n}\n' + S3, "s3"),
+        ("locals {\n größe = /* note */ 1\n}\n" + S3, "s3"),
         ("".join(f"# {line}\n" for line in S3.splitlines()), None),
         (f"/* {S3} */", None),
         (f"locals {{\n a = <<EOT\n{S3}EOT\n}}", None),

@@ -3,13 +3,13 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from tasks.terraform.decide.continuity import History, check_continuity
+from tasks.terraform.decide.continuity import check_continuity
 from tasks.terraform.decide.policy import Permissions, permissions
 from tasks.terraform.decide.schedule import seconds_until_poll
 from tasks.terraform.model.durations import format_duration, parse_duration
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.records import StateRecord
-from tasks.terraform.model.state import Snapshot
+from tasks.terraform.model.records import History, StateRecord
+from tasks.terraform.model.state import TerraformState
 
 ACTIONS = {"O": "Observe", "C": "Create", "U": "Update", "D": "Delete", "L": "LateInitialize"}
 
@@ -75,8 +75,8 @@ def test_a_workspace_polls_once_per_interval_whatever_its_jitter():
 
 
 OURS = StateRecord(address="a", lineage="ours")
-FULL, EMPTY = Snapshot("ours", 3, [{}]), Snapshot("ours", 4)
-FOREIGN, MISSING = Snapshot("theirs", 1, [{}]), Snapshot("new", 1)
+FULL, EMPTY = TerraformState("ours", 3, [{}]), TerraformState("ours", 4)
+FOREIGN, MISSING = TerraformState("theirs", 1, [{}]), TerraformState("new", 1)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ FOREIGN, MISSING = Snapshot("theirs", 1, [{}]), Snapshot("new", 1)
         (History(), FOREIGN, False, None),
         (History(OURS), FULL, False, None),
         (History(OURS), MISSING, False, "missing or empty"),
-        (History(OURS), Snapshot(), True, "missing or empty"),
+        (History(OURS), TerraformState(), True, "missing or empty"),
         (History(OURS), FOREIGN, False, "now holds theirs"),
         (History(OURS), FOREIGN, True, "now holds theirs"),
         (History(OURS, interrupted=True), MISSING, False, "missing or empty"),

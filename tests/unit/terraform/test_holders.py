@@ -2,10 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tasks.terraform.act.cli.process import Finished
-from tasks.terraform.decide.locks import Fate, describe, judge
-from tasks.terraform.model.diagnostics import CommandFailed, StateLock, parse_lock
-from tasks.terraform.model.records import Pod, Run, read_runs
+from tasks.terraform.decide.locks import Liveness, describe, judge
+from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, parse_lock
+from tasks.terraform.model.records import PodRef, RunRecord, read_runs
 
 START = datetime(2030, 1, 1, 12, 0, 0, 500_000, UTC)
 
@@ -14,13 +13,13 @@ def at(seconds):
     return START + timedelta(seconds=seconds)
 
 
-RUN = Run(
+RUN = RunRecord(
     id="1",
     command="apply",
     replica="worker-0",
     who="app@worker-0",
     token="theirs",
-    pod=Pod(namespace="fleet", name="worker-0", uid="first"),
+    pod=PodRef(namespace="fleet", name="worker-0", uid="first"),
     started=START,
     renewed=START,
 )
@@ -41,29 +40,29 @@ def pod(uid="first", name="worker", sidecar=False, **status):
 
 
 @pytest.mark.parametrize(
-    ("its_pod", "fate"),
+    ("its_pod", "liveness"),
     [
-        (pod(state=exited(-60, 5)), Fate.DEAD),
-        (pod(state={"running": {}}, lastState=exited(-60, 5), sidecar=True), Fate.DEAD),
-        (pod(state={"running": {}}, lastState=exited(20, 30)), Fate.DEAD),
-        (None, Fate.UNKNOWN),
-        (pod(uid="successor", state=exited(-60, 5)), Fate.UNKNOWN),
-        (pod(state={"running": {}}), Fate.UNKNOWN),
-        (pod(state=exited(-60, -3)), Fate.UNKNOWN),
-        (pod(state=exited(-60, 5, "ContainerStatusUnknown")), Fate.UNKNOWN),
-        (pod(name="logs", state=exited(-60, 5), sidecar=True), Fate.UNKNOWN),
+        (pod(state=exited(-60, 5)), Liveness.DEAD),
+        (pod(state={"running": {}}, lastState=exited(-60, 5), sidecar=True), Liveness.DEAD),
+        (pod(state={"running": {}}, lastState=exited(20, 30)), Liveness.DEAD),
+        (None, Liveness.UNKNOWN),
+        (pod(uid="successor", state=exited(-60, 5)), Liveness.UNKNOWN),
+        (pod(state={"running": {}}), Liveness.UNKNOWN),
+        (pod(state=exited(-60, -3)), Liveness.UNKNOWN),
+        (pod(state=exited(-60, 5, "ContainerStatusUnknown")), Liveness.UNKNOWN),
+        (pod(name="logs", state=exited(-60, 5), sidecar=True), Liveness.UNKNOWN),
     ],
 )
-def test_only_the_end_of_its_own_container_proves_a_remote_run_dead(its_pod, fate):
-    assert judge(RUN, "ours", None, its_pod, at(86_400)).fate is fate
+def test_only_the_end_of_its_own_container_proves_a_remote_run_dead(its_pod, liveness):
+    assert judge(RUN, "ours", None, its_pod, at(86_400)).liveness is liveness
 
 
 def test_a_run_that_still_renews_its_record_is_alive():
-    assert judge(RUN.at(at(3600)), "ours", None, None, at(3630)).fate is Fate.ALIVE
+    assert judge(RUN.at(at(3600)), "ours", None, None, at(3630)).liveness is Liveness.ALIVE
 
 
 def test_holding_the_runs_own_file_lock_proves_it_dead():
-    assert judge(RUN, "theirs", None, None, at(1)).fate is Fate.DEAD
+    assert judge(RUN, "theirs", None, None, at(1)).liveness is Liveness.DEAD
 
 
 @pytest.mark.parametrize(

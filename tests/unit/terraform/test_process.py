@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tasks.terraform.act.cli.process import Launcher
-from tasks.terraform.act.workdir import hold
+from tasks.terraform.act.workdir import lock_workdir
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import Postponed, WorkspaceError
 
@@ -63,15 +63,22 @@ def test_a_value_that_no_command_line_can_hold_is_explained(tmp_path):
 
 
 def test_a_work_directory_has_one_holder_and_keeps_its_token(tmp_path):
-    with hold(tmp_path, "uid") as first, pytest.raises(Postponed), hold(tmp_path, "uid"):
+    with (
+        lock_workdir(tmp_path, "uid") as first,
+        pytest.raises(Postponed),
+        lock_workdir(tmp_path, "uid"),
+    ):
         pass
-    with hold(tmp_path, "uid") as second:
+    with lock_workdir(tmp_path, "uid") as second:
         assert second.token == first.token
         second.remove()
-    with hold(tmp_path, "uid") as third:
+    with lock_workdir(tmp_path, "uid") as third:
         assert third.token != first.token
 
 
 def test_a_directory_that_is_held_for_too_long_is_reported(tmp_path):
-    with hold(tmp_path, "uid"), pytest.raises(WorkspaceError, match="long past the timeout"):
-        hold(tmp_path, "uid", patience_seconds=-1).__enter__()
+    with (
+        lock_workdir(tmp_path, "uid"),
+        pytest.raises(WorkspaceError, match="long past the timeout"),
+    ):
+        lock_workdir(tmp_path, "uid", stale_after_seconds=-1).__enter__()

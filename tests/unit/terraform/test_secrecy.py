@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tasks.terraform.act.cli.process import Finished
 from tasks.terraform.decide.environment import inherited_environment, launch_environment
 from tasks.terraform.decide.redaction import MASK, Redactor
-from tasks.terraform.model.diagnostics import error_text
+from tasks.terraform.model.diagnostics import Finished, error_text
 from tasks.terraform.model.errors import WorkspaceError
 
 

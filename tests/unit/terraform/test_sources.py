@@ -8,7 +8,7 @@ from tasks.terraform.act.workdir import clean_entrypoint
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.read.sources import tree
-from tasks.terraform.read.sources.address import Address, parse_address
+from tasks.terraform.read.sources.address import ModuleAddress, parse_address
 from tasks.terraform.read.sources.archive import unpack
 
 
@@ -17,20 +17,20 @@ from tasks.terraform.read.sources.archive import unpack
     [
         (
             "git::https://example.test/r.git//a/b?ref=v1&depth=1",
-            Address("git", "https://example.test/r.git", "a/b", {"ref": "v1", "depth": "1"}),
+            ModuleAddress("git", "https://example.test/r.git", "a/b", {"ref": "v1", "depth": "1"}),
         ),
-        ("git@example.test:o/r.git//a", Address("git", "git@example.test:o/r.git", "a")),
-        ("github.com/o/r/a//b", Address("git", "https://github.com/o/r.git", "a/b")),
-        ("git::file:///srv/r//a", Address("git", "file:///srv/r", "a")),
+        ("git@example.test:o/r.git//a", ModuleAddress("git", "git@example.test:o/r.git", "a")),
+        ("github.com/o/r/a//b", ModuleAddress("git", "https://github.com/o/r.git", "a/b")),
+        ("git::file:///srv/r//a", ModuleAddress("git", "file:///srv/r", "a")),
         (
             "https://example.test/m//a?sig=a%2Fb&archive=zip",
-            Address("http", "https://example.test/m?sig=a%2Fb", "a", {"archive": "zip"}),
+            ModuleAddress("http", "https://example.test/m?sig=a%2Fb", "a", {"archive": "zip"}),
         ),
         (
             "s3::https://example.test/b/k//a?v=1",
-            Address("cli", "s3::https://example.test/b/k?v=1", "a"),
+            ModuleAddress("cli", "s3::https://example.test/b/k?v=1", "a"),
         ),
-        ("/modules/vpc", Address("local", "/modules/vpc")),
+        ("/modules/vpc", ModuleAddress("local", "/modules/vpc")),
     ],
 )
 def test_addresses_are_read_as_terraform_reads_them(text, expected):

@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tasks.terraform.act.cli.process import Finished, Launcher, Watch
+from tasks.terraform.act.cli.process import Launcher
 from tasks.terraform.act.deadline import KILL_AFTER_SECONDS
-from tasks.terraform.model.diagnostics import CommandFailed, error_text
+from tasks.terraform.model.diagnostics import CommandFailed, Finished, StopCheck, error_text
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.records import INIT
 
 log = logging.getLogger(__name__)
 
-INIT = "init"
 PLAN_HAS_CHANGES = 2
 
 
@@ -83,12 +83,11 @@ class Terraform:
     redact: Callable[[str], str]
     log_output: bool = False
 
-    def launch(self, command: Command, watch: Watch) -> Finished:
+    def launch(self, command: Command, should_stop: StopCheck) -> Finished:
         # Selecting by variable needs no launch of `workspace select` or `workspace new`.
-        env = {**self.launcher.env, "TF_WORKSPACE": command.workspace or self.workspace}
+        launcher = self.launcher.with_env({"TF_WORKSPACE": command.workspace or self.workspace})
         argv = [self.binary, *command.name.split(), "-no-color", *command.arguments]
-        launcher = replace(self.launcher, env=env)
-        finished = launcher.run(argv, self.directory, watch, KILL_AFTER_SECONDS)
+        finished = launcher.run(argv, self.directory, should_stop, KILL_AFTER_SECONDS)
         log.debug("%s: %s exited with %d", self.label, command.name, finished.code)
         if self.log_output and command.name in ("plan", "apply", "destroy"):
             text = finished.stdout.decode(errors="replace")
@@ -96,7 +95,7 @@ class Terraform:
             log.info("%s: %s printed:\n%s", self.label, command.name, self.redact(text))
         return finished
 
-    def run(self, command: Command, watch: Watch) -> Finished:
-        finished = self.launch(command, watch)
+    def run(self, command: Command, should_stop: StopCheck) -> Finished:
+        finished = self.launch(command, should_stop)
         command.check(finished)
         return finished

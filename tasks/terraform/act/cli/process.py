@@ -1,4 +1,4 @@
-"""Run a child process so that stopping it, or losing us, does not lose its work.
+"""Run a child process so that neither stopping it nor a crash of the worker loses its work.
 
 Output goes to files, because a child whose pipe has lost its reader dies of SIGPIPE with its
 state unsaved. The child has its own session, so a signal to the worker's group misses it. It
@@ -12,53 +12,42 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from tasks.terraform.model import limits
+from tasks.terraform.model.diagnostics import Finished, StopCheck
 from tasks.terraform.model.errors import WorkspaceError
 
 _TICK_SECONDS = 0.2
 
-Watch = Callable[[], Exception | None]
-"""Called a few times a second while a child runs. It returns why to stop it, or None."""
-
-
-@dataclass(frozen=True)
-class Finished:
-    code: int
-    stdout: bytes
-    stderr: bytes
-    interruption: Exception | None = None
-    """Why we signalled the child, if we did."""
-
-    @property
-    def crashed(self) -> bool:
-        """Whether it ended without the chance to tidy up. Go's own fatal errors exit with 2."""
-        return self.code not in (0, 1, 2) or (self.code == 2 and b"\ngoroutine " in self.stderr)
-
 
 @dataclass(frozen=True)
 class Launcher:
-    """What every child of one pass shares."""
+    """Starts the child processes of one pass, all with one environment."""
 
     env: Mapping[str, str]
     scratch: Path
     inherited: tuple[int, ...] = ()
     """Descriptors that the child keeps open, so that our file locks outlive us while it does."""
 
-    def run(self, argv: Sequence[str], cwd: Path, watch: Watch, grace_seconds: float) -> Finished:
-        """Run to the end. If `watch` objects, signal once, and kill after `grace_seconds`."""
+    def with_env(self, extra: Mapping[str, str]) -> Self:
+        return replace(self, env={**self.env, **extra})
+
+    def run(
+        self, argv: Sequence[str], cwd: Path, should_stop: StopCheck, grace_seconds: float
+    ) -> Finished:
+        """Run a child. If `should_stop` says so, send SIGTERM, and kill after `grace_seconds`."""
         with self._capture() as stdout, self._capture() as stderr:
             child = self._start(argv, cwd, stdout, stderr)
-            interruption = _supervise(child, watch, grace_seconds, (stdout, stderr))
+            interruption = _supervise(child, should_stop, grace_seconds, (stdout, stderr))
             interruption = interruption or _overflow((stdout, stderr))
             return Finished(child.returncode, _read(stdout), _read(stderr), interruption)
 
     def _capture(self) -> IO[bytes]:
-        # It has no name, so what it holds of state and secrets goes with the last process.
+        # The file has no name, so any secrets in it vanish when the last process closes it.
         return tempfile.TemporaryFile("a+b", buffering=0, dir=self.scratch)
 
     def _start(
@@ -83,7 +72,10 @@ class Launcher:
 
 
 def _supervise(
-    child: "subprocess.Popen[bytes]", watch: Watch, grace_seconds: float, files: Sequence[IO[bytes]]
+    child: "subprocess.Popen[bytes]",
+    should_stop: StopCheck,
+    grace_seconds: float,
+    files: Sequence[IO[bytes]],
 ) -> Exception | None:
     # Popen.wait with a timeout polls. A thread that blocks sees the exit at once.
     reaper = threading.Thread(target=child.wait, name=f"reap-{child.pid}", daemon=True)
@@ -94,13 +86,13 @@ def _supervise(
         reaper.join(_TICK_SECONDS)
         if not reaper.is_alive():
             break
-        objection = _ask(watch)
+        reason = _reason_to_stop(should_stop)
         if overflow := _overflow(files):
-            objection = overflow
+            reason = overflow
             for file in files:
                 file.truncate(0)
-        if objection and not interruption:
-            interruption, kill_at = objection, time.monotonic() + grace_seconds
+        if reason and not interruption:
+            interruption, kill_at = reason, time.monotonic() + grace_seconds
             child.send_signal(signal.SIGTERM)
         if time.monotonic() >= kill_at:
             _kill_group(child.pid)
@@ -110,10 +102,10 @@ def _supervise(
     return interruption
 
 
-def _ask(watch: Watch) -> Exception | None:
-    """Never leave a child unattended because its watch failed."""
+def _reason_to_stop(should_stop: StopCheck) -> Exception | None:
+    """Treat a failed check as a reason to stop, so that the child is never left unsupervised."""
     try:
-        return watch()
+        return should_stop()
     except Exception as error:
         return error
 

@@ -1,1 +1,1 @@
-"""Keep Terraform state safe: where it lives, who owns it, who is writing it, and its rescue."""
+"""Keep Terraform state safe: its backend, its owner, its locks, and copies that were not saved."""

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from app.kube.lease import LEASE
+from app.core.keys import Key
 from tasks.terraform.act.workdir import INIT_RECORD
-from tasks.terraform.engine.client import Name
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import LEASE, SECRET
 
 HOSTED = ("cloud", "remote")
 """HCP Terraform and its like, which have no `default` workspace and may not save a plan."""
@@ -55,8 +55,12 @@ class StateSecret:
         return f"tfstate-{self.workspace}-{self.suffix}"
 
     @property
-    def lock(self) -> Name:
-        return Name(*LEASE, self.namespace, f"lock-{self.name}")
+    def key(self) -> Key:
+        return SECRET.key(self.namespace, self.name)
+
+    @property
+    def lock(self) -> Key:
+        return LEASE.key(self.namespace, f"lock-{self.name}")
 
     def address(self, other_cluster: Sequence[Any] = ()) -> str:
         # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.

@@ -1,7 +1,8 @@
 """Tell whether a module declares a backend, without launching the CLI.
 
-This is a scan, not a parser. A mistake is safe either way: init rejects a second backend, and
-local state is refused after init.
+This is a scan, not a parser: python-hcl2 rejects modules that the CLI accepts, such as one with
+`a = /* note */ 1` or a non-ASCII name. A mistake is safe either way, since init rejects a second
+backend, and local state is refused after init.
 """
 
 import json

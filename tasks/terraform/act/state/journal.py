@@ -17,34 +17,37 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from app.kube.errors import KubeError
+from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
-from tasks.terraform.act.cli.commands import INIT, Command, Terraform
-from tasks.terraform.act.cli.process import Finished, Watch
-from tasks.terraform.act.deadline import Clock
+from tasks.terraform.act.cli.commands import Command, Terraform
+from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.state.backend import StateSecret, initialised_backend
-from tasks.terraform.act.state.unsaved import Vault
+from tasks.terraform.act.state.unsaved import UnsavedStateStore
 from tasks.terraform.act.workdir import WorkDir
-from tasks.terraform.decide import locks as holders
-from tasks.terraform.decide.locks import Fate, Verdict
-from tasks.terraform.engine.client import Cluster, Name
-from tasks.terraform.engine.tracked import Subject
-from tasks.terraform.engine.worker import Replica
-from tasks.terraform.model import records as ledger
-from tasks.terraform.model.diagnostics import CommandFailed, StateLock
-from tasks.terraform.model.errors import Gone, Postponed, WorkspaceError
-from tasks.terraform.model.records import Run
+from tasks.terraform.decide import locks
+from tasks.terraform.decide.locks import Liveness, UnfinishedRun
+from tasks.terraform.decide.policy import permissions_of
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.model import records
+from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, StopCheck
+from tasks.terraform.model.errors import Postponed, WorkspaceError, WorkspaceGone
+from tasks.terraform.model.keys import POD
+from tasks.terraform.model.records import INIT, RunRecord
 
 log = logging.getLogger(__name__)
 
 RUN_NOTE = "run.json"
 """Exists from a run's start until its result is recorded. Its mtime is its last sign of life."""
 
-_PERSIST_SECONDS = 180
+_OUTAGE_SECONDS = 180
 _UNSEEN_SECONDS = 1  # A run can take its lock between the last touch of its note and its death.
 _KEPT_AT_EACH_END = 4
-_KEPT_LOCK = re.compile(rb"Error releasing the state lock|[Ff]ailed to unlock|[Ee]rror unlocking")
+_UNLOCK_FAILED = re.compile(
+    rb"Error releasing the state lock|[Ff]ailed to unlock|[Ee]rror unlocking"
+)
 
-Results = Callable[[], Mapping[str, str | None]]
+ReadResults = Callable[[], Mapping[str, str | None]]
 """Reads what a command has done, and returns the annotations that record it."""
 
 
@@ -52,157 +55,177 @@ class StateLocked(WorkspaceError):
     """The state's lock is not ours to release."""
 
 
-class Journal:
+class RunJournal:
+    """Runs one pass's commands, and cleans up after earlier runs. `warn` records an Event."""
+
     def __init__(
-        self, subject: Subject, workdir: WorkDir, cluster: Cluster, replica: Replica
+        self,
+        annotations: AnnotationWriter,
+        workdir: WorkDir,
+        cluster: ClusterClient,
+        worker: LocalWorker,
+        warn: Callable[[str, str], None],
     ) -> None:
-        self._subject = subject
+        self._annotations = annotations
+        self._tracked = annotations.tracked
+        self._warn = warn
         self._workdir = workdir
         self._cluster = cluster
-        self._replica = replica
-        self.leftovers: list[Verdict] = []
+        self._worker = worker
+        self.unfinished: list[UnfinishedRun] = []
         """Earlier runs that never recorded their result."""
 
-    def review(self) -> None:
-        """Judge the earlier runs, and raise `Postponed` if one is still going."""
-        self.leftovers = [self._judge(run) for run in self._runs()]
-        for verdict in self.leftovers:
-            if verdict.fate is Fate.ALIVE:
-                raise Postponed(f"its {verdict.run.command} on {verdict.run.replica} is running")
-        # Of many harmless runs, the first is the likeliest to hold the lock.
-        harmless = [v for v in self.leftovers if v.run.harmless and not v.run.unsaved]
-        others = [v for v in self.leftovers if not (v.run.harmless or v.run.unsaved)]
+    def check_earlier_runs(self) -> None:
+        """Fill `unfinished`, and raise `Postponed` if one of those runs is still going."""
+        self.unfinished = [self._judge(run) for run in self._runs()]
+        for earlier in self.unfinished:
+            if earlier.liveness is Liveness.ALIVE:
+                raise Postponed(f"its {earlier.run.command} on {earlier.run.replica} is running")
+        # Bound the annotations. Keep the oldest harmless runs too: they most likely hold the lock.
+        harmless = [u for u in self.unfinished if u.run.harmless and not u.run.unsaved]
+        others = [u for u in self.unfinished if not (u.run.harmless or u.run.unsaved)]
         surplus = harmless[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END] + others[: -2 * _KEPT_AT_EACH_END]
         self._drop(surplus)
 
     @property
     def may_have_left_a_lock(self) -> bool:
-        """Whether a plan must look for one. A Workspace that only observes may not be able to."""
-        writes = self._subject.first.permissions.writes
-        return any(writes or verdict.run.command != INIT for verdict in self.leftovers)
+        """Whether the next plan must take the lock, to find one that an earlier run left.
+
+        After an init, a Workspace that only observes does not try: it may lack the right to lock.
+        """
+        writes = permissions_of(self._tracked.initial).writes
+        return any(writes or earlier.run.command != INIT for earlier in self.unfinished)
 
     def recover_local_run(self) -> None:
-        """Record the end of a run that was started in this directory and then left unattended."""
-        note = self._workdir.recall(RUN_NOTE)
+        """Record the end of a run that began in this directory, and whose worker then died."""
+        note = self._workdir.read_note(RUN_NOTE)
         if not note:
-            # provider-terraform may have left one, on a volume that we have taken over.
-            self._rescue(self._new_run("apply"), _now())
+            # provider-terraform may have left an errored.tfstate, on a volume that we took over.
+            self._keep_unsaved_state(self._new_run("apply"), _now())
             return
-        run = Run.model_validate_json(note["run"])
+        run = RunRecord.model_validate_json(note["run"])
         touched = (self._workdir.private / RUN_NOTE).stat().st_mtime
         seen = datetime.fromtimestamp(touched + _UNSEEN_SECONDS, UTC)
         recorded = next((other for other in self._runs() if other.id == run.id), None)
         if self._workdir.errored_state():
-            self._rescue(recorded or run, seen)
+            self._keep_unsaved_state(recorded or run, seen)
         elif run.token == self._workdir.token and recorded and not recorded.ended:
-            self._end(self._judge(recorded, seen).ended_run())
+            self._write_run(self._judge(recorded, seen).ended_run())
         elif run.token == self._workdir.token and not recorded and run.command == INIT:
-            self._end(self._judge(run, seen).ended_run())
-        self._workdir.forget(RUN_NOTE)
+            self._write_run(self._judge(run, seen).ended_run())
+        self._workdir.delete_note(RUN_NOTE)
 
     def run(
-        self, terraform: Terraform, command: Command, clock: Clock, results: Results = dict
+        self,
+        terraform: Terraform,
+        command: Command,
+        deadline: Deadline,
+        results: ReadResults = dict,
     ) -> Finished:
         """Run `command`, first releasing the state lock if a dead run of ours holds it."""
         try:
-            return self._attempt(terraform, command, clock, results)
+            return self._run_once(terraform, command, deadline, results)
         except CommandFailed as failure:
             if (lock := failure.lock) is None:
                 raise
             if (holder := self._dead_holder(lock)) is None:
                 raise StateLocked(
-                    holders.describe(lock, self.leftovers, _now()),
-                    event_message=holders.describe(lock, self.leftovers, None),
+                    locks.describe(lock, self.unfinished, _now()),
+                    event_message=locks.describe(lock, self.unfinished, None),
                 ) from failure
         workspace = (command.name == INIT and command.workspace) or terraform.workspace
         backend = initialised_backend(terraform.directory, terraform.launcher.env, workspace)
-        # Where the state does not exist yet, `force-unlock` stops at the very lock that it is for.
+        # While the state does not exist, `force-unlock` needs the lock that it should release.
         if lock.operation == INIT and backend.own_secret:
             self.release_lease(backend.own_secret)
         else:
-            terraform.run(commands.unlock(lock.id, workspace), clock.while_reading)
-            self._tell_of_release(lock, holder)
-        return self._attempt(terraform, command, clock, results)
+            terraform.run(commands.unlock(lock.id, workspace), deadline.while_reading)
+            self._warn_of_release(lock, holder)
+        return self._run_once(terraform, command, deadline, results)
 
     def release_lease(self, place: StateSecret) -> None:
         """Delete the Lease of a `kubernetes` state, if a dead run of ours holds it."""
         lease = self._cluster.get(place.lock)
-        lock = holders.lock_in_lease(lease) if lease else None
+        lock = locks.lock_in_lease(lease) if lease else None
         if lease and lock and (holder := self._dead_holder(lock)):
             self._cluster.delete(place.lock, lease)
-            self._tell_of_release(lock, holder)
+            self._warn_of_release(lock, holder)
 
-    def clear_leftovers(self) -> None:
+    def clear_unfinished(self) -> None:
         """Drop the earlier runs, once we have had the lock ourselves and checked the state."""
-        self._drop([verdict for verdict in self.leftovers if not verdict.run.unsaved])
+        self._drop([earlier for earlier in self.unfinished if not earlier.run.unsaved])
 
-    def clear_harmless_leftovers(self) -> None:
-        """These need no check of the state, only that a plan has found no lock of theirs."""
-        self._drop([v for v in self.leftovers if v.run.harmless and not v.run.unsaved])
+    def clear_harmless_unfinished(self) -> None:
+        """Drop the earlier runs that changed nothing, once a plan has found no lock of theirs."""
+        self._drop([u for u in self.unfinished if u.run.harmless and not u.run.unsaved])
 
-    def vault(self, run: Run) -> Vault:
-        return Vault(self._cluster.unguarded, self._replica.state_namespace, run.id)
+    def unsaved_store(self, run: RunRecord) -> UnsavedStateStore:
+        return UnsavedStateStore(self._cluster.unguarded, self._worker.state_namespace, run.id)
 
-    def mark_saved(self, run: Run) -> None:
-        self._end(run.at(run.renewed, unsaved=False))
-        self.vault(run).discard()
-        self.leftovers = [self._judge(run) for run in self._runs()]
+    def mark_saved(self, run: RunRecord) -> None:
+        self._write_run(run.at(run.renewed, unsaved=False))
+        self.unsaved_store(run).discard()
+        self.unfinished = [self._judge(run) for run in self._runs()]
 
-    def _drop(self, verdicts: list[Verdict]) -> None:
-        keys = [verdict.run.key for verdict in verdicts]
-        self._subject.own_runs.update(keys)
-        self._subject.record(dict.fromkeys(keys))
-        self.leftovers = [verdict for verdict in self.leftovers if verdict not in verdicts]
+    def _drop(self, unfinished: list[UnfinishedRun]) -> None:
+        keys = [earlier.run.key for earlier in unfinished]
+        self._annotations.own_runs.update(keys)
+        self._annotations.write(dict.fromkeys(keys))
+        self.unfinished = [earlier for earlier in self.unfinished if earlier not in unfinished]
 
-    def _dead_holder(self, lock: StateLock) -> Run | None:
-        return next((v.run for v in self.leftovers if v.fate is Fate.DEAD and v.took(lock)), None)
+    def _dead_holder(self, lock: StateLock) -> RunRecord | None:
+        return next(
+            (u.run for u in self.unfinished if u.liveness is Liveness.DEAD and u.took(lock)), None
+        )
 
-    def _tell_of_release(self, lock: StateLock, holder: Run) -> None:
+    def _warn_of_release(self, lock: StateLock, holder: RunRecord) -> None:
         text = f"Released lock {lock.id}, left by our {holder.command} on {holder.replica}."
         if lock.operation != INIT:
             text += " Resources that it was creating may exist without being in the state."
-        self._subject.warn("ReleasedStateLock", text)
+        self._warn("ReleasedStateLock", text)
 
-    def _attempt(
-        self, terraform: Terraform, command: Command, clock: Clock, results: Results
+    def _run_once(
+        self, terraform: Terraform, command: Command, deadline: Deadline, results: ReadResults
     ) -> Finished:
-        clock.checkpoint()
-        run = self._open(command)
-        watch = clock.while_reading if command.name in (INIT, "plan") else clock.while_writing
+        deadline.raise_if_stopped()
+        run = self._record_start(command)
+        should_stop = (
+            deadline.while_reading if command.name in (INIT, "plan") else deadline.while_writing
+        )
         try:
-            finished = terraform.launch(command, self._renewing(run, watch))
+            finished = terraform.launch(command, self._renewing(run, should_stop))
         except WorkspaceError:  # It never started.
-            self._close({run.key: None})
+            self._record_end({run.key: None})
             raise
-        self._conclude(run, command, finished, results)
+        self._record_result(run, command, finished, results)
         command.check(finished)
         return finished
 
-    def _new_run(self, command: str) -> Run:
+    def _new_run(self, command: str) -> RunRecord:
         now = _now()
-        return Run(
+        return RunRecord(
             id=secrets.token_hex(8),
             command=command,
-            replica=self._replica.name,
+            replica=self._worker.name,
             who=_who(),
             token=self._workdir.token,
-            pod=self._replica.pod,
+            pod=self._worker.pod,
             started=now,
             renewed=now,
             harmless=command in (INIT, "plan"),
         )
 
-    def _open(self, command: Command) -> Run:
+    def _record_start(self, command: Command) -> RunRecord:
         run = self._new_run(command.name)
-        self._subject.own_runs.add(run.key)
-        name = self._subject.first.name
-        note = {"namespace": name.namespace, "name": name.name, "run": run.annotation()}
-        self._workdir.remember(RUN_NOTE, note)
+        self._annotations.own_runs.add(run.key)
+        key = self._tracked.initial.key
+        note = {"namespace": key.namespace, "name": key.name, "run": run.annotation()}
+        self._workdir.write_note(RUN_NOTE, note)
         if command.name != INIT:
-            self._subject.commit({run.key: run.annotation()})
+            self._annotations.write_if_unchanged({run.key: run.annotation()})
         return run
 
-    def _renewing(self, run: Run, watch: Watch) -> Watch:
+    def _renewing(self, run: RunRecord, should_stop: StopCheck) -> StopCheck:
         renewed = run.renewed
 
         def tick() -> Exception | None:
@@ -210,19 +233,21 @@ class Journal:
             # A full disk or an absent API server is no reason to interrupt an apply.
             with contextlib.suppress(OSError):
                 os.utime(self._workdir.private / RUN_NOTE)
-            if run.command != INIT and _now() - renewed >= holders.RENEW_EVERY:
+            if run.command != INIT and _now() - renewed >= locks.RENEW_EVERY:
                 renewed = _now()
                 with contextlib.suppress(KubeError):
-                    self._subject.record({run.key: run.at(renewed).annotation()})
-            return watch()
+                    self._annotations.write({run.key: run.at(renewed).annotation()})
+            return should_stop()
 
         return tick
 
-    def _conclude(self, run: Run, command: Command, finished: Finished, results: Results) -> None:
+    def _record_result(
+        self, run: RunRecord, command: Command, finished: Finished, results: ReadResults
+    ) -> None:
         ended = run.at(_now(), ended=True)
         if self._workdir.errored_state():
-            self._persistently(lambda: self._rescue(run, ended.renewed))
-            self._workdir.forget(RUN_NOTE)
+            self._retry_through_outage(lambda: self._keep_unsaved_state(run, ended.renewed))
+            self._workdir.delete_note(RUN_NOTE)
             raise WorkspaceError(
                 "the state could not be saved. We have kept it, and will push it before anything "
                 f"else runs. {CommandFailed(command.name, finished)}"
@@ -241,30 +266,30 @@ class Journal:
             command.check(finished)
             raise
         finally:
-            self._close(annotations)
+            self._record_end(annotations)
 
-    def _close(self, annotations: Mapping[str, str | None]) -> None:
-        self._persistently(lambda: self._subject.record(annotations))
-        self._workdir.forget(RUN_NOTE)
+    def _record_end(self, annotations: Mapping[str, str | None]) -> None:
+        self._retry_through_outage(lambda: self._annotations.write(annotations))
+        self._workdir.delete_note(RUN_NOTE)
 
-    def _rescue(self, run: Run, ended: datetime) -> None:
+    def _keep_unsaved_state(self, run: RunRecord, ended: datetime) -> None:
         """Block the Workspace everywhere, copy the file off the Pod, and only then remove it."""
         file = self._workdir.errored_state()
         if file is not None:
-            with contextlib.suppress(Gone):
-                self._end(run.at(max(run.renewed, ended), ended=True, unsaved=True))
-            vault, workspace = self.vault(run), self._subject.first
-            vault.store(file.read_bytes(), workspace.identity)
+            with contextlib.suppress(WorkspaceGone):
+                self._write_run(run.at(max(run.renewed, ended), ended=True, unsaved=True))
+            store, workspace = self.unsaved_store(run), self._tracked.initial
+            store.save(file.read_bytes(), workspace.identity)
             file.unlink()
-            log.warning("%s: kept unsaved state in %s", workspace.name, vault.part(0))
+            log.warning("%s: kept unsaved state in %s", workspace.key.label, store.part(0).label)
 
-    def _end(self, run: Run) -> None:
-        self._subject.own_runs.add(run.key)
-        self._subject.record({run.key: run.annotation()})
+    def _write_run(self, run: RunRecord) -> None:
+        self._annotations.own_runs.add(run.key)
+        self._annotations.write({run.key: run.annotation()})
 
-    def _persistently(self, write: Callable[[], None]) -> None:
-        """Ride out an API outage. Past that, the note on disk lets a later pass or sweep finish."""
-        give_up = time.monotonic() + _PERSIST_SECONDS
+    def _retry_through_outage(self, write: Callable[[], None]) -> None:
+        """Retry while the API server is down. If that fails, the run's note allows a later try."""
+        give_up = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
                 return write()
@@ -274,19 +299,19 @@ class Journal:
                     raise
                 time.sleep(1)
 
-    def _runs(self) -> list[Run]:
-        return ledger.read_runs(self._subject.latest.annotations)
+    def _runs(self) -> list[RunRecord]:
+        return records.read_runs(self._tracked.latest.annotations)
 
-    def _judge(self, run: Run, last_seen: datetime | None = None) -> Verdict:
+    def _judge(self, run: RunRecord, last_seen: datetime | None = None) -> UnfinishedRun:
         pod = None
         if run.pod and not run.ended:
             with contextlib.suppress(KubeError):
-                pod = self._cluster.get(Name("v1", "Pod", run.pod.namespace, run.pod.name))
-        return holders.judge(run, self._workdir.token, last_seen, pod, _now())
+                pod = self._cluster.get(POD.key(run.pod.namespace, run.pod.name))
+        return locks.judge(run, self._workdir.token, last_seen, pod, _now())
 
 
 def _may_hold_the_lock(finished: Finished, failure: CommandFailed | None) -> bool:
-    if finished.crashed or _KEPT_LOCK.search(finished.stderr):
+    if finished.crashed or _UNLOCK_FAILED.search(finished.stderr):
         return True
     # A request for the lock can succeed, and its answer be lost.
     return failure is not None and failure.blocked and not failure.lost_a_race

@@ -7,27 +7,27 @@ it. We keep it in Secrets that have no owner, so that they outlive even the Work
 import base64
 import gzip
 from dataclasses import dataclass
-from enum import Enum
 
-from tasks.terraform.engine.client import Cluster, Name
+from app.core.keys import Key
+from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
-from tasks.terraform.model.state import Snapshot
+from tasks.terraform.model.keys import SECRET
 
 _PART_BYTES = 900 * limits.KIB
 
 
 @dataclass(frozen=True)
-class Vault:
+class UnsavedStateStore:
     """Holds one run's unsaved state, gzipped and split to fit."""
 
-    cluster: Cluster
+    cluster: ClusterClient
     namespace: str
     run_id: str
 
-    def part(self, index: int) -> Name:
-        return Name("v1", "Secret", self.namespace, f"reconfleet-unsaved-{self.run_id}-{index}")
+    def part(self, index: int) -> Key:
+        return SECRET.key(self.namespace, f"reconfleet-unsaved-{self.run_id}-{index}")
 
-    def store(self, state: bytes, workspace: str) -> None:
+    def save(self, state: bytes, workspace: str) -> None:
         packed = gzip.compress(state, mtime=0)
         parts = [packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)]
         annotations = {"reconfleet.io/workspace": workspace}
@@ -48,21 +48,3 @@ class Vault:
         while secret := self.cluster.get(self.part(index)):
             self.cluster.delete(self.part(index), secret)
             index += 1
-
-
-class Recovery(Enum):
-    PUSH = "push"
-    ALREADY_SAVED = "already saved"
-    REFUSE = "refuse"
-
-
-def recovery(unsaved: Snapshot, stored: Snapshot, *, same_backend: bool) -> Recovery:
-    """Decide what to do with an unsaved state, given what the backend now holds.
-
-    The CLI lets anything be pushed over an empty state, which would revive destroyed resources.
-    """
-    if stored.lineage != unsaved.lineage:
-        return Recovery.PUSH if same_backend and not stored.populated else Recovery.REFUSE
-    if (stored.resources, stored.outputs) == (unsaved.resources, unsaved.outputs):
-        return Recovery.ALREADY_SAVED
-    return Recovery.PUSH if stored.serial <= unsaved.serial else Recovery.REFUSE

@@ -16,15 +16,15 @@ _OPTIONS = {"git": {"ref", "depth", "sshkey"}, "http": {"archive", "checksum"}}
 
 
 @dataclass(frozen=True)
-class Address:
+class ModuleAddress:
     kind: Literal["git", "http", "local", "cli"]
-    """Who fetches it. `cli` is whatever only Terraform can: S3, GCS and Mercurial."""
+    """How it is fetched. `cli` is whatever only Terraform can: S3, GCS and Mercurial."""
     location: str = field(repr=False)
     subdirectory: str = ""
     options: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-def parse_address(text: str) -> Address:
+def parse_address(text: str) -> ModuleAddress:
     text = text.strip()
     forced = _FORCED.fullmatch(text)
     getter, rest = (forced[1].lower(), forced[2]) if forced else ("", text)
@@ -38,13 +38,15 @@ def parse_address(text: str) -> Address:
         return _git(location, subdirectory, _split_query(query, "git")[0])
     if getter in ("", "http", "https") and location.startswith(("http://", "https://")):
         options, kept = _split_query(query, "http")
-        return Address("http", location + kept, subdirectory, options)
+        return ModuleAddress("http", location + kept, subdirectory, options)
     if getter in ("", "file") and location.startswith(("/", "file:///")):
         path = unquote(location[7:]) if location.startswith("file:") else location
-        return Address("local", path, subdirectory)
+        return ModuleAddress("local", path, subdirectory)
     if getter in ("s3", "gcs", "hg") or (not getter and _BUCKET.fullmatch(location)):
         prefix = f"{getter}::" if getter else ""
-        return Address("cli", prefix + location + (f"?{query}" if query else ""), subdirectory)
+        return ModuleAddress(
+            "cli", prefix + location + (f"?{query}" if query else ""), subdirectory
+        )
     raise WorkspaceError(
         f"spec.forProvider.module {text[:200]!r} is not a Remote address. Use git::URL, an http(s) "
         "archive, s3::, gcs::, hg:: or an absolute path. To use a registry module, call it from "
@@ -56,14 +58,14 @@ def _is_git(location: str) -> bool:
     return location.startswith(("git://", "ssh://")) or bool(_SCP.fullmatch(location))
 
 
-def _git(location: str, subdirectory: str, options: dict[str, str]) -> Address:
+def _git(location: str, subdirectory: str, options: dict[str, str]) -> ModuleAddress:
     ref = options.get("ref", "")
     if location.startswith("-") or re.search(r"^[-+]|[\s:*?\[\\]", ref):
         raise WorkspaceError(
             "spec.forProvider.module has a repository or ref that git would misread. Give a URL, "
             "and a branch, tag or commit as ?ref=."
         )
-    return Address("git", location, subdirectory, options)
+    return ModuleAddress("git", location, subdirectory, options)
 
 
 def _split_subdirectory(text: str) -> tuple[str, str]:

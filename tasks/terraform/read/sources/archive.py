@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.read.sources.tree import Allowance
+from tasks.terraform.read.sources.tree import SizeCounter
 
 _CHUNK_BYTES = 1024 * 1024
 _DAMAGE = (
@@ -45,16 +45,16 @@ def is_archive(path: Path) -> bool:
         return False
 
 
-def unpack(archive: Path, destination: Path, checkpoint: Callable[[], None]) -> None:
-    """Unpack into a new directory. `checkpoint` is called often, and raises to give up."""
+def unpack(archive: Path, destination: Path, raise_if_stopped: Callable[[], None]) -> None:
+    """Unpack into a new directory. `raise_if_stopped` is called before each member."""
     destination.mkdir(mode=0o700)
     try:
         members = _tar_members if tarfile.is_tarfile(archive) else _zip_members
-        allowance, links = Allowance(), []
+        counter, links = SizeCounter(), []
         for member in members(archive):
-            checkpoint()
+            raise_if_stopped()
             # Both libraries stop reading a member at the size that it declares.
-            allowance.spend(member.size, files=1)
+            counter.add(member.size, files=1)
             path = _place(destination, member.name)
             if member.kind == "link":
                 links.append((path, member))

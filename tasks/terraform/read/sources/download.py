@@ -89,7 +89,7 @@ def _save(response: http.client.HTTPResponse, file: Path, fetcher: Fetcher) -> N
     _check(promised)
     with file.open("wb") as saved:
         while chunk := response.read1(limits.MIB):
-            fetcher.checkpoint()
+            fetcher.raise_if_stopped()
             size += len(chunk)
             _check(size)
             saved.write(chunk)

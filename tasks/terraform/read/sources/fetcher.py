@@ -1,21 +1,28 @@
 """What every kind of source needs in order to fetch, and what it hands back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, Self
 
-from tasks.terraform.act.cli.process import Launcher, Watch
-from tasks.terraform.model.diagnostics import CommandFailed
+from tasks.terraform.model.diagnostics import CommandFailed, Finished, StopCheck
+from tasks.terraform.model.inputs import Revision
 from tasks.terraform.read.sources import tree
 
 _GRACE_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Revision:
-    id: str = ""
-    """A commit, or a digest of the content."""
-    etag: str = ""
+class ProcessRunner(Protocol):
+    """Runs child processes in the Workspace's environment."""
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+    def with_env(self, extra: Mapping[str, str]) -> Self: ...
+
+    def run(
+        self, argv: Sequence[str], cwd: Path, should_stop: StopCheck, grace_seconds: float
+    ) -> Finished: ...
 
 
 @dataclass(frozen=True)
@@ -29,25 +36,26 @@ class Fetched:
 @dataclass(frozen=True)
 class Fetcher:
     scratch: Path
-    launcher: Launcher
-    watch: Watch
+    launcher: ProcessRunner
+    should_stop: StopCheck
     binary: str
     known: Revision
+    """The revision that the work directory holds already."""
 
-    def checkpoint(self) -> None:
+    def raise_if_stopped(self) -> None:
         """Raise if the pass must end."""
-        if objection := self.watch():
-            raise objection
+        if reason := self.should_stop():
+            raise reason
 
     def run(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None) -> str:
         """Run a program that downloads into the scratch directory, stopping it at the limits."""
 
-        def watch() -> Exception | None:
+        def should_stop() -> Exception | None:
             tree.check_size(self.scratch)
-            return self.watch()
+            return self.should_stop()
 
-        launcher = replace(self.launcher, env={**self.launcher.env, **(env or {})})
-        finished = launcher.run(argv, cwd, watch, _GRACE_SECONDS)
+        launcher = self.launcher.with_env(env or {})
+        finished = launcher.run(argv, cwd, should_stop, _GRACE_SECONDS)
         if finished.interruption:
             raise finished.interruption
         if finished.code:

@@ -5,17 +5,17 @@ import binascii
 import re
 import shlex
 
-from tasks.terraform.act.workdir import write_private
 from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.read.sources.address import Address
-from tasks.terraform.read.sources.fetcher import Fetched, Fetcher, Revision
+from tasks.terraform.model.inputs import Revision
+from tasks.terraform.read.sources.address import ModuleAddress
+from tasks.terraform.read.sources.fetcher import Fetched, Fetcher
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _ABBREVIATED = re.compile(r"[0-9a-f]{4,39}")
 
 
-def fetch_git(address: Address, fetcher: Fetcher) -> Fetched:
+def fetch_git(address: ModuleAddress, fetcher: Fetcher) -> Fetched:
     ref = address.options.get("ref") or "HEAD"
     env = _ssh_environment(address, fetcher)
     checkout = fetcher.scratch / "checkout"
@@ -37,7 +37,7 @@ def fetch_git(address: Address, fetcher: Fetcher) -> Fetched:
         git("fetch", "--quiet", "--depth=1", "origin", name or ref)
         commit = "FETCH_HEAD"
     except CommandFailed:
-        # Only history can expand a short commit, and not every server gives out less.
+        # A short commit ID needs the history, and some servers refuse a shallow fetch.
         git("fetch", "--quiet", "--tags", "origin", *([name] if name else []))
     git("checkout", "--quiet", "--detach", commit, "--")
     if (checkout / ".gitmodules").exists():
@@ -59,7 +59,7 @@ def _resolve(ref: str, listing: str) -> tuple[str | None, str]:
     )
 
 
-def _ssh_environment(address: Address, fetcher: Fetcher) -> dict[str, str]:
+def _ssh_environment(address: ModuleAddress, fetcher: Fetcher) -> dict[str, str]:
     if "sshkey" not in address.options:
         return {}
     try:
@@ -68,6 +68,8 @@ def _ssh_environment(address: Address, fetcher: Fetcher) -> dict[str, str]:
         raise WorkspaceError(
             "sshkey in spec.forProvider.module is not base64. Encode the whole private key."
         ) from error
-    write_private(fetcher.scratch / "sshkey", key)
+    key_file = fetcher.scratch / "sshkey"
+    key_file.touch(mode=0o600, exist_ok=False)
+    key_file.write_bytes(key)
     ssh = fetcher.launcher.env.get("GIT_SSH_COMMAND", "ssh")
-    return {"GIT_SSH_COMMAND": f"{ssh} -i {shlex.quote(str(fetcher.scratch / 'sshkey'))}"}
+    return {"GIT_SSH_COMMAND": f"{ssh} -i {shlex.quote(str(key_file))}"}

@@ -1,18 +1,25 @@
-"""The three kinds of source. Each knows its `identity` without I/O, and can `fetch` itself."""
+"""Fetch a module from any kind of source."""
 
 import hashlib
 import html
 import json
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.inputs import (
+    FluxSource,
+    InlineSource,
+    ModuleSource,
+    RemoteSource,
+    Revision,
+)
 from tasks.terraform.read.sources import archive, tree
-from tasks.terraform.read.sources.address import Address, parse_address
+from tasks.terraform.read.sources.address import ModuleAddress, parse_address
 from tasks.terraform.read.sources.download import Download, download, verify
-from tasks.terraform.read.sources.fetcher import Fetched, Fetcher, Revision
+from tasks.terraform.read.sources.fetcher import Fetched, Fetcher
 from tasks.terraform.read.sources.git import fetch_git
 
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tar\.(gz|bz2|xz)|tgz|tbz2|txz)$")
@@ -20,64 +27,47 @@ _META_TAG = re.compile(r"<meta\s+name=[\"']terraform-get[\"']\s+content=[\"']([^
 _MOST_REDIRECTS = 5
 
 
-@dataclass(frozen=True)
-class Inline:
-    text: str = field(repr=False)
-    filename: str
-
-    @property
-    def identity(self) -> str:
-        return self.filename
-
-    def fetch(self, fetcher: Fetcher) -> Fetched:
-        revision = Revision(hashlib.sha256(self.text.encode()).hexdigest())
-        if revision == fetcher.known:
-            return Fetched(revision)
-        (fetcher.scratch / self.filename).write_text(self.text, encoding="utf-8")
-        return Fetched(revision, fetcher.scratch)
+def fetch_module(source: ModuleSource, fetcher: Fetcher) -> Fetched:
+    """Fetch into the fetcher's scratch directory, unless it has the current revision already."""
+    match source:
+        case InlineSource():
+            return _fetch_inline(source, fetcher)
+        case FluxSource():
+            return _fetch_flux(source, fetcher)
+        case RemoteSource():
+            return _fetch_remote(source, fetcher)
 
 
-@dataclass(frozen=True)
-class Flux:
-    """The artifact of a Flux source."""
-
-    url: str
-    digest: str
-
-    @property
-    def identity(self) -> str:
-        return "flux"
-
-    def fetch(self, fetcher: Fetcher) -> Fetched:
-        if self.digest and fetcher.known.id == self.digest:
-            return Fetched(fetcher.known)
-        got = download(self.url, fetcher)
-        assert got is not None  # We sent no ETag.
-        if self.digest:
-            verify(got.file, self.digest)
-        fetched = _unpacked(got, "", fetcher)
-        return replace(fetched, revision=Revision(self.digest or fetched.revision.id))
+def _fetch_inline(source: InlineSource, fetcher: Fetcher) -> Fetched:
+    revision = Revision(hashlib.sha256(source.text.encode()).hexdigest())
+    if revision == fetcher.known:
+        return Fetched(revision)
+    (fetcher.scratch / source.filename).write_text(source.text, encoding="utf-8")
+    return Fetched(revision, fetcher.scratch)
 
 
-@dataclass(frozen=True)
-class Remote:
-    identity: str = field(repr=False)
-    """The address."""
-
-    def fetch(self, fetcher: Fetcher) -> Fetched:
-        address = parse_address(self.identity)
-        for _ in range(_MOST_REDIRECTS):
-            outcome = _FETCH[address.kind](address, fetcher)
-            if isinstance(outcome, Fetched):
-                return outcome
-            address = outcome
-        raise WorkspaceError("spec.forProvider.module redirects too often. Give the last address.")
+def _fetch_flux(source: FluxSource, fetcher: Fetcher) -> Fetched:
+    if source.digest and fetcher.known.id == source.digest:
+        return Fetched(fetcher.known)
+    got = download(source.url, fetcher)
+    assert got is not None  # We sent no ETag.
+    if source.digest:
+        verify(got.file, source.digest)
+    fetched = _unpacked(got, "", fetcher)
+    return replace(fetched, revision=Revision(source.digest or fetched.revision.id))
 
 
-Source = Inline | Flux | Remote
+def _fetch_remote(source: RemoteSource, fetcher: Fetcher) -> Fetched:
+    address = parse_address(source.address)
+    for _ in range(_MOST_REDIRECTS):
+        outcome = _FETCH[address.kind](address, fetcher)
+        if isinstance(outcome, Fetched):
+            return outcome
+        address = outcome
+    raise WorkspaceError("spec.forProvider.module redirects too often. Give the last address.")
 
 
-def _fetch_http(address: Address, fetcher: Fetcher) -> Fetched | Address:
+def _fetch_http(address: ModuleAddress, fetcher: Fetcher) -> Fetched | ModuleAddress:
     url = address.location
     named = "archive" in address.options or _ARCHIVE_NAME.search(urlsplit(url).path)
     if not named:
@@ -92,7 +82,7 @@ def _fetch_http(address: Address, fetcher: Fetcher) -> Fetched | Address:
     return _unpacked(got, address.subdirectory, fetcher)
 
 
-def _redirect(origin: Address, got: Download) -> Address:
+def _redirect(origin: ModuleAddress, got: Download) -> ModuleAddress:
     with got.file.open(errors="replace") as page:
         tag = _META_TAG.search(page.read(1024 * 1024))
     target = got.redirect or (html.unescape(tag[1]) if tag else "")
@@ -110,12 +100,12 @@ def _redirect(origin: Address, got: Download) -> Address:
 
 def _unpacked(got: Download, subdirectory: str, fetcher: Fetcher) -> Fetched:
     root = fetcher.scratch / "unpacked"
-    archive.unpack(got.file, root, fetcher.checkpoint)
+    archive.unpack(got.file, root, fetcher.raise_if_stopped)
     fetched = _by_content(root, subdirectory)
     return replace(fetched, revision=Revision(fetched.revision.id, got.etag))
 
 
-def _fetch_local(address: Address, fetcher: Fetcher) -> Fetched:
+def _fetch_local(address: ModuleAddress, fetcher: Fetcher) -> Fetched:
     root = Path(address.location).resolve()
     if not root.exists() or fetcher.scratch.resolve().is_relative_to(root):
         raise WorkspaceError(
@@ -127,7 +117,7 @@ def _fetch_local(address: Address, fetcher: Fetcher) -> Fetched:
     return _by_content(root, address.subdirectory)
 
 
-def _fetch_with_cli(address: Address, fetcher: Fetcher) -> Fetched:
+def _fetch_with_cli(address: ModuleAddress, fetcher: Fetcher) -> Fetched:
     """Have the CLI fetch the address as the only module of a stub."""
     stub = {"module": {"fetched": {"source": address.location.replace("${", "$${")}}}
     (fetcher.scratch / "main.tf.json").write_text(json.dumps(stub))

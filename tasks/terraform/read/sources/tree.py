@@ -9,19 +9,20 @@ from pathlib import Path
 
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.state import ERRORED_STATE
 
-# A module's own errored.tfstate would be taken for the rescue of a failed apply, and pushed.
-_LEFT_OUT = frozenset({".git", ".hg", ".terraform", "errored.tfstate"})
+# A module's own errored.tfstate would be taken for the unsaved state of an apply, and pushed.
+_LEFT_OUT = frozenset({".git", ".hg", ".terraform", ERRORED_STATE})
 
 
 @dataclass
-class Allowance:
+class SizeCounter:
     """Counts a module against the limits as it grows."""
 
     size: int = 0
     files: int = 0
 
-    def spend(self, size: int = 0, files: int = 0) -> None:
+    def add(self, size: int = 0, files: int = 0) -> None:
         self.size += size
         self.files += files
         if self.size > limits.MODULE_BYTES or self.files > limits.MODULE_FILES:
@@ -33,20 +34,20 @@ class Allowance:
 
 def check_size(root: Path) -> None:
     """Refuse a tree that is over the limits. Another process may still be writing it."""
-    allowance = Allowance()
+    counter = SizeCounter()
     for directory, _, names in os.walk(root):
         for name in names:
             try:
-                allowance.spend(Path(directory, name).lstat().st_size, files=1)
+                counter.add(Path(directory, name).lstat().st_size, files=1)
             except FileNotFoundError:
                 continue
 
 
 def digest(root: Path) -> str:
     """Identify a tree by its names and contents."""
-    total, allowance = hashlib.sha256(), Allowance()
+    total, counter = hashlib.sha256(), SizeCounter()
     for path in _entries(root):
-        allowance.spend(path.lstat().st_size, files=1)
+        counter.add(path.lstat().st_size, files=1)
         total.update(os.fsencode(path.relative_to(root)) + b"\0")
         if path.is_symlink():
             total.update(os.fsencode(path.readlink()))
@@ -70,13 +71,13 @@ def select(root: Path, subdirectory: str) -> Path:
 
 def copy(root: Path, subdirectory: str, destination: Path) -> None:
     """Copy a subtree of `root`. No link in the copy leads out of it."""
-    top, allowance = select(root, subdirectory), Allowance()
+    top, counter = select(root, subdirectory), SizeCounter()
     for path in _entries(top):
         target = destination / path.relative_to(top)
         if target.exists() and not target.is_dir():
             continue  # Only state survives the clearing of a work directory, and it stays.
         if path.is_symlink() and _within(path, top):
-            allowance.spend(files=1)
+            counter.add(files=1)
             target.symlink_to(os.path.relpath(os.path.realpath(path), path.parent))
         elif path.is_symlink() and not (_within(path, root) and path.is_file()):
             raise WorkspaceError(
@@ -84,10 +85,10 @@ def copy(root: Path, subdirectory: str, destination: Path) -> None:
                 "fetch the whole source and set spec.forProvider.entrypoint."
             )
         elif path.is_dir():
-            allowance.spend(files=1)
+            counter.add(files=1)
             target.mkdir(mode=0o700, exist_ok=True)
         elif path.is_file():
-            allowance.spend(path.stat().st_size, files=1)
+            counter.add(path.stat().st_size, files=1)
             shutil.copyfile(path, target)
             target.chmod(0o700 if path.stat().st_mode & 0o100 else 0o600)
             if target.suffix == ".tfstate":

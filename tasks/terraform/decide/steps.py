@@ -1,0 +1,65 @@
+"""Decide which step a pass takes next."""
+
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+
+from tasks.terraform.decide.locks import UnfinishedRun
+from tasks.terraform.decide.policy import Permissions
+from tasks.terraform.model import records
+from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.records import INIT, History
+from tasks.terraform.model.state import TerraformState
+from tasks.terraform.model.workspace import Workspace
+
+
+def needs_apply(allowed: Permissions, state: TerraformState, *, plan_has_changes: bool) -> bool:
+    """Whether to apply after a plan. Raises if there is no state and none may be created."""
+    if not state.populated and not allowed.create:
+        raise WorkspaceError(
+            "its state is empty, and spec.managementPolicies does not allow Create. Check the "
+            "backend and the external name, or allow Create."
+        )
+    return plan_has_changes and (allowed.update or not state.populated)
+
+
+class DeletionStep(Enum):
+    """What must happen before a deleted Workspace loses its finalizer."""
+
+    DESTROY = auto()
+    PUSH_UNSAVED_STATE = auto()
+    """Whoever adopts the orphaned resources must find their latest state."""
+    RELEASE_INIT_LOCK = auto()
+    """A lock that init left would stop every other init on the backend."""
+    NOTHING = auto()
+
+
+def deletion_step(
+    allowed: Permissions, history: History, unfinished: Sequence[UnfinishedRun]
+) -> DeletionStep:
+    if allowed.destroy and history.has_run:
+        return DeletionStep.DESTROY
+    if any(earlier.run.unsaved for earlier in unfinished):
+        return DeletionStep.PUSH_UNSAVED_STATE
+    if any(earlier.run.command == INIT for earlier in unfinished):
+        return DeletionStep.RELEASE_INIT_LOCK
+    return DeletionStep.NOTHING
+
+
+def is_known_empty(history: History) -> bool:
+    """Whether the annotations alone prove that there is nothing to destroy."""
+    return history.record is not None and not (history.expects_state or history.interrupted)
+
+
+def check_unchanged(initial: Workspace, latest: Workspace, own_runs: Collection[str]) -> None:
+    """Raise `Postponed` if the Workspace was edited, or another replica began a run on it."""
+    if _decision_inputs(latest) != _decision_inputs(initial):
+        raise Postponed("it changed during the pass")
+    for key, value in latest.annotations.items():
+        foreign = key.startswith(records.RUN_PREFIX) and key not in own_runs
+        if foreign and initial.annotations.get(key) != value:
+            raise Postponed("another replica is running it")
+
+
+def _decision_inputs(workspace: Workspace) -> object:
+    generation = workspace.metadata["generation"]
+    return generation, workspace.deleting, workspace.paused, workspace.external_name

@@ -1,0 +1,52 @@
+"""Get a Workspace ready for the CLI: read its inputs, fetch its module, and run init."""
+
+from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.cli_workspace import CliWorkspace
+from tasks.terraform.act.prepare import (
+    CliContext,
+    installed_revision,
+    invalidate,
+    make_launcher,
+    prepare,
+    record_revision,
+)
+from tasks.terraform.act.provider_config import use_config
+from tasks.terraform.model.inputs import Inputs, Revision
+from tasks.terraform.read.inputs import read_inputs
+from tasks.terraform.read.sources import tree
+from tasks.terraform.read.sources.fetcher import Fetcher
+from tasks.terraform.read.sources.modules import fetch_module
+from tasks.terraform.reconcile.context import WorkspaceContext
+
+
+def connect(ctx: WorkspaceContext) -> CliWorkspace:
+    """Return the CLI workspace, initialised. Whatever is up to date on this host is reused."""
+    config = use_config(ctx.workspace, ctx.cluster)
+    inputs = read_inputs(ctx.workspace, config, ctx.cluster, ctx.cli.redactor)
+    launcher = make_launcher(ctx.cli.workdir, inputs)
+    revision = _install_module(ctx.cli, inputs, launcher)
+    return CliWorkspace(
+        annotations=ctx.annotations,
+        cli=ctx.cli,
+        prepared=prepare(ctx.cli, inputs, launcher, revision, ctx.journal),
+        journal=ctx.journal,
+        claims=ctx.claims,
+        cluster=ctx.cluster,
+        replica=ctx.replica,
+        warn=ctx.status.warning,
+    )
+
+
+def _install_module(cli: CliContext, inputs: Inputs, launcher: Launcher) -> Revision:
+    """Fetch the module, and replace the work directory's copy if it has changed."""
+    workdir, known = cli.workdir, installed_revision(cli.workdir, inputs)
+    with workdir.scratch() as scratch:
+        fetcher = Fetcher(scratch, launcher, cli.deadline.while_reading, cli.binary.path, known)
+        fetched = fetch_module(inputs.source, fetcher)
+        if fetched.root and fetched.revision.id != known.id:
+            invalidate(workdir)
+            workdir.clear()
+            tree.copy(fetched.root, fetched.subdirectory, workdir.module)
+    if fetched.revision != known:
+        record_revision(workdir, inputs, fetched.revision)
+    return fetched.revision

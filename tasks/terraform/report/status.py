@@ -1,0 +1,101 @@
+"""Write the status of Workspaces and ProviderConfigs, and a Workspace's Events."""
+
+import logging
+import traceback
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from app.api import Object
+from app.core.errors import FleetError
+from app.kube.conditions import with_condition
+from tasks.terraform.decide.redaction import Redactor
+from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.engine.tracked import TrackedWorkspace
+from tasks.terraform.model import conditions, limits
+from tasks.terraform.model.conditions import CrossplaneCondition
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import Json
+from tasks.terraform.model.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class StatusReporter:
+    """Reports on one pass over a Workspace."""
+
+    def __init__(self, tracked: TrackedWorkspace, cluster: ClusterClient) -> None:
+        self.step: Literal["connect", "observe", "create", "update", "delete"] = "connect"
+        """The step in progress, in Crossplane's words. A failure is reported under it."""
+        self.redactor = Redactor()
+        self._tracked = tracked
+        self._cluster = cluster
+
+    def update(self, *updates: CrossplaneCondition, at_provider: Json | None = None) -> None:
+        """Set these conditions and keep the others. Nothing is written if nothing changes."""
+        generation = self._tracked.initial.metadata["generation"]
+
+        def change(latest: Workspace) -> Json | None:
+            old = latest.status
+            new = {
+                **old,
+                "conditions": _merged(old.get("conditions") or [], updates, generation),
+                "observedGeneration": generation,
+            }
+            if at_provider is not None:
+                new["atProvider"] = at_provider
+            return None if new == old else new
+
+        self._tracked.edit(change, "status")
+
+    def event(self, reason: str, message: str) -> None:
+        self._cluster.event(self._tracked.initial.raw, reason, message, warning=False)
+
+    def warning(self, reason: str, message: str) -> None:
+        self._cluster.event(self._tracked.initial.raw, reason, message, warning=True)
+
+    def redacted(self, error: Exception) -> WorkspaceError:
+        """Return `error` as users may see it: with its step, without secrets, and shortened."""
+        cause = str(error)
+        if not isinstance(error, FleetError | OSError):
+            log.error("%s", self.redactor("".join(traceback.format_exception(error))))
+            cause = f"{type(error).__name__}: {error}"
+        event = error.event_message if isinstance(error, WorkspaceError) else cause
+        return WorkspaceError(self._message(cause), event_message=self._message(event))
+
+    def failure(self, error: WorkspaceError) -> None:
+        """Put an error from `redacted` in the Synced condition and in an Event."""
+        self.update(conditions.failed(str(error)))
+        reason = f"Cannot{self.step.capitalize()}ExternalResource"
+        if self.step == "connect":
+            reason = "CannotConnectToProvider"
+        self.warning(reason, error.event_message)
+
+    def _message(self, cause: str) -> str:
+        return f"{self.step} failed: {_shorten(self.redactor(cause))}"
+
+
+def config_status_patch(config: Object, users: int) -> Json | None:
+    """Return the merge patch that brings a ProviderConfig's status up to date, if it needs one."""
+    new = {**config.status, "users": users}
+    if "deletionTimestamp" in config.metadata:
+        existing, generation = new.get("conditions", []), config.metadata["generation"]
+        new["conditions"] = _merged(existing, [conditions.IN_USE], generation)
+    return None if new == config.status else {"status": new}
+
+
+def _merged(
+    existing: Sequence[Json], updates: Iterable[CrossplaneCondition], generation: int
+) -> list[Json]:
+    """Return `existing` with `updates` in place. A condition that is unchanged keeps its time."""
+    result = list(existing)
+    for new in updates:
+        result = with_condition(result, new.type, new.holds, new.reason, new.message, generation)
+    return result
+
+
+def _shorten(text: str) -> str:
+    """Cut out the middle: the CLI names the failure first, and a provisioner explains it last."""
+    if len(text) <= limits.MESSAGE_CHARACTERS:
+        return text
+    half = limits.MESSAGE_CHARACTERS // 2
+    return f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,6 +1,7 @@
 """Say why AWS credentials failed: their source, the cause and the remedy.
 
-The words reach conditions and Events, which many may read, so they hold no key and no token.
+The words reach conditions and Events, which many may read, so they hold no key and no token. The
+cause comes early, because `status` shows only the start of an error.
 """
 
 import os
@@ -58,26 +59,25 @@ def source(method: str, profile: Mapping[str, str]) -> Source:
                 "or Pod Identity, which renew themselves.",
             )
         case "assume-role-with-web-identity":
-            role = env.get("AWS_ROLE_ARN") or profile.get("role_arn") or "no role"
+            role = env.get("AWS_ROLE_ARN") or profile.get("role_arn") or "AWS_ROLE_ARN"
             return Source(
-                f"web identity ({role})",
-                "Check AWS_ROLE_ARN and AWS_WEB_IDENTITY_TOKEN_FILE, that the role's trust policy "
-                "names the cluster's OIDC provider and this ServiceAccount, and that the pod can "
-                "reach STS.",
+                "web identity",
+                f"Check AWS_WEB_IDENTITY_TOKEN_FILE, that the trust policy of {role} names the "
+                "cluster's OIDC provider and this ServiceAccount, and that the pod can reach STS.",
                 env.get("AWS_WEB_IDENTITY_TOKEN_FILE", profile.get("web_identity_token_file", "")),
             )
         case "container-role":
             return Source(
-                "Pod Identity (the container credentials endpoint)",
+                "Pod Identity",
                 "Check that the EKS Pod Identity Agent runs on the node, that this ServiceAccount "
                 "has an association, and that AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE is mounted.",
                 env.get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", ""),
             )
         case "assume-role":
             return Source(
-                f"the role_arn of AWS profile {_profile()} ({profile.get('role_arn')})",
-                "Check the profile's source credentials, that the role's trust policy lets them "
-                "call sts:AssumeRole, and that the pod can reach STS.",
+                f"the role_arn of AWS profile {_profile()}",
+                "Check the profile's source credentials, that the pod can reach STS, and that the "
+                f"trust policy of {profile.get('role_arn')} lets them call sts:AssumeRole.",
             )
         case "iam-role":
             return Source("the instance's role", "Check the node's instance profile.")
@@ -93,7 +93,7 @@ def refusal(origin: Source, code: str) -> str:
 
 def failure(origin: Source, error: Exception) -> str:
     cause = _without_tokens(_cause(error), origin).strip().partition("\n")[0][:400].rstrip(". ")
-    return f"Cannot get AWS credentials from {origin.name}: {cause}. {origin.remedy}"
+    return f"Cannot get credentials from {origin.name}: {cause}. {origin.remedy}"
 
 
 def _cause(error: Exception) -> str:

@@ -16,8 +16,8 @@ x-settings: &settings
   CLUSTER_VPC_ID: vpc-0123456789abcdef0
   LATTICE_ENDPOINT: http://sandbox:4566
   AWS_ENDPOINT_URL: http://sandbox:4566
-  AWS_ACCESS_KEY_ID: sandbox
-  AWS_SECRET_ACCESS_KEY: sandbox
+  AWS_ROLE_ARN: arn:aws:iam::123456789012:role/reconfleet
+  AWS_WEB_IDENTITY_TOKEN_FILE: /sandbox/credentials/web-identity-token
   AWS_EC2_METADATA_DISABLED: "true"
   METRICS_PORT: "8080"
   HEALTH_PORT: "8081"

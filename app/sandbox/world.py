@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -25,13 +26,15 @@ from app.sandbox.ports import LOOPBACK, Address, Ports
 from app.sandbox.process import Process
 
 _OWNED = ("bin", "etcd", "kubectl-cache", "logs", "providers", "redis", "workspaces")
+_TOKEN_FILE = "credentials/web-identity-token"
+_ROLE = "arn:aws:iam::123456789012:role/reconfleet"
+_STATIC_KEYS = {"AWS_ACCESS_KEY_ID": "sandbox", "AWS_SECRET_ACCESS_KEY": "sandbox"}
 _FIXED_SETTINGS = {
     "REGION": "us-west-2",
     "AWS_REGION": "us-west-2",
     "AWS_DEFAULT_REGION": "us-west-2",
     "AWS_ACCOUNT_ID": "123456789012",
-    "AWS_ACCESS_KEY_ID": "sandbox",
-    "AWS_SECRET_ACCESS_KEY": "sandbox",
+    **_STATIC_KEYS,
     "AWS_EC2_METADATA_DISABLED": "true",
     "CLUSTER_NAME": "sandbox",
     "CLUSTER_VPC_ID": "vpc-0123456789abcdef0",
@@ -83,6 +86,18 @@ class Sandbox:
     def free_port(self) -> int:
         """Reserve a loopback port for a server of the caller's, until the sandbox ends."""
         return self._reserved.reserve()
+
+    @property
+    def web_identity_env(self) -> dict[str, str]:
+        """`env` with a role and a token file in place of static keys, as on EKS."""
+        return {name: value for name, value in self.env.items() if name not in _STATIC_KEYS} | {
+            "AWS_ROLE_ARN": _ROLE,
+            "AWS_WEB_IDENTITY_TOKEN_FILE": str(self.directory / _TOKEN_FILE),
+            "AWS_ENDPOINT_URL_STS": self.env["AWS_ENDPOINT_URL"],
+            # A role in the user's default profile would come before web identity.
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
 
     def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
         """Run kubectl as the administrator and return what it printed."""
@@ -145,6 +160,7 @@ class Sandbox:
         self.credentials = credentials = Credentials.load_or_create(home / "credentials", host)
         server = f"https://{host}:{ports['apiserver']}"
         write_private(self._kubeconfig, credentials.kubeconfig(server))
+        write_private(home / _TOKEN_FILE, secrets.token_urlsafe())
         for process in (
             servers.etcd(home, ports["etcd"], ports["etcd-peer"]),
             servers.apiserver(home, host, ports["apiserver"], ports["etcd"], credentials),

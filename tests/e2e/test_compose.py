@@ -139,6 +139,7 @@ def test_the_sample_routes_are_programmed(stack):
     wait_for_samples(stack, kinds, f"--for=jsonpath={programmed}")
     simulator = Simulator(f"http://127.0.0.1:{stack.port(SANDBOX, '4566')}")
     assert len(simulator.state()["services"]) == len(objects(stack, kinds)) > 0
+    assert simulator.calls()["AssumeRoleWithWebIdentity"]["calls"] >= 3
 
 
 def test_the_sample_workspaces_show_their_outputs_and_their_replica(stack):

@@ -21,6 +21,7 @@ def test_the_demo_checks_its_result_and_flower_shows_the_work(tmp_path):
         until(lambda: "Ctrl-C" in demo.log_text() or not demo.running, seconds=500)
         said = demo.log_text()
         assert "All correct" in said
+        assert "ran on web identity, as on EKS: STS gave them 3 sessions" in said
         shares = re.findall(r"^(\S+) +(\d+) +\d+ +\d+ +\d+ *$", said, re.MULTILINE)
         assert len(shares) == 3
         assert all(int(routes) > 0 for _, routes in shares)

@@ -41,7 +41,7 @@ def run_demo(*, keep: bool) -> None:
     console.print("Starting etcd, a Kubernetes control plane, Redis and a VPC Lattice simulator")
     with _folder() as home, Sandbox(home) as world:
         simulator = Simulator(world.env["LATTICE_ENDPOINT"])
-        with LocalFleet(world.env | _LIMITS, home / "logs") as fleet:
+        with LocalFleet(world.web_identity_env | _LIMITS, home / "logs") as fleet:
             flower = _start(world, fleet)
             simulator.configure(latency_ms=_LATENCY_MS)
             console.print(f"Applying the samples. Each simulated AWS call takes {_LATENCY_MS} ms")
@@ -50,7 +50,11 @@ def run_demo(*, keep: bool) -> None:
             _wait_for(Verdict(kube, simulator), world, fleet)
             seconds = time.monotonic() - began
             console.print("", _shares(fleet), "", _workspaces(kube), "", sep="\n")
-            calls = sum(count["calls"] for count in simulator.calls().values())
+            counts = {operation: count["calls"] for operation, count in simulator.calls().items()}
+            sessions, calls = counts.pop("AssumeRoleWithWebIdentity", 0), sum(counts.values())
+            console.print(
+                f"The workers ran on web identity, as on EKS: STS gave them {sessions} sessions."
+            )
             console.print(
                 f"All correct after {seconds:.1f} s and {calls} AWS calls: every route reaches "
                 "its pods, and every Workspace has its output."

@@ -6,12 +6,14 @@ A call runs to its end without yielding, so calls are atomic and the log is thei
 import json
 import logging
 import time
+from functools import partial
 from urllib.parse import unquote
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.call_log import CallLog
 from app.sandbox.simulator.config import Fault
 from app.sandbox.simulator.control import LoggedCall
+from app.sandbox.simulator.crowd import Crowd, without_empties
 from app.sandbox.simulator.errors import AwsError, conflict
 from app.sandbox.simulator.faults import BATCHES, ArmedFault, TokenBucket
 from app.sandbox.simulator.model import Operation
@@ -29,6 +31,8 @@ class Cloud:
         self.router = router
         self.account = Account()
         self.calls = CallLog()
+        self.trespasses: list[str] = []
+        self._crowd: Crowd | None = None
         self._buckets: dict[str, TokenBucket] = {}
         self._faults: list[ArmedFault] = []
         self._tokens: dict[tuple[str, str], tuple[Json, Json]] = {}
@@ -37,7 +41,10 @@ class Cloud:
         """Apply all of `changes`, or raise ValueError and apply none."""
         config = self.account.config.changed(changes)
         if "faults" in changes:
-            self._faults = [ArmedFault(fault, self.router.simulated) for fault in config.faults]
+            simulated = set(self.router.simulated)
+            self._faults = [ArmedFault(fault, simulated) for fault in config.faults]
+        if config.crowded != self.account.config.crowded:
+            self._crowd = Crowd(self.router.simulated) if config.crowded else None
         self.account.config = config
         shared, tagging = config.calls_per_second or 0, config.tagging_calls_per_second
         for api, rate in (("lattice", shared), ("tagging", shared if tagging is None else tagging)):
@@ -52,6 +59,8 @@ class Cloud:
         self.account.catch_up()
         text = unquote(request.url) + request.body
         call = self._describe(operation, request, text)
+        if self._crowd and operation.writes:
+            self.trespasses += [f"{operation.name} {id_}" for id_ in self._crowd.named_in(text)]
         fault = None
         try:
             self._authenticate(operation, request)
@@ -64,7 +73,7 @@ class Cloud:
         else:
             if operation.name.startswith("Create"):
                 self._note_resource(call, fields["id"])
-            reply = encode(operation, fields)
+            reply = encode(operation, without_empties(operation, fields) if self._crowd else fields)
         reply.delay_seconds = self.account.config.latency_ms / 1000
         if fault:
             call["fault"] = fault.effect
@@ -119,15 +128,18 @@ class Cloud:
         """Run the handler, unless the client token shows that this call is a repeat."""
         if operation.handler is None:
             raise AwsError("UnknownOperationException", f"{operation.name} is not simulated")
+        handler = operation.handler
+        if self._crowd:
+            handler = partial(self._crowd.handle, operation, handler)
         if "clientToken" not in params:
-            return operation.handler(self.account, params)
+            return handler(self.account, params)
         key = (operation.name, params["clientToken"])
         if key in self._tokens:
             first_params, fields = self._tokens[key]
             if params != first_params:
                 raise conflict("CLIENT_TOKEN", key[1], "was used with other parameters")
             return fields
-        fields = operation.handler(self.account, params)
+        fields = handler(self.account, params)
         self._tokens[key] = (params, fields)
         self.account.after(self.account.config.token_seconds, lambda: self._tokens.pop(key))
         return fields

@@ -55,6 +55,7 @@ class Config(Section):
     page_size: PageSize = 10
     max_page_size: PageSize = 100
     tagging_api: bool = True
+    crowded: bool = False
     quotas: Quotas = Quotas()
     faults: list[Fault] = []
 

@@ -91,6 +91,10 @@ class Simulator:
         """List the calls whose sequence number is above `since`, oldest first."""
         return cast(list[LoggedCall], self._ask("GET", f"log?since={since}"))
 
+    def trespasses(self) -> list[str]:
+        """List the attempts to change or use a foreign resource, as an operation and an id."""
+        return cast(list[str], self._ask("GET", "trespasses"))
+
     def expire_credentials(self) -> None:
         """End all the credentials issued so far, sooner than their holders were told."""
         self._ask("POST", "expire")

@@ -40,6 +40,8 @@ class Endpoint:
                 return cloud.calls.as_json(_number(query, "since") or 0)
             case "GET", "state":
                 return json.dumps(state(cloud.account))
+            case "GET", "trespasses":
+                return json.dumps(cloud.trespasses)
             case "GET", "resolve":
                 return json.dumps(resolve(cloud.account, _probe(query)))
             case "POST", "config":
@@ -53,7 +55,7 @@ class Endpoint:
                 return "{}"
         raise ValueError(
             f"{request.method} {path} is not a control route. "
-            "GET calls, log, state or resolve, or POST config, expire or reset."
+            "GET calls, log, state, trespasses or resolve, or POST config, expire or reset."
         )
 
 

@@ -77,7 +77,7 @@ class Router:
                 (template, operation)
             )
         self.simulated = {
-            name
+            name: operation
             for api in (lattice, tagging, acm, self._sts)
             for name, operation in api.operations.items()
             if operation.handler

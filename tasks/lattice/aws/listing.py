@@ -1,20 +1,33 @@
-"""List an account's services, target groups, networks and certificates, with their tags."""
+"""List an account's services, target groups, networks and certificates, with their tags.
+
+AWS's models leave every member of these summaries optional, so none is taken for granted.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tasks.lattice import names
 from tasks.lattice.aws.client import Aws
-from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
+from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.sdk import TAGGING
 from tasks.lattice.desired.shapes import Json
 
 SERVICES = "services"
 GROUPS = "groups"
 NETWORKS = "networks"
-CERTIFICATES = "certificates"
+# Not "certificates": under that name in Redis, the first release lists every key type as one.
+CERTIFICATES = "rsa-2048-certificates"
+UNUSABLE_CERTIFICATES = "unusable-certificates"
 TAGGED = (SERVICES, GROUPS)
 
-_KEY_TYPES = ["RSA_2048", "RSA_3072", "RSA_4096", "EC_prime256v1", "EC_secp384r1"]
+_OTHER_KEY_TYPES = [
+    "RSA_1024",
+    "RSA_3072",
+    "RSA_4096",
+    "EC_prime256v1",
+    "EC_secp384r1",
+    "EC_secp521r1",
+]
 _GROUP_FIELDS = ("port", "protocol", "ipAddressType", "vpcIdentifier")
 
 
@@ -33,7 +46,7 @@ def exported(namespace: str, name: str) -> str:
 
 def index_keys(kind: str, entry: Json) -> list[str]:
     """The keys under which an entry can be looked up."""
-    if kind == CERTIFICATES:
+    if kind in (CERTIFICATES, UNUSABLE_CERTIFICATES):
         return [named(domain) for domain in entry["domains"]]
     keys = [named(entry["name"])]
     tags = entry.get("tags", {})
@@ -49,7 +62,7 @@ def index_keys(kind: str, entry: Json) -> list[str]:
 
 
 def service_entry(service: Json) -> Json:
-    return {key: service.get(key) for key in ("id", "arn", "name", "status", "createdAt")} | {
+    return _common(service) | {
         "customDomainName": service.get("customDomainName"),
         "domainName": service.get("dnsEntry", {}).get("domainName"),
     }
@@ -58,56 +71,81 @@ def service_entry(service: Json) -> Json:
 def group_entry(group: Json) -> Json:
     config = group.get("config", group)
     return (
-        {key: group.get(key) for key in ("id", "arn", "name", "status", "createdAt")}
+        _common(group)
         | {key: config.get(key) for key in _GROUP_FIELDS}
         | {"serviceArns": group.get("serviceArns", [])}
     )
 
 
+def _common(item: Json) -> Json:
+    """A status other than ACTIVE has the resource read again before anything relies on it."""
+    known = {"status": item.get("status", "UNKNOWN"), "createdAt": item.get("createdAt", 0)}
+    return _identity(item.get("arn", ""), item.get("id"), item.get("name")) | known
+
+
+def _identity(arn: str, id_: str | None, name: str | None) -> Json:
+    id_ = id_ or arn.rpartition("/")[2]
+    return {"id": id_, "arn": arn, "name": name or id_}
+
+
+def _addressable(aws: Aws, operation: str, **params: str) -> list[Json]:
+    """A listing, less the items with no ARN, whose owner cannot be told."""
+    return [item for item in aws.items(operation, **params) if "arn" in item]
+
+
 def _services(aws: Aws) -> list[Json]:
-    return [service_entry(item) for item in aws.items("ListServices")]
+    return [service_entry(item) for item in _addressable(aws, "ListServices")]
 
 
 def _groups(aws: Aws) -> list[Json]:
     # Every VPC's groups, because an import may name an export from any of them.
-    return [group_entry(item) for item in aws.items("ListTargetGroups", targetGroupType="IP")]
+    items = _addressable(aws, "ListTargetGroups", targetGroupType="IP")
+    return [group_entry(item) for item in items]
 
 
 def _networks(aws: Aws) -> list[Json]:
     """The account's networks, and those shared with it that the cluster's VPC has joined."""
     found = {
-        item["arn"]: {key: item[key] for key in ("id", "arn", "name")}
-        for item in aws.items("ListServiceNetworks")
+        item["arn"]: _identity(item["arn"], item.get("id"), item.get("name"))
+        for item in _addressable(aws, "ListServiceNetworks")
     }
     vpc = aws.settings.cluster_vpc_id
     for item in aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc):
-        if item["status"] == "ACTIVE":
-            shared = {key: item[f"serviceNetwork{key.title()}"] for key in ("id", "arn", "name")}
-            found.setdefault(shared["arn"], shared)
+        if item.get("status") == "ACTIVE" and (arn := item.get("serviceNetworkArn")):
+            shared = _identity(arn, item.get("serviceNetworkId"), item.get("serviceNetworkName"))
+            found.setdefault(arn, shared)
     return list(found.values())
 
 
-def _certificates(aws: Aws) -> list[Json]:
-    query = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": _KEY_TYPES}}
+def _certificates(aws: Aws, key_types: Sequence[str]) -> list[Json]:
+    """ACM filters by key type, because a summary need not state its own."""
+    query = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": key_types}}
     found: list[Json] = []
     more: Json = {}
     while True:
         page = aws.call("ListCertificates", api="acm", MaxItems=1000, **query, **more)
-        for item in page.get("CertificateSummaryList", []):
-            domains = {item["DomainName"], *item.get("SubjectAlternativeNameSummaries", [])}
-            issued = item.get("IssuedAt") or item.get("ImportedAt") or item.get("CreatedAt") or 0
-            domains = {domain.lower() for domain in domains}
-            found.append({"arn": item["CertificateArn"], "domains": [*domains], "issued": issued})
+        items = page.get("CertificateSummaryList", [])
+        found += [_certificate_entry(item) for item in items if "CertificateArn" in item]
         if not page.get("NextToken"):
             return found
         more = {"NextToken": page["NextToken"]}
+
+
+def _certificate_entry(item: Json) -> Json:
+    domains = (item.get("DomainName"), *item.get("SubjectAlternativeNameSummaries", []))
+    return {
+        "arn": item["CertificateArn"],
+        "domains": sorted({domain.lower() for domain in domains if domain}),
+        "issued": item.get("IssuedAt") or item.get("ImportedAt") or item.get("CreatedAt") or 0,
+    }
 
 
 LISTERS: dict[str, Callable[[Aws], list[Json]]] = {
     SERVICES: _services,
     GROUPS: _groups,
     NETWORKS: _networks,
-    CERTIFICATES: _certificates,
+    CERTIFICATES: partial(_certificates, key_types=["RSA_2048"]),
+    UNUSABLE_CERTIFICATES: partial(_certificates, key_types=_OTHER_KEY_TYPES),
 }
 
 
@@ -123,16 +161,14 @@ def read_many_tags(aws: Aws, arns: Sequence[str]) -> dict[str, dict[str, str]]:
     """
     found = _search_tags(aws, arns) if len(arns) > 1 else {}
     for arn in arns:
-        if arn not in found:
-            try:
-                found[arn] = read_tags(aws, arn)
-            except AwsError as error:
-                if error.code not in (NOT_FOUND, DENIED):
-                    raise
-                if arn.split(":")[4] != aws.account:
-                    found[arn] = {}  # Another account's resource, shared with this one.
-                elif error.code == DENIED:
-                    raise  # Taking our own for untagged would let cleanup pass it by.
+        if arn in found:
+            continue
+        if arn.split(":")[4] != aws.account:
+            found[arn] = {}  # Shared by another account, whose tags AWS does not show us.
+            continue
+        # A denial is raised: taking our own for untagged would let cleanup pass it by.
+        with tolerating(NOT_FOUND):
+            found[arn] = read_tags(aws, arn)
     return found
 
 
@@ -143,6 +179,7 @@ def _search_tags(aws: Aws, arns: Sequence[str]) -> dict[str, dict[str, str]]:
             return {
                 item["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in item["Tags"]}
                 for item in page.get("ResourceTagMappingList", [])
-                if any(tag["Key"] == names.MANAGED_BY for tag in item.get("Tags", []))
+                if "ResourceARN" in item
+                and any(tag["Key"] == names.MANAGED_BY for tag in item.get("Tags", []))
             }
     return {}

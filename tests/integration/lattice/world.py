@@ -94,6 +94,7 @@ class World:
         self._spy(monkeypatch)
         monkeypatch.chdir(folder)
         self.sim.reset()
+        self.sim.configure(crowded=True, max_page_size=10)
         first_install(sandbox)
         self.configure(**sandbox.env)
         self.namespace = self.new_namespace(namespace)
@@ -121,11 +122,13 @@ class World:
         monkeypatch.setattr(FleetContext, "enqueue", note_key)
 
     def close(self):
+        trespasses = self.sim.trespasses()
         self.sim.reset()
         for kind, namespace, name in reversed(self._objects):
             self.delete(kind, name, namespace, force=True)
         self._inline.fleet.store.redis.close()
         first_install(self.sandbox)
+        assert trespasses == [], "a resource that is not ours would have been changed"
 
     def configure(self, **env):
         """Change settings, as a restart would."""

@@ -11,15 +11,13 @@ import socket
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.core.errors import FleetError
-
-_REDIS_SCHEMES = ("redis", "rediss", "sentinel")
+from app.core.redis_url import remedy_for, without_password
 
 
 def _digits_only(value: object) -> object:
@@ -73,11 +71,7 @@ class Settings(EnvSettings):
     """The engine's own settings. Each controller keeps its own beside it."""
 
     controllers: str = "lattice,terraform"
-    redis_url: str = Field(
-        "redis://127.0.0.1:6379/0",
-        description="redis://[:password@]host:port/db, the same with rediss://, or "
-        "sentinel://host:port/db;sentinel://host:port/db",
-    )
+    redis_url: str = "redis://127.0.0.1:6379/0"
     redis_sentinel_master: str = "mymaster"
     redis_sentinel_password: str = ""
     kubeconfig: str = ""
@@ -101,12 +95,8 @@ class Settings(EnvSettings):
     @field_validator("redis_url")
     @classmethod
     def _redis_url(cls, value: str) -> str:
-        for part in map(urlsplit, value.split(";")):
-            has_address = part.hostname and part.port != 0
-            if part.scheme not in _REDIS_SCHEMES or not has_address:
-                raise ValueError("not a Redis URL")
-            if not re.fullmatch(r"/?[0-9]*", part.path):
-                raise ValueError("not a database number")
+        if remedy := remedy_for(value):
+            raise ValueError(remedy)
         return value
 
     @property
@@ -149,7 +139,3 @@ def near_misses(given: Collection[str], known: Collection[str]) -> Iterator[str]
             for meant in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.87):
                 if meant not in given:
                     yield f"{name} is not a setting, and is ignored. Did you mean {meant}?"
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(^|;)(\w+://)?[^;]*@", r"\1\2***@", text)

@@ -13,6 +13,7 @@ from types import ModuleType
 
 from app.api.controller import Controller
 from app.api.definition import Definition
+from app.api.lanes import with_separate_lanes
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.settings import EnvSettings, near_misses
@@ -48,7 +49,7 @@ def load_controllers(setting: str) -> dict[Kind, Definition]:
                 raise _bad(entry, f"{definition.kind} has another controller. Keep one of them.")
     if not found:
         raise _bad(setting, "It names no controller. Use lattice, terraform or module:object.")
-    return found
+    return with_separate_lanes(found)
 
 
 def _controllers(entry: str) -> list[Controller]:

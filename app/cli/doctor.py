@@ -10,6 +10,8 @@ from app.api.fleet import Fleet
 from app.api.loading import BUILT_IN, entries, load_controllers
 from app.core.errors import FleetError
 from app.core.keys import Kind
+from app.fleet.ownership import read_ownership
+from app.fleet.routes import read_routes
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
 from app.settings import Settings
@@ -38,12 +40,17 @@ class Access(NamedTuple):
 def examine(role: str) -> Iterator[Finding]:
     settings = Settings.load()
     fleet = Fleet(settings)
-    yield _attempt(f"Redis at {fleet.store.address}, with noeviction", fleet.store.check)
+    redis = _attempt(f"Redis at {fleet.store.address}, with noeviction", fleet.store.check)
+    yield redis
     cluster = _attempt("Kubernetes API", lambda: fleet.kube.transport.send("GET", "/version"))
     yield cluster
+    if redis.level == cluster.level == "ok":
+        yield _attempt("Redis database, not another fleet's", lambda: _require_admission(fleet))
     for entry in entries(settings.controllers):
         try:
             definitions = load_controllers(entry)
+            if redis.level == "ok":
+                yield from _unwatched(fleet, entry, definitions)
             if cluster.level == "ok":
                 yield _crds(fleet.kube, entry, definitions)
                 yield _rbac(fleet.kube, entry, _needs(fleet, role, entry, definitions))
@@ -61,6 +68,21 @@ def _attempt(check: str, action: Callable[[], object]) -> Finding:
     except FleetError as error:
         return Finding("FAIL", check, str(error))
     return Finding("ok", check)
+
+
+def _require_admission(fleet: Fleet) -> None:
+    namespace, found = fleet.settings.namespace, read_ownership(fleet.store)
+    if namespace in found.refused:
+        raise FleetError(found.refusal(namespace))
+
+
+def _unwatched(
+    fleet: Fleet, entry: str, definitions: Mapping[Kind, Definition]
+) -> Iterator[Finding]:
+    routes = read_routes(fleet.store)
+    if routes and (missing := sorted(kind.label for kind in definitions.keys() - routes.keys())):
+        problem = f"No watcher has {', '.join(missing)}. Add {entry} to the watchers' CONTROLLERS."
+        yield Finding("warn", f"{entry}: watched", problem)
 
 
 def _crds(kube: Kube, entry: str, definitions: Mapping[Kind, Definition]) -> Finding:

@@ -9,6 +9,7 @@ from app.cli.targets import NO_WATCHER
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.epoch import current_epoch
+from app.fleet.ownership import read_ownership
 from app.fleet.roster import Replica
 from app.fleet.routes import Route, read_routes, why_refused
 from app.fleet.survey import Survey
@@ -19,6 +20,7 @@ Status = dict[str, Any]
 
 NO_LEADER = "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
 _KUBE_SECONDS = 2
+_LEADER_SILENCE_SECONDS = 10
 
 
 def read_status(fleet: Fleet) -> Status:
@@ -60,13 +62,16 @@ def read_status(fleet: Fleet) -> Status:
 
 
 def no_leader(fleet: Fleet) -> bool:
-    """Say whether the watchers' Lease is free. False if Kubernetes cannot be asked."""
+    """Say whether no watcher leads. Redis knows, unless the leader is of the first release."""
+    silence = read_ownership(fleet.store).led_seconds_ago
+    if silence is not None and silence < _LEADER_SILENCE_SECONDS:
+        return False
     try:
         kube = fleet.kube.impatient(_KUBE_SECONDS)
         ours = kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
         leases = [ours] if ours else kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
     except FleetError:
-        return False
+        return silence is not None
     return not any(map(looks_held, leases))
 
 
@@ -80,6 +85,8 @@ def _problems(
         yield NO_WATCHER
     elif no_leader(fleet):
         yield NO_LEADER
+    ownership = read_ownership(fleet.store)
+    yield from map(ownership.refusal, ownership.refused)
     yield from _mismatches(routes, replicas)
     permits = sorted({route.permit for route in routes.values()})
     yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))

@@ -14,6 +14,8 @@ from app.fleet.survey import Survey
 
 @dataclass(frozen=True)
 class Route:
+    """The first release fails on an entry with any other field, and reads these in an upgrade."""
+
     name: str
     """The controller's name in metrics."""
     lane: str

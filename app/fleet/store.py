@@ -1,6 +1,7 @@
 """Connect to Redis, and run our Lua there."""
 
 import json
+from contextlib import closing
 from importlib import resources
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -9,17 +10,22 @@ from redis import ConnectionError as RedisConnectionError
 from redis import OutOfMemoryError, ReadOnlyError, Redis, RedisError, ResponseError, Sentinel
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from app.core.errors import FleetError
-from app.settings import Settings, without_password
+from app.core.redis_url import without_password
+from app.settings import Settings
 
 LEASE_SECONDS = 15.0
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
 KEPT_CONNECTIONS = 4
 
+_LEAST_MAJOR_VERSION = 7  # For SET with both NX and GET.
+_ACL = "Give its user the ACL `~* &* +@all`."
+
 _QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick", "borrow")
-_OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster")
+_OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner")
 
 
 class Store:
@@ -51,24 +57,50 @@ class Store:
     def unreachable(self, error: Exception) -> str:
         if isinstance(error, OutOfMemoryError):
             return self._full
+        if isinstance(error, NoPermissionError):
+            return f"Redis at {self.address} refused what the fleet needs: {error}. {_ACL}"
         return f"Redis at {self.address} is not usable: {error} Check REDIS_URL."
 
-    def require_no_eviction(self) -> None:
-        """An evicted lease would let two replicas run one key."""
+    def require_fit(self) -> None:
+        """Raise a FleetError if Redis is too old, or may evict a lease and so run a key twice."""
         try:
-            policy = self.redis.info("memory").get("maxmemory_policy", "noeviction")
+            info = self.redis.info()
         except ResponseError as error:
-            raise FleetError(f"Redis refused INFO, which the fleet needs: {error}") from None
+            raise FleetError(
+                f"Redis refused INFO, which the fleet needs: {error}. {_ACL}"
+            ) from None
+        version = str(info["redis_version"])
+        if int(version.partition(".")[0]) < _LEAST_MAJOR_VERSION:
+            raise FleetError(
+                f"Redis at {self.address} is version {version}. "
+                f"Upgrade it to {_LEAST_MAJOR_VERSION}.0 or later."
+            )
+        policy = info.get("maxmemory_policy", "noeviction")
         if policy != "noeviction":
             raise FleetError(
                 f"Redis at {self.address} has maxmemory-policy {policy}, so it may drop leases. "
                 "Set maxmemory-policy to noeviction."
             )
 
+    def require_channels(self) -> None:
+        """Raise a FleetError unless a Celery worker may use its channels."""
+        prefix = f"/{self.redis.get_connection_kwargs().get('db', 0)}."
+        try:
+            with closing(self.redis.pubsub()) as channels:
+                channels.psubscribe(f"{prefix}celery.pidbox")
+                channels.subscribe(f"{prefix}celeryev/worker.heartbeat")
+                for _ in range(2):
+                    channels.get_message(timeout=ANSWER_SECONDS)
+        except NoPermissionError as error:
+            raise FleetError(self.unreachable(error)) from None
+
     def check(self) -> None:
         """Raise a FleetError unless Redis is there and fit for use."""
         try:
-            self.require_no_eviction()
+            self.require_fit()
+            self.require_channels()
+            self.redis.exists("rf:owner")  # An ACL may deny our keys, or scripts.
+            self.run("owner", op="read")
             full = self.why_full()
         except RedisError as error:
             raise FleetError(self.unreachable(error)) from None

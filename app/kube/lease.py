@@ -12,6 +12,9 @@ from app.kube.errors import Conflict
 from app.kube.transport import Json
 
 LEASE = ("coordination.k8s.io/v1", "Lease")
+WATCHER_LEASE = "reconfleet-watcher"
+
+_KEPT_UIDS = 4
 
 
 class KubeLease:
@@ -19,6 +22,8 @@ class KubeLease:
         self.namespace, self.name = namespace, name
         self.holder = ""
         self.annotations: dict[str, str] = {}
+        self.uids: list[str] = []
+        """The last few that it has had, the current one last. Deleting it gives it another."""
         self._kube = kube.impatient(2)
         self._identity = identity
         self._seconds = seconds
@@ -29,6 +34,8 @@ class KubeLease:
         # A Lease that was deleted comes back with the annotations that we last saw on it.
         metadata = {"namespace": self.namespace, "name": self.name, "annotations": self.annotations}
         found = self._kube.get(*LEASE, self.namespace, self.name)
+        if found:
+            self._note_uid(found)
         lease = found or {"apiVersion": LEASE[0], "kind": LEASE[1], "metadata": metadata}
         spec = lease.get("spec") or {}
         self.holder = spec.get("holderIdentity") or ""
@@ -42,7 +49,7 @@ class KubeLease:
         lease["spec"] = {**spec, **ours, "renewTime": now}
         lease["metadata"]["annotations"] = self.annotations
         try:
-            self._kube.replace(lease) if found else self._kube.create(lease)
+            self._note_uid(self._kube.replace(lease) if found else self._kube.create(lease))
         except Conflict:
             return False
         self.holder = self._identity
@@ -54,6 +61,10 @@ class KubeLease:
         if lease and lease["spec"].get("holderIdentity") == self._identity:
             lease["spec"]["holderIdentity"] = ""
             self._kube.replace(lease)
+
+    def _note_uid(self, lease: Json) -> None:
+        if (uid := lease["metadata"]["uid"]) not in self.uids[-1:]:
+            self.uids = [*self.uids[-_KEPT_UIDS:], uid]
 
     def _lapsed(self, spec: Json) -> bool:
         if spec != self._seen[0]:

@@ -19,14 +19,16 @@ from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.epoch import current_epoch, open_epoch
+from app.fleet.ownership import claim_database
+from app.fleet.routes import read_routes
 from app.kube.errors import Forbidden, KubeError, NotFound
-from app.kube.lease import KubeLease
+from app.kube.lease import WATCHER_LEASE, KubeLease
 from app.watcher import metrics
 from app.watcher.term import Term
 
 log = logging.getLogger(__name__)
 
-LEASE_NAME = "reconfleet-watcher"
+LEASE_NAME = WATCHER_LEASE
 _EPOCH = "reconfleet.io/epoch"
 _LEASE_SECONDS = 10
 _RENEW_SECONDS, _RETRY_SECONDS = 2, 1
@@ -39,12 +41,13 @@ class Watcher:
         namespace = fleet.settings.namespace
         self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, _LEASE_SECONDS)
         self._term: Term | None = None
+        self._refused = False
         self._problem: str | None = "The election has not begun."
 
     def run(self) -> None:
         """Run until KeyboardInterrupt, then hand the Lease over."""
         with contextlib.suppress(RedisError):
-            self._fleet.store.require_no_eviction()
+            self._fleet.store.require_fit()
         REGISTRY.register(
             metrics.QueueCollector(self._fleet, self._definitions, lambda: self._term)
         )
@@ -64,7 +67,7 @@ class Watcher:
         problem = None
         try:
             if self._lease.hold():
-                self._lead()
+                problem = self._lead()
             elif self._term:
                 log.warning("Another watcher leads now", extra={"leader": self._lease.holder})
                 self._term.end()
@@ -77,27 +80,57 @@ class Watcher:
                 raise FleetError(f"{problem} Its namespace comes from POD_NAMESPACE.") from None
         except KubeError as error:
             problem = str(error)
+            if self._term:
+                with contextlib.suppress(RedisError):
+                    problem = self._claim_database() or problem
         except RedisError as error:
             problem = self._fleet.store.unreachable(error)
         if problem and problem != self._problem:
             log.warning("%s", problem)
         self._problem = problem
 
-    def _lead(self) -> None:
+    def _lead(self) -> str | None:
+        """Start a term or carry on with it, or else return why the database is not ours."""
         if self._term:
-            return
-        self._fleet.store.require_no_eviction()
+            return self._claim_database()
+        self._fleet.store.require_fit()
+        if refusal := self._claim_database():
+            return refusal
         if _EPOCH not in self._lease.annotations:
             # No watcher has ever added a key, so no worker can hold a lease. Note the epoch
             # before opening it, so that this is never believed twice.
             epoch = current_epoch(self._fleet.store)
             if not self._lease.hold({_EPOCH: epoch.id}):
-                return
+                return None
             open_epoch(self._fleet.store, epoch)
         log.info("Leading", extra={"kinds": sorted({kind.name for kind in self._definitions})})
         term = Term(self._fleet, self._definitions)
         term.start()
         self._term = term
+        return None
+
+    def _claim_database(self) -> str | None:
+        """Return why the database is not ours, having ended any term."""
+        lease = self._lease
+        found = claim_database(
+            self._fleet.store,
+            lease.uids,
+            lease.namespace,
+            was_refused=self._refused,
+            occupied=_EPOCH not in lease.annotations and self._others_at_work(),
+        )
+        self._refused = found.uid != lease.uids[-1]
+        if self._refused and self._term:
+            self._term.end()
+            self._term = None
+        return found.refusal(lease.namespace) if self._refused else None
+
+    def _others_at_work(self) -> bool:
+        """A fleet of the first release makes no claim, and shows only by its kinds and workers."""
+        routes = read_routes(self._fleet.store)
+        replicas = [replica for replica in self._fleet.roster.replicas() if not replica.kinds]
+        theirs = routes.keys() - self._definitions.keys()
+        return any(r.runs(kind, routes[kind].lane) for kind in theirs for r in replicas)
 
     def _wedged(self) -> str | None:
         return term.wedged() if (term := self._term) else None

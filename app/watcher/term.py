@@ -16,7 +16,7 @@ from app.core.priority import Priority
 from app.core.threads import keep_running
 from app.fleet.epoch import current_epoch
 from app.fleet.queue import Request
-from app.fleet.routes import publish_routes
+from app.fleet.routes import publish_routes, read_routes
 from app.fleet.survey import Survey
 from app.kube.errors import KindNotServed
 from app.kube.informer import Informer
@@ -125,10 +125,15 @@ class Term:
                 self._ended.wait(_EPOCH_CHECK_SECONDS)
 
     def _follow_epoch(self) -> None:
-        """At the start of a term or an epoch, anything may have been missed."""
-        epoch = current_epoch(self._fleet.store)
-        if epoch.id != self._epoch:
-            routes = {kind: definition.route for kind, definition in self._definitions.items()}
+        """Add every key at the start of a term or an epoch, and if the routing was overwritten."""
+        epoch, published = current_epoch(self._fleet.store), read_routes(self._fleet.store)
+        routes = {kind: definition.route for kind, definition in self._definitions.items()}
+        if epoch.id != self._epoch or published != routes:
+            if epoch.id == self._epoch:
+                log.warning("Another watcher changed the routing. Does it share our REDIS_URL?")
+            if dropped := sorted(kind.label for kind in published.keys() - routes.keys()):
+                log.warning("CONTROLLERS lacks %s, whose keys are dropped", ", ".join(dropped))
+            self._epoch = ""  # Until every key has been added.
             publish_routes(self._fleet.store, routes)
             # An object that was deleted while no watcher led must run once, to lose its mark.
             stalled = Survey(self._fleet.store).stalled()

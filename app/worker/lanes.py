@@ -27,6 +27,7 @@ from celery import bootsteps
 from celery.worker import state
 from kombu.transport import virtual
 
+from app.core.keys import Kind
 from app.core.priority import Priority
 from app.core.sharding import queue_name
 
@@ -41,6 +42,9 @@ class Assignment:
 
     def __init__(self, limits: Mapping[str, int]) -> None:
         self.limits = limits
+        """Of every lane that may be wanted."""
+        self.lanes: Mapping[Kind, str] = {}
+        """The one that each kind is using."""
         self.wanted: Mapping[str, frozenset[int]] = {}
         self.synced_at: float | None = None
         self._applied: Mapping[str, frozenset[int]] = self.wanted

@@ -2,15 +2,19 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from redis import RedisError
 
+from app.api.definition import Definition
 from app.api.fleet import Fleet
+from app.api.lanes import chosen_lanes
 from app.core.keys import Kind
 from app.core.sharding import shards_of
 from app.fleet.roster import BEAT_SECONDS, Replica
+from app.fleet.routes import read_routes
 from app.worker import metrics
+from app.worker.admission import Admission
 from app.worker.lanes import Assignment
 from app.worker.replicaset import Siblings
 
@@ -36,11 +40,14 @@ class Membership:
     def __init__(
         self,
         fleet: Fleet,
-        kinds: Collection[Kind],
+        definitions: Mapping[Kind, Definition],
         assignment: Assignment,
         siblings: Siblings | None,
+        admission: Admission,
     ) -> None:
-        self._kinds = sorted(map(str, kinds))
+        self._definitions = definitions
+        self._admission = admission
+        self._unwatched: str | None = None
         self._fleet = fleet
         self._assignment = assignment
         self._siblings = siblings
@@ -67,12 +74,15 @@ class Membership:
         if time.monotonic() - self._assignment.synced_at > _WEDGED_SECONDS:
             self._leave()
             return "The consumer is not taking messages, so the replica has left the roster."
+        if refusal := self._admission.refusal:
+            self._assignment.change({})
+            self._leave()
+            return refusal
+        self._follow_routes()
         replicas = self._fleet.roster.beat(self._entry())
         deployment = self._siblings.deployment if self._siblings else ""
         pods = self._siblings.names() if self._siblings else None
-        rosters = {
-            lane: members(replicas, lane, deployment, pods) for lane in self._assignment.limits
-        }
+        rosters = {lane: members(replicas, lane, deployment, pods) for lane in self._limits()}
         wanted = {lane: shards_of(self._name, roster) for lane, roster in rosters.items()}
         if wanted != self._assignment.wanted:
             self._assignment.change(wanted)
@@ -84,18 +94,33 @@ class Membership:
             metrics.shards.labels(lane).set(len(shards))
         return None
 
+    def _follow_routes(self) -> None:
+        routes, before = read_routes(self._fleet.store), self._limits()
+        if routes or not before:  # After a flush, the last routing stands until there is another.
+            self._assignment.lanes = chosen_lanes(self._definitions, routes)
+        for lane in before.keys() - self._limits().keys():
+            metrics.shards.labels(lane).set(0)
+        unwatched = self._entry().why_unwatched(routes)
+        if unwatched and unwatched != self._unwatched:
+            log.warning("%s", unwatched)
+        self._unwatched = unwatched
+
+    def _limits(self) -> dict[str, int]:
+        """Of the lanes in use."""
+        return {lane: self._assignment.limits[lane] for lane in self._assignment.lanes.values()}
+
     def _leave(self) -> None:
-        for lane in self._assignment.limits:
+        for lane in self._limits():
             metrics.shards.labels(lane).set(0)
         self._fleet.roster.leave(self._name)
 
     def _entry(self) -> Replica:
-        wanted, limits = self._assignment.wanted, dict(self._assignment.limits)
+        wanted, limits = self._assignment.wanted, self._limits()
         shards = {lane: sorted(wanted.get(lane, ())) for lane in limits}
         deployment = self._siblings.deployment if self._siblings else ""
-        return Replica(self._name, shards, limits, deployment, self._kinds)
+        return Replica(self._name, shards, limits, deployment, sorted(map(str, self._definitions)))
 
     def _note(self, problem: str | None) -> None:
-        if problem and not self.problem:
+        if problem and problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem

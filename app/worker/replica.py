@@ -17,11 +17,13 @@ from redis import RedisError
 from app import telemetry
 from app.api.definition import Definition
 from app.api.fleet import Fleet
+from app.api.lanes import possible_lanes
 from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
 from app.core.threads import keep_running
 from app.fleet.queue import Vacancy
+from app.worker.admission import Admission
 from app.worker.lanes import Assignment, lanes_step
 from app.worker.membership import Membership
 from app.worker.replicaset import Siblings
@@ -46,8 +48,8 @@ class ReplicaWorker:
     def __init__(self, celery: Any, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
         self.runner = Runner(fleet, definitions)
         self._celery, self._fleet, self._definitions = celery, fleet, definitions
-        self._assignment = Assignment(self.runner.limits)
-        self._threads = sum(self._assignment.limits.values())
+        self._assignment = Assignment(possible_lanes(definitions))
+        self._threads = sum(self.runner.limits.values())
         self._redis_seen_away = 0.0
         declare_queues(celery, list(self._assignment.limits))
         celery.conf.worker_concurrency = self._threads
@@ -89,14 +91,17 @@ class ReplicaWorker:
         fleet, settings = self._fleet, self._fleet.settings
         kube = fleet.kube
         try:
-            fleet.store.require_no_eviction()
+            fleet.store.require_fit()
+            fleet.store.require_channels()
         except RedisError as error:
             log.warning("%s Waiting for it.", fleet.store.unreachable(error))
         siblings = None
         if settings.pod_name:
             siblings = Siblings(kube, settings.namespace, settings.pod_name)
             siblings.start()
-        membership = Membership(fleet, self._definitions, self._assignment, siblings)
+        admission = Admission(fleet)
+        admission.review()
+        membership = Membership(fleet, self._definitions, self._assignment, siblings, admission)
         telemetry.serve(settings, alive=self._wedged, ready=lambda: membership.problem)
         for definition in self._definitions.values():
             if definition.on_worker_start:
@@ -105,6 +110,7 @@ class ReplicaWorker:
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
         self._membership = keep_running("roster", membership.keep)
+        keep_running("admission", admission.keep)
         keep_running("timer", self._tick)
         fleet.keep_pools_small()
 
@@ -140,12 +146,13 @@ class ReplicaWorker:
                 self._redis_seen_away = time.monotonic()  # The roster's thread logs it.
 
     def _vacancies(self) -> list[Vacancy]:
-        running = Counter(self._definitions[x.key.type].lane for x in list(self.runner.deadlines))
+        lanes = self._assignment.lanes
+        running = Counter(lanes.get(lease.key.type) for lease in list(self.runner.deadlines))
         vacancies = []
         for lane, shards in self._assignment.wanted.items():
             slots = self._assignment.limits[lane] - running[lane]
-            if slots > 0 and len(shards) < SHARDS:
-                names = {d.name for d in self._definitions.values() if d.lane == lane}
+            if slots > 0 and 0 < len(shards) < SHARDS:
+                names = {self._definitions[kind].name for kind in lanes if lanes[kind] == lane}
                 vacancies.append(Vacancy(lane, sorted(names), sorted(shards), slots))
         return vacancies
 

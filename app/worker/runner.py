@@ -15,6 +15,7 @@ from app.api import Object, PermanentError, Requeue
 from app.api.builtin import FleetContext
 from app.api.definition import Definition
 from app.api.fleet import Fleet
+from app.api.lanes import lane_limits
 from app.core.backoff import backoff_seconds
 from app.core.errors import FleetError, Interrupted
 from app.core.keys import Key, Kind
@@ -49,11 +50,14 @@ class Runner:
         self._definitions = definitions
         self.deadlines: dict[Lease, float] = {}
         """Of the runs in progress, on the monotonic clock."""
-        self.limits = _lane_limits(definitions)
+        self.limits = lane_limits(definitions)
         # Prefetch keeps to the limits already, but miscounts after messages that share a tag.
         self._slots = {lane: threading.Semaphore(limit) for lane, limit in self.limits.items()}
         for definition in definitions.values():
-            metrics.limit.labels(definition.name).set(definition.concurrency)
+            namesakes = {d.lane: d for d in definitions.values() if d.name == definition.name}
+            metrics.limit.labels(definition.name).set(
+                sum(d.concurrency for d in namesakes.values())
+            )
             metrics.active.labels(definition.name)
             metrics.errors.labels(definition.name)
             metrics.leases_lost.labels(definition.name)
@@ -145,13 +149,6 @@ class Runner:
         with suppress(FleetError, PermanentError):
             return not definition.is_job and not self._read(definition, key)
         return False
-
-
-def _lane_limits(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
-    limits: dict[str, int] = {}
-    for definition in definitions.values():
-        limits[definition.lane] = max(definition.concurrency, limits.get(definition.lane, 0))
-    return limits
 
 
 def _call(definition: Definition, subject: Object, context: FleetContext) -> Requeue | None:

@@ -72,3 +72,10 @@ def controllers():
     others.cleanup(lambda other, ctx: note("cleanup", other))
     probes.depends_on("v1", "ConfigMap")(lambda p: [p.spec["source"]] if "source" in p.spec else [])
     return [probes, others]
+
+
+def namesake():
+    """Another group's Probe, which sorts first and so keeps the lane `probe`."""
+    controller = Controller("example.org/v1", "Probe", concurrency=50)
+    controller.reconcile(lambda probe, ctx: None)
+    return controller

@@ -9,8 +9,15 @@ from unittest import mock
 import pytest
 
 from app.cli import main
-from app.core.keys import SHARDS
-from app.sandbox.fleet import replica_name
+from app.core.keys import SHARDS, Kind
+from app.core.priority import Priority
+from app.fleet.queue import WorkQueue
+from app.fleet.routes import Route, publish_routes
+from app.fleet.store import Store
+from app.fleet.survey import Survey
+from app.sandbox.fleet import LocalFleet, log_lines, replica_name
+from app.settings import Settings
+from tests.integration.engine.conftest import CONTROLLERS
 from tests.support.fleet import scrape
 from tests.support.waiting import until
 
@@ -75,6 +82,21 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
     probes.open("g")
 
 
+def test_a_worker_takes_an_express_key_before_older_urgent_ones(probes, fleet):
+    store = Store(Settings(redis_url=fleet.env["REDIS_URL"]))
+    probes.put("slow", gate="g")
+    until(lambda: probes.runs("start", name="slow"))
+    for name in "abcz":
+        probes.put(name, value=1)
+    until(lambda: Survey(store).depth("probe") == 4)
+    store.redis.delete("rf:claims")  # So that no key's turn to be promoted comes.
+    key = Kind("test.reconfleet.io", "Probe").key(probes.namespace, "z")
+    WorkQueue(store).add(key, Priority.EXPRESS)
+    probes.open("g")
+    probes.settle()
+    assert [run["name"] for run in probes.runs("start")][:2] == ["slow", "z"]
+
+
 def test_requeue_runs_one_object_or_a_kind(reconfleet, probes):
     for name in "ab":
         probes.put(name, value=1)
@@ -100,9 +122,42 @@ def test_a_wrong_name_gets_a_message_and_exit_code_1(reconfleet, arguments, mess
     assert (code, message in text) == (1, True)
 
 
-def test_doctor_passes_a_sound_setup(reconfleet):
-    code, text = reconfleet("doctor", CONTROLLERS="lattice,terraform")
-    assert (code, {line.split()[0] for line in text.splitlines()}) == (0, {"ok"}), text
+def test_doctor_passes_a_sound_setup_and_warns_of_controllers_that_no_watcher_has(reconfleet):
+    code, text = reconfleet("doctor", CONTROLLERS=f"lattice,terraform,{CONTROLLERS}")
+    others = [line for line in text.splitlines() if not line.startswith(("ok", " "))]
+    assert (code, others) == (0, ["warn  lattice: watched", "warn  terraform: watched"]), text
+
+
+def test_a_second_fleet_on_the_database_is_refused_and_the_first_works_on(
+    reconfleet, fleet, probes, tmp_path
+):
+    def said(process, words):
+        return any(words in line["msg"] for line in log_lines(process))
+
+    theirs = {"POD_NAMESPACE": probes.namespace}
+    with LocalFleet(fleet.env | theirs, tmp_path / "second") as second:
+        watcher = second.add_watcher(CONTROLLERS="terraform")
+        until(lambda: said(watcher, "is refused"))
+        worker = second.add_worker()
+        until(lambda: said(worker, "is refused"))
+        probes.put("a", value=1)
+        probes.settle()
+        status = json.loads(reconfleet("status", "--json").text)
+        [problem] = status["problems"]
+        assert f"fleet in the namespace {probes.namespace} is refused" in problem
+        assert len(status["replicas"]) == 1
+        code, text = reconfleet("doctor", **theirs)
+        assert (code, problem in text) == (1, True)
+
+
+def test_routing_that_another_watcher_overwrote_is_put_back_with_the_dropped_keys(fleet, probes):
+    store = Store(Settings(redis_url=fleet.env["REDIS_URL"]))
+    probes.put("a", value=1)
+    probes.settle()
+    publish_routes(store, {Kind("example.org", "Theirs"): Route("theirs", "theirs")})
+    probes.put("a", value=2)
+    probes.settle()
+    assert "lacks Theirs.example.org, whose keys are dropped" in fleet.watchers[0].log_text()
 
 
 def test_doctor_gives_a_remedy_for_each_failure(reconfleet, sandbox, tmp_path):

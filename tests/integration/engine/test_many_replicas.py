@@ -179,3 +179,13 @@ def test_a_watcher_reports_the_kinds_that_it_may_not_watch(probes, probe_fleet, 
     env = {"KUBECONFIG": str(kubeconfig), "POD_NAMESPACE": probes.namespace}
     with probe_fleet(workers=0, **env) as fleet:
         assert 'reconfleet_watch_failing{kind="probe"} 1.0' in scrape(fleet.watchers[0])
+
+
+def test_a_worker_follows_its_kind_to_the_lane_that_the_watcher_chose(probes, probe_fleet):
+    with probe_fleet(watchers=0, PROBE_LIMIT="1") as fleet:
+        fleet.add_watcher(CONTROLLERS=f"{fleet.env['CONTROLLERS']},tests.support.probes:namesake")
+        for name in "abc":
+            probes.put(name, value=1)
+        probes.settle()
+        lane = 'reconfleet_shards_owned{lane="probe.test.reconfleet.io"} 64.0'
+        assert lane in scrape(fleet.workers[0])

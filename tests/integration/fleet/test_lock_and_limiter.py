@@ -11,7 +11,9 @@ from app.fleet.holds import Keeper
 from app.fleet.limiter import Limiter, _Gate
 from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
+from app.fleet.store import Store
 from app.fleet.survey import Survey
+from app.settings import Settings
 from tests.support.waiting import until
 
 
@@ -159,3 +161,21 @@ def test_a_redis_that_may_evict_is_refused(store):
             store.check()
     finally:
         store.redis.config_set("maxmemory-policy", "noeviction")
+
+
+def test_a_redis_older_than_7_is_refused(store, monkeypatch):
+    old = store.redis.info() | {"redis_version": "6.2.14"}
+    monkeypatch.setattr(store.redis, "info", lambda *_: old)
+    with pytest.raises(FleetError, match=r"version 6\.2\.14\. Upgrade it to 7\.0"):
+        store.check()
+
+
+@pytest.mark.parametrize("rules", ["~* +@all", "&* +@all", "~* &* +@all -@scripting"])
+def test_a_user_with_too_little_is_told_the_acl_that_works(store, redis_server, rules):
+    def allow(rules):
+        store.redis.execute_command("ACL SETUSER fleet reset on >secret", *rules.split())
+        return Store(Settings(redis_url=redis_server.url.replace("//", "//fleet:secret@")))
+
+    with pytest.raises(FleetError, match="the ACL `") as refused:
+        allow(rules).check()
+    allow(str(refused.value).split("`")[-2]).check()

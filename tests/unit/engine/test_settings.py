@@ -1,6 +1,7 @@
 """Settings, `.env` and CONTROLLERS."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,13 @@ from unittest import mock
 
 import pytest
 
+from app.api.lanes import chosen_lanes
 from app.api.loading import load_controllers, setting_names
 from app.core.errors import FleetError
+from app.core.keys import Kind
+from app.fleet.store import Store
 from app.settings import Settings, near_misses
+from app.worker.runner import Runner
 
 BIN = Path(sys.executable).parent
 LATTICE = {
@@ -64,6 +69,53 @@ def test_a_bad_redis_url_is_named_without_its_password():
     os.environ["REDIS_URL"] = "http://:hunter2@127.0.0.1:6379"
     with pytest.raises(FleetError, match=r"REDIS_URL='http://\*\*\*@127.0.0.1:6379'.*redis://"):
         Settings.load()
+
+
+@pytest.mark.parametrize(
+    ("url", "remedy"),
+    [
+        *((f"redis://fleet:hunter{mark}two@127.0.0.1", "Percent-encode") for mark in ";/?#["),
+        ("redis://fleet:12/hunter@127.0.0.1", "Percent-encode"),
+        ("sentinel://127.0.0.1;sentinel://:hunter;two@127.0.0.1", "Percent-encode"),
+        ("redis://127.0.0.1?password=hunter", "before the host"),
+        ("redis://127.0.0.1?password=hunter@two", "before the host"),
+        ("redis://:hunter@127.0.0.1?timeout=5", "Remove the options"),
+        ("rediss://127.0.0.1?ssl_pasword=hunter", "Remove the options"),
+        ("redis://fleet:hunter", "Set it to redis://"),
+        ("fleet:hunter@127.0.0.1", "Set it to redis://"),
+    ],
+)
+def test_a_bad_redis_url_gets_its_remedy_and_shows_no_part_of_the_password(url, remedy):
+    os.environ["REDIS_URL"] = url
+    with pytest.raises(FleetError, match=f"^REDIS_URL=.*{remedy}") as refused:
+        Settings.load()
+    assert not re.search("hunter|two", str(refused.value))
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("redis://fleet:hunter%3Btwo@127.0.0.1:1/2", "redis://***@127.0.0.1:1/2"),
+        ("redis://:hunter@two@[::1]:1", "redis://***@[::1]:1"),
+        ("rediss://127.0.0.1:1?ssl_password=hunter", "rediss://127.0.0.1:1?***"),
+        ("sentinel://:p@127.0.0.1;sentinel://[::1]", "sentinel://***@127.0.0.1;sentinel://[::1]"),
+    ],
+)
+def test_a_good_redis_url_is_shown_without_its_password(url, shown):
+    assert Store(Settings(redis_url=url)).address == shown
+
+
+def test_a_plug_in_keeps_its_lane_unless_another_controller_has_it():
+    Path("namesake.py").write_text(CONTROLLER.replace('"Thing"', '"Workspace", concurrency=50'))
+    alone, together = (load_controllers(f"namesake:things,{more}") for more in ("", "terraform"))
+    assert Runner(None, alone).limits == {"workspace": 50}
+    limits = Runner(None, together).limits
+    assert (limits["workspace"], limits["workspace.example.org"]) == (1, 50)
+
+    kind = Kind("example.org", "Workspace")
+    for worker, watcher in ((alone, together), (together, alone)):
+        routes = {kind: watcher[kind].route}
+        assert chosen_lanes(worker, routes)[kind] == watcher[kind].lane
 
 
 def test_a_near_miss_gets_a_warning_and_an_ordinary_variable_none():

@@ -86,11 +86,13 @@ def test_a_run_stops_writing_when_its_permit_lapses(run, key, probes):
     assert probes.status("a") == {}
 
 
-def test_a_run_that_waits_for_the_budget_ends_at_its_deadline(run):
+def test_a_run_that_waits_for_the_budget_ends_at_its_deadline_and_not_at_its_turn(run):
+    turn_at = time.time() + 60
+
     def wait(ctx):
-        redis = ctx.fleet.store.redis
-        redis.hset("rf:limit:slow", "free_at", (redis.time()[0] + 3600) * 1000)
+        ctx.fleet.store.redis.hset("rf:limit:slow", "free_at", turn_at * 1000)
         ctx.deadline = time.monotonic() + 0.1
         ctx.spend("slow")
 
     assert "passed its timeout" in run(wait).error
+    assert time.time() < turn_at

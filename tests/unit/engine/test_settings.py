@@ -151,6 +151,13 @@ def test_celery_options_that_would_break_the_lanes_are_refused(flags):
     assert f"Drop {flags[0]}" in done.stderr
 
 
+def test_the_guarantees_give_the_backoff_cap_that_the_built_in_controllers_have():
+    os.environ.update(LATTICE)
+    [cap] = {found.backoff_cap_seconds for found in load_controllers("lattice,terraform").values()}
+    page = (Path(__file__).parents[3] / "docs/guarantees.md").read_text()
+    assert f"the cap: {cap / 60:g} minute for routes and Workspaces" in page
+
+
 def test_one_controller_needs_no_setting_of_the_other():
     assert {kind.group for kind in load_controllers("terraform")} == {
         "tf.upbound.io",

@@ -1,8 +1,9 @@
 """What the built-in controllers use beyond the public surface. Internal, and free to change."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from app.api.context import Context
@@ -12,12 +13,15 @@ from app.api.fleet import Fleet
 from app.api.objects import Object
 from app.api.results import Requeue
 from app.api.views import View, any_edit, user_edits
+from app.core.approvals import Approval, ApprovalRequest, Change
 from app.core.errors import Interrupted
 from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
 from app.fleet.rwlock import Side
+from app.kube.approvals import ApprovalStore
+from app.kube.events import record_event
 
 JOB_API = "reconfleet.io/v1"
 JOB_NAME = "fleet"
@@ -59,6 +63,32 @@ class FleetContext(Context):
         calling this, or the object is gone.
         """
         self.stalled = message
+
+    def approval_requests(self) -> list[ApprovalRequest]:
+        """What earlier runs of this key have asked, whether or not it has been approved."""
+        return self._approvals.requests(self.lease.key)
+
+    def ask_approval(self, changes: Sequence[Change]) -> list[ApprovalRequest]:
+        """Ask for these changes, withdraw the key's other requests, and return one for each."""
+        began = datetime.now(UTC)
+        uid = self._subject.metadata.get("uid", "")
+        requests = self._approvals.ask(self.lease.key, uid, changes)
+        if waiting := [request for request in requests if not request.approved]:
+            approval = Approval(waiting)
+            message = f"{approval.summary}. This waits for `reconfleet approve {approval.id}`."
+            self.stall(message)
+            # A job has no object, so its Event is about the newest request.
+            newest = max(waiting, key=lambda request: request.asked_at)
+            if not self._subject and newest.asked_at >= began:
+                about, replica = self._approvals.as_object(newest), self._replica
+                record_event(
+                    self.kube, about, "AwaitingApproval", message, warning=True, replica=replica
+                )
+        return requests
+
+    @property
+    def _approvals(self) -> ApprovalStore:
+        return ApprovalStore(self.kube, self.fleet.settings.namespace)
 
     def set_finalizer(self, name: str, *, present: bool) -> None:
         def change(found: Object) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from app.fleet.queue import WorkQueue
 from app.fleet.roster import Roster
 from app.fleet.rwlock import ReaderWriterLock
 from app.fleet.store import Store
+from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.settings import Settings
 
@@ -37,6 +38,10 @@ class Fleet:
     def kube(self) -> Kube:
         """Checks no lease. A run uses its context's client instead."""
         return Kube(self.settings.kubeconfig)
+
+    @cached_property
+    def approvals(self) -> ApprovalStore:
+        return ApprovalStore(self.kube, self.settings.namespace)
 
     def close_idle_connections(self) -> None:
         self.store.close_idle_connections()

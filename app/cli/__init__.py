@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import demo, operate, plan, sandbox, serve, webhook
+from app.cli import approve, demo, operate, plan, sandbox, serve, webhook
 from app.core.errors import FleetError
 
 cli = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     *(demo.demo, sandbox.sandbox),
     *(serve.watch, serve.worker, serve.flower, webhook.webhook),
     *(operate.status, operate.explain, operate.requeue, operate.doctor, plan.plan),
+    *(approve.show, approve.approve),
 ):
     cli.command()(command)
 

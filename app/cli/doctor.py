@@ -12,6 +12,7 @@ from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.ownership import read_ownership
 from app.fleet.routes import read_routes
+from app.kube.approvals import WORKER_VERBS
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
 from app.settings import Settings
@@ -115,6 +116,7 @@ def _needs(
             yield from (Access(verb, kind.group, plural) for verb in ("list", "watch"))
         leases = ("coordination.k8s.io", "leases")
         yield Access("create", *leases, namespace)
+        yield Access("list", "", "configmaps", namespace)
         yield from (Access(verb, *leases, namespace, LEASE_NAME) for verb in ("get", "update"))
         for name in {definition.replaces for definition in definitions.values()} - {""}:
             yield from (Access(verb, *leases, name=name) for verb in ("get", "list", "update"))
@@ -123,6 +125,8 @@ def _needs(
             Access("get", kind.group, plurals[kind]) for kind in definitions.keys() & plurals
         )
         yield Access("create", "", "events")
+        if entry in BUILT_IN:
+            yield from (Access(verb, "", "configmaps", namespace) for verb in WORKER_VERBS)
         if fleet.settings.pod_name:
             for resource in (("", "pods"), ("apps", "replicasets")):
                 yield from (Access(verb, *resource, namespace) for verb in ("get", "list", "watch"))

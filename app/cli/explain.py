@@ -7,9 +7,11 @@ from app.api.fleet import Fleet
 from app.cli.report import NO_LEADER, no_leader
 from app.cli.targets import Target
 from app.cli.words import duration, printable
+from app.core import approvals
 from app.fleet.epoch import current_epoch
 from app.fleet.routes import why_refused
 from app.fleet.survey import Record, Survey
+from app.kube.errors import KubeError
 from app.kube.transport import Json
 
 Line = tuple[str, str]
@@ -23,6 +25,7 @@ def explanation(fleet: Fleet, target: Target) -> str:
         *_ownership(fleet, target),
         *_progress(fleet, target, record),
         *(("In the way", obstacle) for obstacle in _obstacles(fleet, target, record)),
+        *_approvals(fleet, target),
         *_conditions(target.body),
     ]
     indent = " " * _WIDTH
@@ -85,6 +88,21 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
         yield from obstacles(fleet, target.body)
 
 
+def _approvals(fleet: Fleet, target: Target) -> Iterator[Line]:
+    try:
+        batches = approvals.waiting(fleet.approvals.requests())
+    except KubeError as error:
+        yield "Approval", f"unknown: {error}"
+        return
+    for batch in batches:
+        if own := [request for request in batch.requests if request.key == target.key]:
+            part, others = approvals.Approval(own), len(batch.requests) - len(own)
+            text = f"{part.summary}. See `reconfleet show {part.id}`."
+            if others:
+                text += f" Approval {batch.id} covers it with {others} more."
+            yield "Approval", text
+
+
 def _conditions(body: Json) -> Iterator[Line]:
     status = body.get("status") or {}
     generation = body.get("metadata", {}).get("generation")
@@ -95,7 +113,8 @@ def _conditions(body: Json) -> Iterator[Line]:
             text = f"{condition.get('type')}={condition.get('status')}{scope}"
             if condition.get("observedGeneration", generation) != generation:
                 text += " (before the last edit)"
-            if condition.get("status") != "True":
+            # A route's warnings are the message of a condition that is true.
+            if condition.get("status") != "True" or (scope and condition.get("message")):
                 text += f": {condition.get('reason')}. {condition.get('message', '')}".rstrip()
             yield "Condition", text
     if body.get("spec", {}).get("parentRefs") and not status.get("parents"):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.cli.words import printable
 from app.core.keys import Key
 
 if TYPE_CHECKING:
@@ -21,21 +22,33 @@ def plan(
     Exits with 0 for no changes, 2 for changes, and 1 if a read failed.
     """
     import json
+    from contextlib import suppress
     from dataclasses import asdict
 
-    from app.kube.client import Kube
+    from app.api.fleet import Fleet
+    from app.cli.report import read_approvals
+    from app.kube.errors import Forbidden
     from app.settings import Settings
     from tasks.lattice.cluster import Cluster
     from tasks.lattice.plan import make_plans
     from tasks.lattice.settings import LatticeSettings
 
-    settings, cluster = LatticeSettings.load(), Cluster(Kube(Settings.load().kubeconfig))
+    settings, fleet = LatticeSettings.load(), Fleet(Settings.load())
     typer.echo("Comparing every object with AWS, at about seven reads for each route.", err=True)
-    plans = make_plans(settings, cluster)
+    plans = make_plans(settings, Cluster(fleet.kube))
+    waiting = []
+    with suppress(Forbidden):  # Before a switch, whoever plans may have no rights in our namespace.
+        waiting = read_approvals(fleet)
     if as_json:
-        print(json.dumps({"plans": [asdict(found) for found in plans]}, indent=2))
+        print(
+            json.dumps(
+                {"plans": [asdict(found) for found in plans], "approvals": waiting}, indent=2
+            )
+        )
     else:
         _print_table(plans)
+        for approval in waiting:
+            print(printable(f"Approval {approval['id']} is waiting: {approval['summary']}"))
     if any(found.error for found in plans):
         raise typer.Exit(_INCOMPLETE)
     if any(found.changes for found in plans):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 from app.api.fleet import Fleet
 from app.cli.targets import NO_WATCHER
+from app.core.approvals import waiting
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.epoch import current_epoch
@@ -13,6 +15,7 @@ from app.fleet.ownership import read_ownership
 from app.fleet.roster import Replica
 from app.fleet.routes import Route, read_routes, why_refused
 from app.fleet.survey import Survey
+from app.kube.approvals import ApprovalStore
 from app.kube.lease import LEASE, looks_held
 from app.watcher.election import LEASE_NAME
 
@@ -29,8 +32,14 @@ def read_status(fleet: Fleet) -> Status:
     # Kinds of one name share a row, which shows the lane that has the plain name.
     ordered = sorted(routes.values(), key=lambda route: (route.name, -len(route.lane)))
     by_name = {route.name: route for route in ordered}
+    problems, approvals = list(_problems(fleet, routes, replicas)), []
+    try:
+        approvals = read_approvals(fleet)
+    except FleetError as error:
+        problems.append(f"Cannot tell whether anything waits for approval. {error}")
     return {
-        "problems": list(_problems(fleet, routes, replicas)),
+        "problems": problems,
+        "approvals": approvals,
         "replicas": [{"name": r.name, "shards": r.shards, "limits": r.limits} for r in replicas],
         "controllers": [
             {
@@ -59,6 +68,20 @@ def read_status(fleet: Fleet) -> Status:
         "lock": asdict(survey.lock()),
         "epoch": current_epoch(fleet.store)._asdict(),
     }
+
+
+def read_approvals(fleet: Fleet) -> list[Status]:
+    store = ApprovalStore(fleet.kube.impatient(_KUBE_SECONDS), fleet.settings.namespace)
+    now = datetime.now(UTC)
+    return [
+        {
+            "id": approval.id,
+            "summary": approval.summary,
+            "keys": [str(key) for key in approval.keys],
+            "seconds": (now - approval.requests[0].asked_at).total_seconds(),
+        }
+        for approval in waiting(store.requests())
+    ]
 
 
 def no_leader(fleet: Fleet) -> bool:

@@ -23,6 +23,9 @@ def render_status(status: Status) -> RenderableType:
 def _sections(status: Status) -> Iterator[RenderableType]:
     if problems := status["problems"]:
         yield Text("\n".join(f"Problem: {printable(problem)}" for problem in problems))
+    if approvals := status["approvals"]:
+        waits = [(a["id"], duration(a["seconds"]), _headline(a["summary"])) for a in approvals]
+        yield _table(("APPROVAL", "WAITING FOR", "WHAT (see `reconfleet show ID`)"), _first(waits))
     if status["replicas"]:
         yield _table(("REPLICA", "SHARDS", "LANES AND LIMITS"), _replica_rows(status))
     if status["controllers"]:

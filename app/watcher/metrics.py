@@ -14,6 +14,7 @@ from app.api.fleet import Fleet
 from app.core.keys import Kind
 from app.fleet.routes import why_refused
 from app.fleet.survey import Survey
+from app.kube.errors import KubeError
 
 adds = Counter("workqueue_adds", "Keys that the watcher added.", ("name",))
 leading = Gauge("leader_election_master_status", "1 while this watcher leads.", ("name",))
@@ -27,6 +28,7 @@ _PER_CONTROLLER = {
     "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
 }
 _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
+_APPROVALS = "reconfleet_approvals_waiting", "Changes that wait for approval."
 _WATCHES = "reconfleet_watch_failing", "1 while the kind cannot be listed or watched."
 
 
@@ -46,7 +48,7 @@ class QueueCollector(Collector):
         self._fleet, self._definitions, self._leader = fleet, definitions, leader
 
     def describe(self) -> Iterator[Metric]:
-        entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES)
+        entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES, _APPROVALS)
         return (GaugeMetricFamily(*entry) for entry in entries)
 
     def collect(self) -> Iterator[Metric]:
@@ -56,10 +58,22 @@ class QueueCollector(Collector):
         for kind, failing in leader.failing_watches().items():
             watches.add_metric([kind], failing)
         yield watches
+        with suppress(KubeError):
+            yield self._approvals()
         # While keys are not reaching the queue, absent is truer than zero.
         if not leader.problem:
             with suppress(RedisError):
                 yield from self._read()
+
+    def _approvals(self) -> Metric:
+        waiting = [r.key.type for r in self._fleet.approvals.requests() if not r.approved]
+        counts = dict.fromkeys((definition.name for definition in self._definitions.values()), 0)
+        for kind, definition in self._definitions.items():
+            counts[definition.name] += waiting.count(kind)
+        family = GaugeMetricFamily(*_APPROVALS, labels=["name"])
+        for name, count in counts.items():
+            family.add_metric([name], count)
+        return family
 
     def _read(self) -> list[Metric]:
         store = self._fleet.store

@@ -52,6 +52,22 @@ groups:
           summary: The fleet is not acting on any {{ $labels.name }}.
           description: The controller that it replaces holds its Lease. Scale that one to zero.
 
+      - alert: ReconfleetApprovalWaiting
+        expr: max by (namespace, name) (reconfleet_approvals_waiting{job="reconfleet"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} changes of {{ $labels.name }} wait for approval."
+          description: One may be a revocation that someone meant. Run `reconfleet status`, then `show`.
+
+      - alert: ReconfleetKeysStalled
+        expr: max by (namespace, name) (reconfleet_stalled_keys{job="reconfleet"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects of kind {{ $labels.name }} need a person."
+          description: They are refused or halted, or their targets miss pods. `reconfleet status` says why.
+
       - alert: ReconfleetKeysFailing
         expr: max by (namespace, name) (reconfleet_failing_keys{job="reconfleet"}) > 0
         for: 30m

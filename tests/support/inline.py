@@ -1,9 +1,11 @@
 """Run keys in the test's own process, through the real queue and runner but with no watcher."""
 
+from dataclasses import replace
+
 from app.api.fleet import Fleet
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch, open_epoch
-from app.fleet.routes import Route, publish_routes
+from app.fleet.routes import publish_routes
 from app.settings import Settings
 from app.worker.runner import Runner
 
@@ -20,7 +22,8 @@ class Inline:
     def run(self, key, *, verify=False):
         store = self.fleet.store
         open_epoch(store, current_epoch(store))
-        publish_routes(store, {kind: Route(d.name, d.lane) for kind, d in self.definitions.items()})
+        routes = {kind: replace(d.route, permit="") for kind, d in self.definitions.items()}
+        publish_routes(store, routes)
         self.fleet.queue.add(key, Priority.URGENT, verify=verify)
         outcome = self._runner.run(key)
         assert outcome is not None, f"{key} is leased by someone else"

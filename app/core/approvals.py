@@ -1,0 +1,98 @@
+"""Name changes that wait for approval, so that an id stands for those changes and no others."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from app.core.keys import Key
+
+
+@dataclass(frozen=True)
+class Change:
+    """Something that a run will do only once a person has approved it.
+
+    `summary` is one line, and `details` is what `reconfleet show` prints under it. Together they
+    must describe the change exactly, because a change that reads differently needs a new approval.
+    Changes with the same `batch`, a short title, can be approved together.
+    """
+
+    summary: str
+    details: str = ""
+    batch: str = ""
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """One change, as it is recorded in Kubernetes."""
+
+    name: str
+    uid: str
+    key: Key
+    """The key whose run asked."""
+    summary: str
+    batch: str
+    asked_at: datetime
+    approved: bool = False
+
+
+@dataclass(frozen=True)
+class Approval:
+    """Waiting requests that one `reconfleet approve` allows."""
+
+    requests: Sequence[ApprovalRequest]
+
+    @property
+    def id(self) -> str:
+        # A uid is never used twice, so nor is an id, even when the same change is asked again.
+        return _digest(sorted(request.uid for request in self.requests))[:10]
+
+    @property
+    def summary(self) -> str:
+        first, count = self.requests[0], len(self.requests)
+        return first.summary if count == 1 else f"{first.batch or first.key.label}: {count} changes"
+
+    @property
+    def keys(self) -> list[Key]:
+        return sorted({request.key for request in self.requests})
+
+
+def key_label(key: Key) -> str:
+    """A label value for a key, which may itself be too long for one."""
+    return _digest(str(key))[:32]
+
+
+def request_name(key: Key, subject_uid: str, change: Change) -> str:
+    digest = _digest([str(key), subject_uid, change.summary, change.details])
+    return f"reconfleet-approval-{digest[:24]}"
+
+
+def waiting(requests: Iterable[ApprovalRequest]) -> list[Approval]:
+    """One approval for each batch, and for each key whose changes are in none. Oldest first."""
+    batches = defaultdict(list)
+    for request in sorted(requests, key=lambda request: (request.asked_at, request.name)):
+        if not request.approved:
+            batches[request.batch or request.key].append(request)
+    return [Approval(batch) for batch in batches.values()]
+
+
+def find(id_: str, requests: Iterable[ApprovalRequest]) -> Approval | None:
+    """The changes that an id stands for, if they all still wait."""
+    found = (part for whole in waiting(requests) for part in _parts(whole) if part.id == id_)
+    return next(found, None)
+
+
+def _parts(whole: Approval) -> Iterator[Approval]:
+    """Each change alone, each key's changes, and the batch as it was before later ones joined."""
+    by_key = defaultdict(list)
+    for request in whole.requests:
+        by_key[request.key].append(request)
+        yield Approval([request])
+    yield from map(Approval, by_key.values())
+    yield from (Approval(whole.requests[:count]) for count in range(len(whole.requests), 1, -1))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

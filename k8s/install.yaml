@@ -162,6 +162,7 @@ metadata:
   name: reconfleet-watcher
   namespace: reconfleet
 rules:
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["list"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get","update"]}
 ---
@@ -174,6 +175,8 @@ metadata:
 rules:
   - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["create","delete","get","list"]}
+  - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get"]}
 ---
 # Source: reconfleet/templates/rbac.yaml

@@ -15,9 +15,11 @@ from pathlib import Path
 import yaml
 
 from app.api.loading import BUILT_IN, load_controllers
+from app.kube.approvals import WORKER_VERBS
 from app.sandbox.binaries import tool
 from app.watcher.election import LEASE_NAME
 from app.watcher.index import Index
+from tasks.lattice.breaker import LEDGER
 from tasks.lattice.policies.permissions import WEBHOOK_RULES
 
 CHART = Path(__file__).parent / "chart"
@@ -47,7 +49,7 @@ _INSTALL_HEADER = """\
 def rules_text() -> str:
     watcher = {name: _watcher_rules(name) for name in BUILT_IN}
     # A create request has no name for RBAC to match.
-    watcher["ownNamespace"] = _rules([(*_LEASES, ["create"])])
+    watcher["ownNamespace"] = _rules([(*_LEASES, ["create"]), ("", "configmaps", ["list"])])
     watcher["ownNamespace"] += _named([LEASE_NAME], (*_LEASES, ["get", "update"]))
     worker = {
         name: _rules(importlib.import_module(f"{package}.permissions").RULES)
@@ -55,6 +57,8 @@ def rules_text() -> str:
     }
     worker["always"] = _rules([("", "events", ["create", "get", "patch"])])
     worker["ownNamespace"] = _rules([("", "pods", _FOLLOW), ("apps", "replicasets", _FOLLOW)])
+    worker["ownNamespace"] += _rules([("", "configmaps", WORKER_VERBS)])
+    worker["ownNamespace"] += _named([LEDGER], ("", "configmaps", ["update"]))
     worker["ownNamespace"] += _named([LEASE_NAME], (*_LEASES, ["get"]))  # For `explain`.
     parts = {"watcher": watcher, "worker": worker, "webhook": {"lattice": _rules(WEBHOOK_RULES)}}
     body = yaml.safe_dump(parts, default_flow_style=None, width=96)

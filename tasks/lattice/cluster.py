@@ -65,6 +65,15 @@ class Cluster:
             return None
         return Gateway.model_validate(found)
 
+    def class_of(self, namespace: str, gateway: str) -> tuple[str | None, str | None]:
+        """A Gateway's class, and that class's controller. None stands for a missing object."""
+        found = self._surely(names.GATEWAY_API, "Gateway", namespace, gateway)
+        if found is None:
+            return None, None
+        name = found["spec"].get("gatewayClassName", "")
+        class_ = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
+        return name, class_["spec"].get("controllerName", "") if class_ else None
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         found = self.get("v1", "Namespace", "", name)
         return dict(found["metadata"].get("labels") or {}) if found else {}

@@ -24,7 +24,8 @@ from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.rwlock import LockBusy
 from app.fleet.survey import Survey
-from tasks.lattice import garbage, metrics
+from app.kube.errors import KindNotServed
+from tasks.lattice import breaker, garbage, metrics
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
 from tasks.lattice.deploy.groups import delete_group, own_groups, read_group
@@ -91,36 +92,51 @@ def _rest(run: Run, seconds: float) -> bool:
     return False
 
 
-def _orphaned_services(run: Run, least_age_seconds: float) -> Iterator[_Suspect]:
-    entries = _old_enough(run, SERVICES, least_age_seconds)
-    owned = [(o, entry) for entry in entries if (o := garbage.our_service_owner(entry, run.aws))]
-    # One list of each kind's metadata spares a read of every route.
-    held = {owner for kind in {o.kind for o, _ in owned} for owner in _finalized(run, kind)}
-    for owner, entry in owned:
-        with _keeping_on_doubt(entry["name"]):
-            if owner not in held and garbage.is_orphaned(owner, run.cluster):
-                yield _Suspect(SERVICES, owner, entry)
+def _orphaned_services(run: Run, least_age_seconds: float) -> list[_Suspect]:
+    """Those that the breaker lets go. It judges them all at once, the young ones too."""
+    services = garbage.our_services(run.inventory, run.aws, max_age_seconds=0)
+    owners = {n: o for n, e in services.items() if (o := garbage.our_service_owner(e, run.aws))}
+    with _keeping_on_doubt("every service"):
+        breaker.withdraw_for_vanished_routes(run)
+        # One list of each kind's metadata spares a read of every route.
+        held = {o for kind in {o.kind for o in owners.values()} for o in _finalized(run, kind)}
+        orphans = {
+            name: services[name]
+            for name, owner in owners.items()
+            if owner not in held and _is_orphaned(run, owner)
+        }
+        allowed = sorted(breaker.allowed_orphans(run, orphans, services.keys()))
+        old = (name for name in allowed if _is_old(orphans[name], least_age_seconds))
+        return [_Suspect(SERVICES, owners[name], orphans[name]) for name in old]
+    return []
 
 
 def _finalized(run: Run, kind: str) -> Iterator[Owner]:
-    with _keeping_on_doubt(f"the services of {kind}s"):
+    with suppress(KindNotServed):
         for page in run.ctx.kube.pages(GATEWAY_API, kind, metadata_only=True):
             for meta in (item["metadata"] for item in page["items"]):
                 if finalizer(kind) in meta.get("finalizers", []):
                     yield Owner(kind, meta["namespace"], meta["name"])
 
 
+def _is_orphaned(run: Run, owner: Owner) -> bool:
+    """Any other failure ends the search, since the breaker needs the whole number."""
+    with suppress(KindNotServed):
+        return garbage.is_orphaned(owner, run.cluster)
+    return False
+
+
 def _unwanted_groups(run: Run, least_age_seconds: float) -> Iterator[_Suspect]:
-    for entry in filter(garbage.is_idle, _old_enough(run, GROUPS, least_age_seconds)):
+    idle = filter(garbage.is_idle, run.inventory.everything(GROUPS, max_age_seconds=0))
+    for entry in (entry for entry in idle if _is_old(entry, least_age_seconds)):
         with _keeping_on_doubt(entry["name"]):
             owner = garbage.our_group_owner(entry, run.aws)
             if owner and not _is_wanted(run, owner, entry):
                 yield _Suspect(GROUPS, owner, entry)
 
 
-def _old_enough(run: Run, kind: str, seconds: float) -> list[Json]:
-    entries = run.inventory.everything(kind, max_age_seconds=0)
-    return [entry for entry in entries if wall_clock() - entry["createdAt"] >= seconds]
+def _is_old(entry: Json, seconds: float) -> bool:
+    return bool(wall_clock() - (entry["createdAt"] or 0) >= seconds)
 
 
 def _is_wanted(run: Run, owner: Owner, entry: Json) -> bool:

@@ -1,15 +1,22 @@
 """Check that the Lattice controller has its settings, its CRDs and access to AWS."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
+from app.api import Object
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
+from app.kube.errors import KindNotServed
 from tasks.lattice import names
-from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
+from tasks.lattice.aws.listing import read_tags
 from tasks.lattice.aws.rehearsal import Rehearsal
 from tasks.lattice.aws.sdk import TAGGING
+from tasks.lattice.deploy.ownership import mismatched_settings
 from tasks.lattice.settings import LatticeSettings
 
+_SAMPLE = 10
 _ACCESS = "Check the AWS credentials, their IAM policy, REGION and LATTICE_ENDPOINT."
 
 
@@ -24,6 +31,8 @@ def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
     aws = Rehearsal(settings)
     problem = _lattice_problem(aws)
     yield "VPC Lattice access", problem
+    if not problem:
+        yield "CLUSTER_NAME and CLUSTER_VPC_ID", _identity_problem(fleet, aws)
     if not (problem or settings.disable_tagging_service_api):
         yield "Tagging API access", _tagging_problem(aws)
 
@@ -46,6 +55,31 @@ def _lattice_problem(aws: Rehearsal) -> str | None:
     except AwsError as error:
         return f"{error} {_ACCESS}"
     return None
+
+
+def _identity_problem(fleet: Fleet, aws: Rehearsal) -> str | None:
+    """Compare our settings with the tags of a few services that this cluster's routes point at."""
+    try:
+        tags = {}
+        for arn in islice(_service_arns(fleet), _SAMPLE):
+            # Anyone may edit the annotation, and the service may have gone.
+            with tolerating(NOT_FOUND, DENIED, "ValidationException"):
+                tags[arn] = read_tags(aws, arn).get(names.MANAGED_BY)
+    except FleetError as error:
+        return f"Cannot compare them with the services' tags: {error}"
+    others = {arn: tag for arn, tag in tags.items() if tag and tag != aws.managed_by}
+    if not others or len(others) < len(tags):
+        return None  # One that is ours proves the settings. The others have been taken over.
+    arn, tag = min(others.items())
+    return mismatched_settings(arn.rpartition("/")[2], tag, aws.managed_by)
+
+
+def _service_arns(fleet: Fleet) -> Iterator[str]:
+    for kind in names.ROUTE_KINDS:
+        with suppress(KindNotServed):
+            for page in fleet.kube.pages(names.GATEWAY_API, kind, metadata_only=True):
+                routes = map(Object, page["items"])
+                yield from filter(None, (r.annotations.get(names.SERVICE_ARN) for r in routes))
 
 
 def _tagging_problem(aws: Rehearsal) -> str | None:

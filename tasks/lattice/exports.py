@@ -1,8 +1,11 @@
 """Reconcile ServiceExports, and release the finalizers that only the old controller needed."""
 
+from pydantic import ValidationError
+
 from app.api import Object, Requeue
+from app.fleet.rwlock import LockBusy
+from app.kube.errors import NotFound
 from tasks.lattice import names
-from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.converge import Report, converge_export, is_federated, remove_export
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.lanes import UNTIL_NEXT_LEADER
@@ -21,7 +24,9 @@ def reconcile_export(found: Object, run: Run) -> Requeue | None:
         if is_federated(found.annotations) and "deletionTimestamp" not in found.metadata:
             return _offer(run, owner, ServiceExport.model_validate(found))
         return _withdraw(run, owner) if _FINALIZER in found.metadata.get("finalizers", []) else None
-    except AwsError as error:
+    except (LockBusy, NotFound, ValidationError):
+        raise
+    except Exception as error:
         run.ctx.event("FailedDeployModel", str(error), warning=True)
         raise
 
@@ -34,8 +39,9 @@ def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | Non
     run.ctx.set_finalizer(_FINALIZER, present=True)
     with run.ctx.locked("read"):
         run.with_memory(owner, converge)
-    if report.refusal:
-        run.ctx.event(report.refusal.reason, report.refusal.message, warning=True)
+    if obstacle := report.refusal or (report.progress if report.target_problems else None):
+        run.ctx.event(obstacle.reason, obstacle.message, warning=True)
+        run.ctx.stall(obstacle.message)
     return None if report.retry_seconds is None else Requeue(report.retry_seconds)
 
 

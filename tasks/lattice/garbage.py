@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from tasks.lattice import names
 from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.inventory import Inventory
+from tasks.lattice.aws.listing import SERVICES
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.converge import is_federated
 from tasks.lattice.desired.adoption import assign
@@ -32,17 +34,24 @@ def is_idle(group: Json) -> bool:
     return not group["serviceArns"] and not group["status"].endswith("_IN_PROGRESS")
 
 
+def our_services(inventory: Inventory, aws: Aws, max_age_seconds: float) -> dict[str, Json]:
+    """This cluster's services, by name."""
+    entries = inventory.everything(SERVICES, max_age_seconds)
+    return {entry["name"]: entry for entry in entries if our_service_owner(entry, aws)}
+
+
 def is_orphaned(route: names.Owner, cluster: Cluster) -> bool:
-    """Whether nothing will ever come to keep, or to delete, the route's service."""
+    """Whether nothing will ever come to keep, or to delete, the route's service.
+
+    A route that names any Gateway may be waiting for it, or for its class, to be restored.
+    """
     found = cluster.owner(route)
     if found is None:
         return True
-    if names.finalizer(route.kind) in found["metadata"].get("finalizers", []):
+    parsed = Route.without_rules(found)
+    if names.finalizer(route.kind) in parsed.metadata.finalizers:
         return False
-    parsed = Route.model_validate(found)
-    if parsed.metadata.deletion_timestamp:
-        return True
-    return not any(parent.verdict.ok for parent in our_parents(parsed, cluster))
+    return bool(parsed.metadata.deletion_timestamp) or not parsed.gateway_refs
 
 
 def is_wanted(
@@ -65,6 +74,8 @@ def _wanted_groups(owner: names.Owner, cluster: Cluster) -> list[Group]:
     if owner.kind == names.EXPORT:
         export = ServiceExport.model_validate(found)
         return export_groups(export, cluster) if is_federated(export.metadata.annotations) else []
-    if is_orphaned(owner, cluster):
+    route = Route.model_validate(found)
+    is_held = names.finalizer(owner.kind) in route.metadata.finalizers
+    if not (is_held or any(parent.verdict.ok for parent in our_parents(route, cluster))):
         return []
-    return resolve_backends(Route.model_validate(found), cluster).groups
+    return resolve_backends(route, cluster).groups

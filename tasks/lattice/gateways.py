@@ -34,7 +34,7 @@ def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
         return later
     finalizer = names.finalizer("Gateway")
     if not _is_ours(found, run.cluster):
-        # Its routes lose their services with the class, so nothing is left to wait for.
+        # Its routes keep their services without it, so there is nothing to wait for.
         run.ctx.set_finalizer(finalizer, present=False)
         return None
     gateway = Gateway.model_validate(found)

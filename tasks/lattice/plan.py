@@ -3,9 +3,9 @@
 A plan needs no Redis and no Lease, so it can run beside the old controller.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from pydantic import ValidationError
 
@@ -16,18 +16,20 @@ from tasks.lattice.aws.listing import GROUPS, SERVICES
 from tasks.lattice.aws.rehearsal import Change, Rehearsal
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.converge import (
+    Attachment,
     Report,
     converge_export,
     converge_route,
     is_federated,
+    keep_route,
     remove_export,
     remove_route,
 )
 from tasks.lattice.default_network import ensure_default_network
 from tasks.lattice.deploy.groups import own_groups
 from tasks.lattice.deploy.session import Pending, Session
-from tasks.lattice.deploy.teardown import delete_service
-from tasks.lattice.desired.parents import our_parents
+from tasks.lattice.deploy.teardown import delete_service, find_own_service
+from tasks.lattice.desired.removals import Fate, Removal, takes_everything, too_many
 from tasks.lattice.desired.shapes import Json, Refusal
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.models.base import malformed
@@ -62,6 +64,7 @@ def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
             planner.guarded(kind, found, planner.route)
     planner.rehearse(policy_steps(cluster))
     planner.collect()
+    planner.note_the_breaker()
     return [planner.plans[owner] for owner in sorted(planner.plans)]
 
 
@@ -76,6 +79,9 @@ class _Planner:
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
+        self._services = list(garbage.our_services(self._inventory, self._aws, 0))
+        self._unordered: dict[str, names.Owner] = {}
+        self._orphans: dict[str, names.Owner] = {}
 
     def guarded(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
         try:
@@ -94,21 +100,49 @@ class _Planner:
             ensure_default_network(self._aws, self._inventory)
 
     def route(self, found: Json) -> None:
-        route = Route.leniently(found)
-        meta, parents = route.metadata, our_parents(route, self._cluster)
-        accepted = [parent for parent in parents if parent.verdict.ok]
-        if accepted and not meta.deletion_timestamp:
+        attachment = Attachment.read(route := Route.leniently(found), self._cluster)
+        if attachment.fate is Fate.DEPLOY:
             with self._session(route.owner) as (session, report):
-                converge_route(session, route, accepted, self._cluster, report)
+                converge_route(session, attachment, self._cluster, self._note_removals, report)
                 if report.service and self._aws.changes:
                     self._moved.add(route.owner)
-        elif parents or names.finalizer(route.kind) in meta.finalizers:
+        elif attachment.fate is Fate.KEEP:
+            self._keep(attachment)
+        elif attachment.parents or names.finalizer(route.kind) in route.metadata.finalizers:
             self._released.add(route.owner)
             with self._session(route.owner) as (session, _):
-                remove_route(session, meta.annotations)
-        for parent in parents:
+                remove_route(session, route.metadata.annotations)
+        for parent in attachment.parents:
             if not parent.verdict.ok:
                 self._plan(route.owner).notes.append(parent.verdict.message)
+
+    def _keep(self, attachment: Attachment) -> None:
+        owner = attachment.route.owner
+        with self._session(owner) as (session, report):
+            if service := find_own_service(session, attachment.route):
+                self._plan(owner).notes += [why.message for why in attachment.lost.values()]
+                keep_route(session, attachment, service, self._cluster, self._note_removals, report)
+        if not attachment.parents and self.plans[owner] == Plan(*astuple(owner)):
+            del self.plans[owner]  # Nothing says that it is ours.
+
+    def _note_removals(self, session: Session, removals: Sequence[Removal]) -> None:
+        self._unordered |= {removal.service: session.owner for removal in removals}
+
+    def note_the_breaker(self) -> None:
+        """The fleet also counts the removals of the last ten minutes, which a plan does not."""
+        settings, services = self._aws.settings, self._services
+        affected = self._unordered | self._orphans
+        if settings.removal_breaker and too_many(affected, services, settings):
+            held = affected
+        else:
+            everything = settings.removal_breaker and takes_everything(self._orphans, services)
+            held = self._orphans if everything else {}
+        for name, owner in held.items():
+            verb = "would" if name in self._orphans else "may"
+            self._plan(owner).notes.append(
+                f"This {verb} wait for approval, because {len(affected)} of {len(services)} "
+                "services would lose traffic that no edit to their route ordered."
+            )
 
     def export(self, found: Json) -> None:
         export = ServiceExport.model_validate(found)
@@ -127,6 +161,7 @@ class _Planner:
             owner = garbage.our_service_owner(entry, self._aws)
             if owner and owner not in self.plans and garbage.is_orphaned(owner, self._cluster):
                 self._released.add(owner)
+                self._orphans[entry["name"]] = owner
                 with self._session(owner) as (session, _):
                     delete_service(session, entry)
         for entry in self._inventory.everything(GROUPS, 0):
@@ -162,3 +197,4 @@ class _Planner:
             plan.error = str(error)
         verdicts = [report.refusal or report.programmed, *report.unresolved]
         plan.notes += [verdict.message for verdict in verdicts if not verdict.ok]
+        plan.notes += [*report.target_problems, *(found.message for found in report.warnings)]

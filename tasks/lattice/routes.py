@@ -3,25 +3,36 @@
 The finalizer goes on before the first write to AWS, and comes off after the last.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from app.api import Object, Requeue
 from app.api.builtin import FleetContext
+from app.core.errors import FleetError
 from app.core.keys import Key
-from app.kube.errors import KindNotServed
+from app.fleet.rwlock import LockBusy
+from app.kube.errors import NotFound
 from tasks.lattice import names
-from tasks.lattice.aws.errors import AwsError
-from tasks.lattice.converge import Report, converge_route, remove_route
+from tasks.lattice.breaker import allow, withdraw_requests
+from tasks.lattice.converge import (
+    Attachment,
+    Report,
+    converge_route,
+    follow_pods,
+    keep_route,
+    remove_route,
+)
 from tasks.lattice.deploy.route import assigned_annotations
 from tasks.lattice.deploy.session import Pending, Session
+from tasks.lattice.deploy.teardown import find_own_service
 from tasks.lattice.desired.backends import resolve_backends
-from tasks.lattice.desired.parents import Parent, our_parents
+from tasks.lattice.desired.removals import AWAITING_APPROVAL, Fate
 from tasks.lattice.desired.shapes import Json, Refusal, Verdict
 from tasks.lattice.models.gateway import Route
 from tasks.lattice.policies.dns import publish_dns
 from tasks.lattice.run import Run
-from tasks.lattice.status import parent_verdicts, route_parents
+from tasks.lattice.status import route_parents, route_verdicts, with_programmed
 
 _DELETION_POLL_SECONDS = 2
 _WAITING_SECONDS = 300
@@ -29,44 +40,46 @@ _WAITING_SECONDS = 300
 
 def reconcile_route(found: Object, run: Run) -> Requeue | None:
     route, report = Route.leniently(found), Report()
-    parents = _parents(route, run)
-    accepted = [parent for parent in parents if parent.verdict.ok]
-    serving = bool(accepted) and not route.metadata.deletion_timestamp
+    attachment = _read_attachment(route, run)
+    step = {Fate.DEPLOY: _serve, Fate.KEEP: _keep, Fate.DELETE: _withdraw}[attachment.fate]
     try:
-        if serving:
-            _serve(run, route, accepted, report)
-        else:
-            _withdraw(run, route, report)
-    except AwsError as error:
-        report.programmed = Verdict(False, "Failed", str(error))
-        run.ctx.event("FailedDeployModel", str(error), warning=True)
-        _write_status(run.ctx, route, parents, report)
+        step(run, attachment, report)
+    except (LockBusy, NotFound):
         raise
-    if parents and not serving:
-        with suppress(Refusal):
-            report.unresolved = resolve_backends(route, run.cluster).problems
-    released = not serving and report.retry_seconds is None
+    except Exception as error:
+        report.programmed = _failure(run.ctx, error)
+        _write_status(run.ctx, attachment, report)
+        raise
+    released = attachment.fate is not Fate.DEPLOY and not (report.service or report.retry_seconds)
     if not (released and route.metadata.deletion_timestamp):
-        _write_status(run.ctx, route, parents, report)
+        _write_status(run.ctx, attachment, report)
     if released and names.finalizer(route.kind) in route.metadata.finalizers:
+        withdraw_requests(run)
         publish_dns(run.ctx, None)
         _annotate(run.ctx, dict.fromkeys([names.SERVICE_ARN, names.ASSIGNED_DOMAIN]))
         run.ctx.set_finalizer(names.finalizer(route.kind), present=False)
     return None if report.retry_seconds is None else Requeue(report.retry_seconds)
 
 
-def _parents(route: Route, run: Run) -> list[Parent]:
+def _read_attachment(route: Route, run: Run) -> Attachment:
     try:
-        return our_parents(route, run.cluster)
-    except KindNotServed:
+        return Attachment.read(route, run.cluster)
+    except Exception as error:
         if route.metadata.deletion_timestamp:
-            return []  # The Gateway API is being uninstalled, and must not wait on us.
+            return Attachment(route, [], {})  # A Gateway that cannot be read must not hold this up.
+        if names.finalizer(route.kind) in route.metadata.finalizers:
+            run.memories.forget(route.owner)
+            with run.ctx.locked("read"):
+                follow_pods(run.session(route.owner), run.cluster, route)
+            _write_programmed(run.ctx, route, _failure(run.ctx, error))
         raise
 
 
-def _serve(run: Run, route: Route, accepted: Sequence[Parent], report: Report) -> None:
+def _serve(run: Run, attachment: Attachment, report: Report) -> None:
+    route = attachment.route
+
     def converge(session: Session) -> None:
-        converge_route(session, route, accepted, run.cluster, report)
+        converge_route(session, attachment, run.cluster, partial(allow, run, route), report)
 
     run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
     with run.ctx.locked("read"):
@@ -80,8 +93,26 @@ def _serve(run: Run, route: Route, accepted: Sequence[Parent], report: Report) -
         publish_dns(run.ctx, report.service)
 
 
-def _withdraw(run: Run, route: Route, report: Report) -> None:
-    """Delete the service of a route that is going, or that no Gateway of ours accepts."""
+def _keep(run: Run, attachment: Attachment, report: Report) -> None:
+    route = attachment.route
+
+    def converge(session: Session) -> None:
+        if service := find_own_service(session, route):
+            run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
+            report.service = service
+            keep_route(
+                session, attachment, service, run.cluster, partial(allow, run, route), report
+            )
+
+    with run.ctx.locked("read"):
+        run.with_memory(route.owner, converge)
+    with suppress(Refusal):
+        report.unresolved = resolve_backends(route, run.cluster).problems
+
+
+def _withdraw(run: Run, attachment: Attachment, report: Report) -> None:
+    """Delete the service of a route that is going, or that has no parentRef of ours left."""
+    route = attachment.route
     if names.finalizer(route.kind) in route.metadata.finalizers:
         run.memories.forget(route.owner)
         try:
@@ -90,6 +121,12 @@ def _withdraw(run: Run, route: Route, report: Report) -> None:
         except Pending as pending:
             report.programmed = Verdict(False, "Pending", str(pending))
             report.retry_within(_DELETION_POLL_SECONDS)
+
+
+def _failure(ctx: FleetContext, error: Exception) -> Verdict:
+    message = str(error) if isinstance(error, FleetError) else f"{type(error).__name__}: {error}"
+    ctx.event("FailedDeployModel", message, warning=True)
+    return Verdict(False, "Failed", message)
 
 
 def wake_rivals(run: Run, name: str) -> None:
@@ -110,20 +147,31 @@ def _annotate(ctx: FleetContext, wanted: Mapping[str, str | None]) -> None:
     ctx.edit(change)
 
 
-def _write_status(
-    ctx: FleetContext, route: Route, parents: Sequence[Parent], report: Report
-) -> None:
-    verdicts = {parent.ref: parent_verdicts(parent, report) for parent in parents}
+def _write_status(ctx: FleetContext, attachment: Attachment, report: Report) -> None:
+    route, verdicts = attachment.route, route_verdicts(attachment, report)
+    if attachment.fate is Fate.DELETE and not report.programmed.ok:
+        # Our old entries stay until the service has gone, as the proof that this was ordered.
+        _write_programmed(ctx, route, report.programmed)
+        return
+    before, generation = ctx.latest.status, route.metadata.generation
+    _edit_parents(ctx, lambda old: route_parents(old, verdicts, generation))
+    obstacles = [found["Accepted"] for found in verdicts.values() if not found["Accepted"].ok]
+    if report.target_problems or report.programmed.reason == AWAITING_APPROVAL:
+        obstacles.append(report.progress)
+    if obstacles:
+        ctx.stall(" ".join(dict.fromkeys(obstacle.message for obstacle in obstacles)))
+    if verdicts and ctx.latest.status != before:
+        for verdict in dict.fromkeys([*obstacles, *report.unresolved, *report.warnings]):
+            ctx.event(verdict.reason, verdict.message, warning=True)
 
+
+def _write_programmed(ctx: FleetContext, route: Route, verdict: Verdict) -> None:
+    _edit_parents(ctx, lambda old: with_programmed(old, verdict, route.metadata.generation))
+
+
+def _edit_parents(ctx: FleetContext, edited: Callable[[list[Json]], list[Json]]) -> None:
     def change(found: Object) -> Json | None:
-        old = found.status.get("parents") or []
-        new = route_parents(old, verdicts, route.metadata.generation)
+        new = edited(old := found.status.get("parents") or [])
         return None if new == old else {"status": {"parents": new}}
 
-    before = ctx.latest.status
     ctx.edit(change, "status")
-    if ctx.latest.status != before:
-        refusals = [parent.verdict for parent in parents] + [report.refusal, *report.unresolved]
-        for verdict in dict.fromkeys(filter(None, refusals)):
-            if not verdict.ok:
-                ctx.event(verdict.reason, verdict.message, warning=True)

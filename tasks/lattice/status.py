@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from app.kube.conditions import with_condition
 from tasks.lattice import names
-from tasks.lattice.converge import Report
-from tasks.lattice.desired.parents import Parent
+from tasks.lattice.converge import Attachment, Report
+from tasks.lattice.desired.removals import Fate
 from tasks.lattice.desired.shapes import Json, Verdict
 from tasks.lattice.models.gateway import ParentRef
 
 Verdicts = Mapping[str, Verdict]
 """By the type of the condition."""
+
+_NOT_ACCEPTED = Verdict(False, "Invalid", "This Gateway has not accepted the route.")
 
 
 def with_verdicts(conditions: Sequence[Json], verdicts: Verdicts, generation: int) -> list[Json]:
@@ -20,17 +22,42 @@ def with_verdicts(conditions: Sequence[Json], verdicts: Verdicts, generation: in
     return edited
 
 
-def parent_verdicts(parent: Parent, report: Report) -> Verdicts:
+def route_verdicts(attachment: Attachment, report: Report) -> dict[ParentRef, Verdicts]:
+    """The conditions of each entry that is ours to write."""
+    judged = {parent.ref: parent.verdict for parent in attachment.parents}
+    reported = {entry.parent_ref for entry in attachment.route.our_status}
+    is_kept = attachment.fate is Fate.KEEP
+    # A lost parent's entry is also the record that it was ours. Without a service, none is needed.
+    if report.service or not is_kept or report.programmed.reason == "Failed":
+        judged |= {r: why for r, why in attachment.lost.items() if is_kept or r in reported}
+    speaks_for_all = is_kept and not report.programmed.ok
+    return {
+        ref: _verdicts(verdict, report, is_served=verdict.ok or speaks_for_all)
+        for ref, verdict in judged.items()
+    }
+
+
+def _verdicts(accepted: Verdict, report: Report, *, is_served: bool) -> Verdicts:
     resolved = Verdict(True, "ResolvedRefs")
     if report.unresolved:
         messages = dict.fromkeys(problem.message for problem in report.unresolved)
         resolved = Verdict(False, report.unresolved[0].reason, " ".join(messages))
-    if parent.verdict.ok:
-        accepted, programmed = report.refusal or parent.verdict, report.programmed
-    else:
-        accepted = parent.verdict
-        programmed = Verdict(False, "Invalid", "This Gateway has not accepted the route.")
+    if accepted.ok:
+        warnings = " ".join(warning.message for warning in report.warnings)
+        accepted = report.refusal or Verdict(True, accepted.reason, warnings)
+    programmed = report.progress if is_served else _NOT_ACCEPTED
     return {"Accepted": accepted, "ResolvedRefs": resolved, "Programmed": programmed}
+
+
+def with_programmed(old: Sequence[Json], verdict: Verdict, generation: int) -> list[Json]:
+    """`status.parents` with only our Programmed conditions changed."""
+    verdicts = {"Programmed": verdict}
+    return [
+        entry | {"conditions": with_verdicts(entry.get("conditions") or [], verdicts, generation)}
+        if is_ours(entry)
+        else entry
+        for entry in old
+    ]
 
 
 def route_parents(

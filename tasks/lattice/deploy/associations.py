@@ -59,14 +59,20 @@ def waiting_for(association: Json) -> Pending:
     return Pending(f"The {label(association)} is {association['status']}.")
 
 
+def unwanted(session: Session, service: Json, keep: Collection[str]) -> list[Json]:
+    """Our associations with other networks than these, less those that are being deleted."""
+    return [
+        found
+        for found in read_associations(session, service)
+        if not (_joins(found, keep) or found["status"] == "DELETE_IN_PROGRESS")
+        and managed_by(session, found) == session.aws.managed_by
+    ]
+
+
 def leave_networks(session: Session, service: Json, keep: Collection[str]) -> list[Json]:
     """Delete our associations with other networks. Return those that cannot be deleted yet."""
     waiting = []
-    for found in read_associations(session, service):
-        if _joins(found, keep) or found["status"] == "DELETE_IN_PROGRESS":
-            continue
-        if managed_by(session, found) != session.aws.managed_by:
-            continue
+    for found in unwanted(session, service, keep):
         if found["status"] == "CREATE_IN_PROGRESS":
             waiting.append(found)
         else:

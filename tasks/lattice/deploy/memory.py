@@ -54,8 +54,9 @@ class Memory:
     def drop(self, key: str) -> None:
         self.facts.pop(key, None)
 
-    def prune(self) -> None:
+    def prune(self, but: str = "") -> None:
         """Forget what this pass did not use."""
+        self._used.add(but)
         self.facts = {key: value for key, value in self.facts.items() if key in self._used}
 
 

@@ -3,7 +3,7 @@
 So no client can reach a new service before it is complete.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from tasks.lattice import names
@@ -28,10 +28,17 @@ class Deployed:
     warnings: tuple[Verdict, ...] = ()
 
 
-def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> Deployed:
+def deploy(
+    session: Session,
+    wanted: Service,
+    guard: Callable[[Json], None],
+    review: Callable[[Json], Collection[str]],
+) -> Deployed:
     """Raises Pending while AWS works, and Refusal when the route cannot go further as it is.
 
     `guard` is given the service before each step that lets new clients reach it, and may raise.
+    `review` is given it before anything is taken from it. It may raise too, and returns the
+    networks that the service is to stay in.
     """
     imported, unresolved, warnings = _imports(session, wanted)
     wanted = _with_certificate(session, wanted)
@@ -42,7 +49,7 @@ def deploy(session: Session, wanted: Service, guard: Callable[[Json], None]) -> 
     groups = _groups(session, wanted)
     require_active(session, service)
     associations.refresh_unsettled(session, service)
-    leaving = associations.leave_networks(session, service, keep=wanted.networks)
+    leaving = associations.leave_networks(session, service, keep=review(service))
     if wanted.certificate_arn and service["customDomainName"] == wanted.custom_domain:
         sync_certificate(session, service, wanted.certificate_arn)
     if not read_listeners(session, service):

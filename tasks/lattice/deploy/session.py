@@ -21,6 +21,10 @@ class Pending(Exception):
     """AWS needs time. Nothing is wrong, and a later pass carries on."""
 
 
+class AwaitingApproval(Exception):
+    """The pass would take something out of service, and a person must allow that first."""
+
+
 class Outdated(Exception):
     """What was remembered no longer holds. The pass starts again from fresh reads."""
 
@@ -35,6 +39,8 @@ class Session:
     thorough: bool = False
     # The ids of the target groups whose targets this pass has seen to.
     synced: set[str] = field(default_factory=set)
+    # Why a group does not hold all of its endpoints, by the group's id.
+    target_problems: dict[str, str] = field(default_factory=dict)
     # Runs once, before the first change to a service that is only remembered to be ours.
     before_change: Callable[[], None] | None = None
 
@@ -54,10 +60,13 @@ class Session:
         return self.memory.recall(f"tags:{arn}", lambda: read_tags(self.aws, arn))
 
     def write(self, operation: str, what: str, **params: Any) -> Json:
-        """Make a write. `what` names its subject in the log and in a plan."""
+        """Make a write. `what` names its subject in the log and in a plan.
+
+        A write that partly failed raises, except a registration: its caller deals with each target.
+        """
         answer = self.aws.write(operation, what, **params)
         log.debug("%s: %s %s", self.owner, operation, what)
-        if failures := answer.get("unsuccessful"):
+        if operation != "RegisterTargets" and (failures := answer.get("unsuccessful")):
             code, message = (failures[0].get(key, "") for key in ("failureCode", "failureMessage"))
             raise AwsError(operation, code, f"{len(failures)} of {what} failed, first: {message}")
         if "tags" in params and "arn" in answer:

@@ -1,4 +1,4 @@
-"""Keep the targets of serving groups current while their owner's newest spec cannot be deployed.
+"""Keep each serving group following its pods, whatever else is wrong with its route or export.
 
 Without this, the next rollout would empty a route whose only fault is a bad edit.
 """
@@ -26,24 +26,34 @@ _SERVING = "serving:"
 def keep_serving(session: Session, cluster: Cluster, spec: Route | ServiceExport) -> set[Path]:
     """Sync the owner's groups that are in use, and that this pass has not synced.
 
-    Returns the Services followed that the spec does not name, for which no change wakes it.
+    Returns the Services followed that the spec does not name, for which no change wakes it. If a
+    group cannot be synced, the others still are, and its error is raised at the end.
     """
-    unwatched = set()
+    unwatched, errors = set(), []
     for entry in own_groups(session):
-        if entry["id"] in session.synced or not _is_serving(session, entry):
-            continue
-        path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
-        if isinstance(spec, ServiceExport):
-            path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
-            ports = [entry["port"]]
-        else:
-            home = spec.metadata.namespace
-            refs = [ref for ref in spec.backend_refs if (ref.namespace or home, ref.name) == path]
-            ports = [ref.port for ref in refs if ref.port]
-            if not refs:
-                unwatched.add(path)
-        sync_targets(session, entry, _targets(session, cluster, entry, path, ports[:1]))
+        try:
+            if entry["id"] not in session.synced and _is_serving(session, entry):
+                unwatched |= _follow(session, cluster, spec, entry)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
     return unwatched
+
+
+def _follow(
+    session: Session, cluster: Cluster, spec: Route | ServiceExport, entry: Json
+) -> set[Path]:
+    path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
+    if isinstance(spec, ServiceExport):
+        path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
+        ports, is_watched = [entry["port"]], True
+    else:
+        home = spec.metadata.namespace
+        refs = [ref for ref in spec.backend_refs if (ref.namespace or home, ref.name) == path]
+        ports, is_watched = [ref.port for ref in refs if ref.port], bool(refs)
+    sync_targets(session, entry, _targets(session, cluster, entry, path, ports[:1]))
+    return set() if is_watched else {path}
 
 
 def forget_who_serves(session: Session) -> None:

@@ -1,5 +1,6 @@
-"""Delete a route's service. It is found by its tags, so the route's spec may be anything."""
+"""Find or delete a route's service. It is found by its tags, whatever the route's spec."""
 
+from tasks.lattice import names
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, owned
@@ -9,6 +10,19 @@ from tasks.lattice.deploy.ownership import Claim, judge
 from tasks.lattice.deploy.service import candidates, read_service
 from tasks.lattice.deploy.session import Pending, Session
 from tasks.lattice.desired.shapes import Json
+from tasks.lattice.models.gateway import Route
+
+
+def find_own_service(session: Session, route: Route) -> Json | None:
+    """The route's service, if it has one. Adopts nothing and creates nothing."""
+    name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
+    # A miss takes the finalizer off, so it must then come from a fresh listing.
+    is_held = names.finalizer(route.kind) in route.metadata.finalizers
+    for max_age_seconds in (USUAL_AGE_SECONDS, 0) if is_held else (USUAL_AGE_SECONDS,):
+        for entry in _own_services(session, name, max_age_seconds):
+            if entry["status"] != "DELETE_IN_PROGRESS":
+                return entry
+    return None
 
 
 def tear_down(session: Session, name: str) -> list[str]:
@@ -20,16 +34,20 @@ def tear_down(session: Session, name: str) -> list[str]:
     going = [entry["name"] for entry in known if entry["status"] == "DELETE_IN_PROGRESS"]
     # A run that was killed just after creating a service left no entry, so a miss proves nothing.
     for max_age_seconds in (USUAL_AGE_SECONDS, 0):
-        ours = [
-            entry
-            for entry in candidates(session, name, max_age_seconds)
-            if judge(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
-        ]
+        ours = _own_services(session, name, max_age_seconds)
         for entry in ours:
             delete_service(session, entry)
         if ours or going:
             return [entry["name"] for entry in ours] or going
     return [name]
+
+
+def _own_services(session: Session, name: str, max_age_seconds: float) -> list[Json]:
+    return [
+        entry
+        for entry in candidates(session, name, max_age_seconds)
+        if judge(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
+    ]
 
 
 def delete_service(session: Session, entry: Json) -> None:

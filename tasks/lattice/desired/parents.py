@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.desired.shapes import Verdict
 from tasks.lattice.models.gateway import Gateway, Listener, ParentRef, Route
-from tasks.lattice.names import GATEWAY_GROUP
+from tasks.lattice.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
 
 _KINDS = {
     ("HTTP", "Terminate"): ["HTTPRoute"],
@@ -25,12 +25,42 @@ class Parent:
 
 
 def our_parents(route: Route, cluster: Cluster) -> list[Parent]:
-    parents = []
-    for ref in dict.fromkeys(route.spec.parent_refs):
-        namespace = ref.namespace or route.metadata.namespace
-        if ref.is_gateway and (gateway := cluster.our_gateway(namespace, ref.name)):
-            parents.append(attach(route, ref, gateway, cluster))
-    return parents
+    found = ((ref, cluster.our_gateway(*route.gateway_path(ref))) for ref in route.gateway_refs)
+    return [attach(route, ref, gateway, cluster) for ref, gateway in found if gateway]
+
+
+def lost_parents(route: Route, cluster: Cluster) -> dict[ParentRef, Verdict]:
+    """The parentRefs that name no Gateway of ours, but did or may have done, each with why.
+
+    Our entries in the status say which did. A restored route has none, so any may have.
+    """
+    reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
+    has_finalizer = finalizer(route.kind) in route.metadata.finalizers
+    lost = {}
+    for ref in route.gateway_refs:
+        class_, controller = cluster.class_of(*(path := route.gateway_path(ref)))
+        in_doubt = not reported and (has_finalizer or controller is None)
+        if controller != CONTROLLER_NAME and (path in reported or in_doubt):
+            lost[ref] = _why_lost("/".join(path), class_, controller)
+    return lost
+
+
+def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Verdict:
+    if class_ is None:
+        return Verdict(False, "GatewayNotFound", f"Gateway {gateway} does not exist. Create it.")
+    if controller is None:
+        return Verdict(
+            False,
+            "GatewayClassNotFound",
+            f"GatewayClass {class_} of Gateway {gateway} does not exist. Create it, or correct "
+            "the Gateway's gatewayClassName.",
+        )
+    return Verdict(
+        False,
+        "OtherController",
+        f"GatewayClass {class_} of Gateway {gateway} names the controller {controller}, not "
+        f"{CONTROLLER_NAME}. Correct the class, or remove this parentRef.",
+    )
 
 
 def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: Cluster) -> Parent:

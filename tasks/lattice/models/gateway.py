@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError
 
 from tasks.lattice.models.base import LabelSelector, Model, Resource, malformed
-from tasks.lattice.names import GATEWAY_GROUP, Owner
+from tasks.lattice.names import CONTROLLER_NAME, GATEWAY_GROUP, Owner
 
 
 class RouteKind(Model):
@@ -108,10 +108,28 @@ class RouteSpec(Model):
     rules: list[RouteRule] = Field(default_factory=list)
 
 
+class ParentStatus(Model):
+    parent_ref: ParentRef
+    controller_name: str = ""
+    conditions: list[dict[str, Any]] = Field(default_factory=list)
+
+    def reason(self, type_: str, generation: int | None = None) -> str | None:
+        """A condition's reason. With a generation, only if the condition is about that one."""
+        for found in self.conditions:
+            if found.get("type") == type_ and generation in (None, found.get("observedGeneration")):
+                return found.get("reason")
+        return None
+
+
+class RouteStatus(Model):
+    parents: list[ParentStatus] = Field(default_factory=list)
+
+
 class Route(Resource):
     """An HTTPRoute, GRPCRoute or TLSRoute."""
 
     spec: RouteSpec = Field(default_factory=RouteSpec)
+    status: RouteStatus = Field(default_factory=RouteStatus)
     flaw: str | None = None
     """Why the rules could not be read."""
 
@@ -130,6 +148,17 @@ class Route(Resource):
     @property
     def owner(self) -> Owner:
         return Owner(self.kind, self.metadata.namespace, self.metadata.name)
+
+    @property
+    def gateway_refs(self) -> list[ParentRef]:
+        return [ref for ref in dict.fromkeys(self.spec.parent_refs) if ref.is_gateway]
+
+    def gateway_path(self, ref: ParentRef) -> tuple[str, str]:
+        return ref.namespace or self.metadata.namespace, ref.name
+
+    @property
+    def our_status(self) -> list[ParentStatus]:
+        return [found for found in self.status.parents if found.controller_name == CONTROLLER_NAME]
 
     @property
     def backend_refs(self) -> list[BackendRef]:

@@ -82,4 +82,6 @@ def _sends_to(route: Route, namespace: str, services: set[str], cluster: Cluster
     )
     if not names_one or route.metadata.deletion_timestamp:
         return False
-    return any(parent.verdict.ok for parent in our_parents(route, cluster))
+    # A route that has lost its class goes on serving.
+    is_deployed = names.SERVICE_ARN in route.metadata.annotations
+    return is_deployed or any(parent.verdict.ok for parent in our_parents(route, cluster))

@@ -25,6 +25,12 @@ def gateway_class(name="lattice", controller=P + "gateway-api-controller"):
     return manifest(GATEWAY_API, "GatewayClass", name, spec={"controllerName": controller})
 
 
+def admitting(labels):
+    """An HTTP listener for the routes of namespaces with these labels."""
+    namespaces = {"from": "Selector", "selector": {"matchLabels": labels}}
+    return HTTP | {"allowedRoutes": {"namespaces": namespaces}}
+
+
 def gateway(name="mesh", listeners=(HTTP,), class_name="lattice", **metadata):
     spec = {"gatewayClassName": class_name, "listeners": list(listeners)}
     return manifest(GATEWAY_API, "Gateway", name, spec=spec, **metadata)

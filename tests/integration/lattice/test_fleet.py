@@ -63,7 +63,8 @@ def test_a_change_to_any_input_of_a_route_reaches_lattice(shop):
         until(lambda: "/up" in str([group["config"] for group in shop.state("targetGroups")]))
 
         shop.apply(m.gateway(listeners=[m.HTTP | {"allowedRoutes": chosen}]))
-        until(lambda: not shop.state("services"))
+        until(lambda: not shop.state("serviceAssociations"))
+        assert len(shop.state("services")) == 3
         labels = {"metadata": {"labels": {"mesh": "yes"}}}
         shop.kube.patch("v1", "Namespace", "", shop.namespace, labels)
         until(lambda: programmed(shop, "r"))

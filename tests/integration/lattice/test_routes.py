@@ -134,18 +134,17 @@ def test_a_group_that_still_serves_follows_its_endpoints_while_aws_refuses_the_e
     [
         m.route("r", m.rule("a"), parents=[]),
         m.route("r", m.rule("a"), parents=["missing"]),
-        m.gateway(listeners=[m.TLS]),
     ],
-    ids=["no-parent", "missing-gateway", "rejected"],
+    ids=["no-parent", "missing-gateway"],
 )
-def test_a_route_that_no_parent_accepts_loses_its_service_and_finalizer(shop, change):
+def test_a_route_that_drops_its_last_parent_of_ours_loses_its_service_and_finalizer(shop, change):
     shop.deploy(m.route("r", m.rule("a")))
     shop.apply(change)
     shop.reconcile("r")
     found = shop.get("HTTPRoute", "r")
     assert not found["metadata"].get("finalizers")
     assert not found["metadata"].get("annotations")
-    assert len(found["status"]["parents"]) == (change["kind"] == "Gateway")
+    assert found["status"]["parents"] == []
     shop.collect_until_empty()
 
 

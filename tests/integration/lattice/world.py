@@ -126,6 +126,9 @@ class World:
         self.sim.reset()
         for kind, namespace, name in reversed(self._objects):
             self.delete(kind, name, namespace, force=True)
+        for found in self.kube.list("v1", "ConfigMap", "default"):
+            if (name := found["metadata"]["name"]).startswith("reconfleet-"):
+                self.kube.delete("v1", "ConfigMap", "default", name)
         self._inline.fleet.store.redis.close()
         first_install(self.sandbox)
         assert trespasses == [], "a resource that is not ours would have been changed"

@@ -1,15 +1,18 @@
 """Edit routes, endpoints and Workspaces, and know what must come of it."""
 
+import contextlib
 import itertools
 import json
 import sys
+import threading
 import time
 from collections import defaultdict
 
 import boto3
 
 from app.core.keys import Kind
-from app.kube.errors import KubeError
+from app.kube.approvals import ApprovalStore
+from app.kube.errors import Conflict, KubeError
 from tasks.lattice import names
 from tests.chaos.history import Apply, Life, Want
 from tests.integration.lattice import manifests as m
@@ -19,6 +22,7 @@ NAMESPACE = "shop"
 ROUTE = (m.GATEWAY_API, "HTTPRoute")
 WORKSPACE = ("tf.m.upbound.io/v1beta1", "Workspace")
 BACKENDS = ("a", "b", "c", "d")
+ADMITTED = {"mesh": "yes"}
 
 _WITNESS = """
 import os, sys, time
@@ -71,12 +75,13 @@ class Churn:
         self._witness_log.touch()
         self._numbers = itertools.count(1)
         self._wants = defaultdict(list)
+        self._editing, self._observing = threading.Lock(), threading.Lock()
 
     def set_up(self, routes, workspaces):
-        self._kube.apply(m.manifest("v1", "Namespace", NAMESPACE))
-        self._kube.apply(m.gateway_class())
+        self.label_namespace()
+        self.make_class()
         self._kube.apply(m.manifest(WORKSPACE[0], "ClusterProviderConfig", "default", spec={}))
-        self._apply(m.gateway())
+        self.admit()
         for backend in BACKENDS:
             self._apply(m.service(backend))
             self.edit_endpoints(backend)
@@ -86,8 +91,52 @@ class Churn:
             self.edit_workspace(self._new_name("stack"))
         self._make_foreign_groups()
 
+    def make_class(self):
+        patiently(self._kube.apply, m.gateway_class())
+
+    def label_namespace(self, labels=ADMITTED):
+        namespace = m.manifest("v1", "Namespace", NAMESPACE)
+        namespace["metadata"]["labels"] = labels
+        patiently(self._kube.apply, namespace)
+
+    def admit(self, labels=ADMITTED):
+        self._apply(m.gateway(listeners=[m.admitting(labels)]))
+
+    @contextlib.contextmanager
+    def paused(self):
+        with self._editing, self._observing:
+            yield
+
+    def lose_routes(self):
+        """Make the routes vanish with no finalizer run, and return what a backup would hold."""
+        backup = []
+        for name in self.routes:
+            self._end_want(key_of(ROUTE, name))
+            backup.append(until(lambda name=name: self._lose(name)))
+        return backup
+
+    def _lose(self, name):
+        where = (*ROUTE, NAMESPACE, name)
+        found = patiently(self._kube.get, *where)
+        bare = patiently(self._kube.patch, *where, {"metadata": {"finalizers": None}})
+        with contextlib.suppress(Conflict):  # A request already on its way put the finalizer back.
+            self._kube.delete(*where, resourceVersion=bare["metadata"]["resourceVersion"])
+            return found
+
+    def restore_routes(self, backup):
+        for found in backup:
+            name, key = found["metadata"]["name"], key_of(ROUTE, found["metadata"]["name"])
+            self._apply(m.manifest(*ROUTE, name, spec=found["spec"]))
+            kept = {"metadata": {"finalizers": [names.finalizer(ROUTE[1])]}}
+            patiently(self._kube.patch, *ROUTE, NAMESPACE, name, kept)
+            self._wants[key].append(Want(key, self.routes[name][1], time.time(), float("inf")))
+
     def step(self, random):
         """One change. An object that is deleted has a successor, so their number stays."""
+        with self._editing:
+            self._step(random)
+
+    def _step(self, random):
         dice, route = random.random(), random.choice(sorted(self.routes))
         if dice < 0.06 and self.workspaces:
             name = random.choice(sorted(self.workspaces))
@@ -137,6 +186,13 @@ class Churn:
         for group in self._simulator.state()["targetGroups"]:
             if group["id"] not in self.groups:
                 self.groups[group["id"]] = _owner(group)
+        if self._observing.acquire(blocking=False):
+            try:
+                self._observe_objects()
+            finally:
+                self._observing.release()
+
+    def _observe_objects(self):
         known, asked_at = dict(self.lives), time.time()
         objects = self.objects()
         for key, life in known.items():
@@ -144,6 +200,9 @@ class Churn:
                 life.gone_at = min(life.gone_at, time.time())
             elif not {"finalizers", "deletionTimestamp"} & objects[key]["metadata"].keys():
                 life.bare_at = asked_at
+
+    def approvals(self):
+        return patiently(ApprovalStore(self._kube, "default").requests)
 
     def wants(self):
         return [want for wants in self._wants.values() for want in wants]
@@ -177,6 +236,7 @@ class Churn:
             outputs = found.get("status", {}).get("atProvider", {}).get("outputs")
             if outputs != {"value": value} or not _reports(found, "Synced"):
                 yield f"{name} has not applied {value}: {json.dumps(found.get('status'))}"
+        yield from (f"An approval is left: {request.summary}" for request in self.approvals())
         states = patiently(self._kube.list, "v1", "Secret", "default", "tfstate=true")
         held = {found["metadata"]["labels"]["tfstateWorkspace"] for found in states}
         yield from _unequal("The Terraform states", held - {"default"}, self.workspaces)
@@ -190,6 +250,7 @@ class Churn:
 
     def _delete(self, kind, name, wanted):
         self._end_want(key_of(kind, name))
+        self.lives[key_of(kind, name)].ordered_at = time.time()
         del wanted[name]
         patiently(self._kube.delete, *kind, NAMESPACE, name)
 

@@ -230,6 +230,36 @@ def _malformed(scene, blow):
             client.lpush(f"{lane}.{int(blow.dice * SHARDS)}", *_MALFORMED)
 
 
+def _delete_class(scene, blow):
+    patiently(scene.kube.delete, ROUTE[0], "GatewayClass", "", "lattice")
+    time.sleep(blow.seconds)
+    scene.churn.make_class()
+
+
+def _refuse_routes(scene, blow):
+    """Undone only once the breaker has tripped, so that the mistake has had its full effect."""
+    edit = scene.churn.admit if blow.name == "listener typo" else scene.churn.label_namespace
+    edit({"mseh": "yes"} if blow.name == "listener typo" else {})
+    _await_approval(scene, "Disconnect")
+    edit()
+
+
+def _empty_cluster(scene, blow):
+    """The fleet finds every route gone at once, as on a cluster that is not restored yet."""
+    with scene.churn.paused():
+        with scene.api_link.cut():
+            backup = scene.churn.lose_routes()
+        _await_approval(scene, "Delete service")
+        scene.churn.restore_routes(backup)
+
+
+def _await_approval(scene, verb):
+    def a_removal_to_wait_for_approval():
+        return any(request.summary.startswith(verb) for request in scene.churn.approvals())
+
+    until(a_removal_to_wait_for_approval, 300)
+
+
 FAULTS = {
     "kill worker": (_worker, "worker {}"),
     "freeze worker": (_worker, "worker {}"),
@@ -253,6 +283,11 @@ FAULTS = {
     "time aws out": (_aws(*_on_writes(effect="hang", hang_seconds=12, count=1)), "aws"),
     "drop aws answers": (_aws(*_on_writes(effect="drop", probability=0.6)), "aws"),
     "malformed message": (_malformed, "queues"),
+    # These take turns with the API's faults, since one of them cuts that link.
+    "class deleted": (_delete_class, "api"),
+    "listener typo": (_refuse_routes, "api"),
+    "label removed": (_refuse_routes, "api"),
+    "empty cluster": (_empty_cluster, "api"),
 }
 DATA_LOSSES = ("flush redis", "restart redis empty", "rewind redis")
 ON_ONE_REDIS = [name for name in FAULTS if name != "fail redis over"]

@@ -44,6 +44,8 @@ class Life:
     """It had no finalizer yet at this time."""
     gone_at: float = float("inf")
     """It had gone by this time."""
+    ordered_at: float = float("inf")
+    """Nobody asked for its deletion before this time."""
 
 
 @dataclass

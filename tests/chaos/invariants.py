@@ -1,4 +1,4 @@
-"""Hold a history against the twelve invariants of docs/guarantees.md. No I/O.
+"""Hold a history against the thirteen invariants of docs/guarantees.md. No I/O.
 
 Each function yields what breaks its invariant. None judges speed, so a slow machine fails none.
 """
@@ -247,6 +247,22 @@ def the_fleet_converges(history):
                 yield f"A resync applied {apply.key}."
 
 
+def only_an_order_destroys(history):
+    """Nothing is approved under churn, so each deletion needs that of its route."""
+    lives = {life.service: life for life in history.lives.values() if life.service}
+    made = defaultdict(set)
+    for call in history.writes:
+        name = call["service"]
+        if name not in lives or call["time"] >= lives[name].ordered_at:
+            continue
+        if call["operation"] == "DeleteService":
+            yield f"{_describe(call)} deleted {name}, which nobody had ordered."
+        elif call["operation"] == "CreateService":
+            made[name].update(_ids(call, "svc-"))
+    for name in (name for name, ids in made.items() if len(ids) > 1):
+        yield f"{name} was made again, so its domain changed."
+
+
 INVARIANTS = {
     1: [leases_never_overlap],
     2: [stale_tokens_change_nothing],
@@ -260,6 +276,7 @@ INVARIANTS = {
     10: [each_queue_has_one_consumer],
     11: [attempts_stay_within_grants],
     12: [the_fleet_converges],
+    13: [only_an_order_destroys],
 }
 
 

@@ -32,6 +32,7 @@ from tests.support.waiting import until
 
 LATENCY_MS = 100
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
+BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _DEAD_AFTER = timedelta(seconds=60)
 
 

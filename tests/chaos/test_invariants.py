@@ -52,6 +52,11 @@ def collecting(*earlier, locked=True, **rest):
     )
 
 
+def serving(*calls):
+    """Calls about the service of a route that is deleted at 5."""
+    return history(*run(1, 9), calls=calls, lives={KEY: Life("s", ordered_at=5)})
+
+
 EPOCH = event("epoch", 5, opens=20)
 FROZEN = [Fault("freeze worker", 2, 20, "w")]
 RULE = ("svc-1", "listener-1", "rule-1")
@@ -83,6 +88,11 @@ GOOD = {
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
 }
 BAD = {
+    "a service deleted before its route": (13, serving(call(2, "DeleteService", service="s"))),
+    "a service made twice": (
+        13,
+        serving(*(call(n, "CreateService", f"svc-{n}", service="s") for n in (2, 3))),
+    ),
     "two leases": (1, history(*run(1, None), *run(2, None, "u"))),
     "two leases across epochs": (1, history(*run(1, None), EPOCH, *run(10, 11, "u"))),
     "a lapsed lease renewed": (2, history(*run(1, None), event("renew", 17))),
@@ -140,7 +150,7 @@ def test_a_bad_history_breaks_its_invariant_and_no_other(name):
 
 
 def test_every_check_fails_on_some_history():
-    assert list(INVARIANTS) == list(range(1, 13))
+    assert list(INVARIANTS) == list(range(1, 14))
     for number, checks in INVARIANTS.items():
         for check in checks:
             assert any(list(check(bad)) for n, bad in BAD.values() if n == number), check

@@ -15,6 +15,7 @@ from tasks.lattice import names
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.deploy import associations
+from tasks.lattice.deploy.families import keep_families
 from tasks.lattice.deploy.groups import delete_group, ensure_groups, own_groups, read_group
 from tasks.lattice.deploy.imports import mark_superseded
 from tasks.lattice.deploy.listeners import read_listeners
@@ -278,7 +279,8 @@ def converge_export(
     forget_who_serves(session)
     with _following_pods(session, cluster, export, report):
         tags = names.user_tags(meta.annotations)
-        groups = ensure_groups(session, export_groups(export, cluster), tags)
+        wanted = keep_families(session, export_groups(export, cluster))
+        groups = ensure_groups(session, wanted, tags)
         for found in groups.values():
             session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
         mark_superseded(session, current={found["arn"] for found in groups.values()})

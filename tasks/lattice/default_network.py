@@ -18,7 +18,7 @@ from tasks.lattice.policies.targeting import in_order, label
 log = logging.getLogger(__name__)
 
 
-def ensure_default_network(aws: Aws, inventory: Inventory, cluster: Cluster | None = None) -> None:
+def ensure_default_network(aws: Aws, inventory: Inventory, cluster: Cluster) -> None:
     name, vpc = aws.settings.default_service_network, aws.settings.cluster_vpc_id
     tags = {names.MANAGED_BY: aws.managed_by}
     if found := inventory.find(NETWORKS, named(name), max_age_seconds=0):
@@ -29,7 +29,7 @@ def ensure_default_network(aws: Aws, inventory: Inventory, cluster: Cluster | No
         inventory.record(NETWORKS, network)
     session = Session(names.Owner("DefaultServiceNetwork", "", name), aws, inventory)
     place = Place(network["name"], None, network["id"], network["arn"])
-    if cluster and (policy := _policy_against(session, cluster, place)):
+    if policy := _policy_against(session, cluster, place):
         log.info("%s does not join network %s, because %s says so", vpc, name, label(policy))
         return
     joined = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)

@@ -97,7 +97,7 @@ class _Planner:
 
     def default_network(self, name: str) -> None:
         with self._session(names.Owner("DefaultServiceNetwork", "", name)):
-            ensure_default_network(self._aws, self._inventory)
+            ensure_default_network(self._aws, self._inventory, self._cluster)
 
     def route(self, found: Json) -> None:
         attachment = Attachment.read(route := Route.leniently(found), self._cluster)

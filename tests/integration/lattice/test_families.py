@@ -52,3 +52,16 @@ def test_an_export_offers_the_family_that_has_endpoints(shop):
     shop.deploy(m.export("dual"))
     shop.deploy(m.route("r", m.rule(m.imported("dual"))))
     assert shop.reaches("r") == {f"{SIX}:8080"}
+
+
+def test_an_imported_export_keeps_its_family_while_it_has_no_endpoints(shop):
+    place(shop, SIX)
+    shop.apply(m.service("dual", families=["IPv4", "IPv6"]), m.service_import("dual"))
+    shop.deploy(m.export("dual"))
+    shop.deploy(m.route("r", m.rule(m.imported("dual"))))
+    for addresses in ([], [FOUR, SIX]):
+        place(shop, *addresses)
+        shop.settle()
+        assert [group["config"]["ipAddressType"] for group in shop.state("targetGroups")] == [
+            "IPV6"
+        ]

@@ -74,7 +74,8 @@ class Harness:
         """Create or update the objects in YAML text, or one given as a dictionary."""
         bodies = yaml.safe_load_all(manifest) if isinstance(manifest, str) else [manifest]
         for body in filter(None, bodies):
-            self._kube.apply({**body, "metadata": {"namespace": "default", **body["metadata"]}})
+            metadata = {"namespace": "default", **body["metadata"]}
+            self._kube.apply({**body, "metadata": metadata}, manager="harness")
 
     def get(
         self, api_version: str, kind: str, name: str, *, namespace: str = "default"

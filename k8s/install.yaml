@@ -120,6 +120,7 @@ rules:
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
+  - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
@@ -173,10 +174,9 @@ metadata:
   name: reconfleet-worker
   namespace: reconfleet
 rules:
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["create","delete","get","list"]}
   - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get","list","watch"]}
-  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["create","delete","get","list"]}
-  - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get"]}
 ---
 # Source: reconfleet/templates/rbac.yaml

@@ -1,8 +1,56 @@
-"""Write a controller. These five names and `app.testing` are the whole public Python surface."""
+"""Write a controller. These names and `app.testing` are the whole public Python surface.
 
+The built-in controllers use nothing else. docs/api.md gives an example of each.
+"""
+
+from app.api.client import KubeClient
 from app.api.context import Context
-from app.api.controller import Controller
+from app.api.controller import Controller, Job
 from app.api.objects import Object
-from app.api.results import PermanentError, Requeue
+from app.api.plugin import Permission, Plugin
+from app.api.results import Pending, PermanentError, Requeue
+from app.api.runtime import Runtime
+from app.api.store import Store
+from app.api.views import user_edits
+from app.core.approvals import ApprovalRequest, Change
+from app.core.errors import FleetError
+from app.core.keys import Key, Kind
+from app.fleet.rwlock import LockBusy
+from app.kube.conditions import Condition, with_conditions
+from app.kube.crd import crd_from_models
+from app.kube.errors import Conflict, Forbidden, KindNotServed, KubeError, NotFound
+from app.settings import Concurrency, EnvSettings, Switch, WholeNumber
 
-__all__ = ["Context", "Controller", "Object", "PermanentError", "Requeue"]
+__all__ = [
+    "ApprovalRequest",
+    "Change",
+    "Concurrency",
+    "Condition",
+    "Conflict",
+    "Context",
+    "Controller",
+    "EnvSettings",
+    "FleetError",
+    "Forbidden",
+    "Job",
+    "Key",
+    "Kind",
+    "KindNotServed",
+    "KubeClient",
+    "KubeError",
+    "LockBusy",
+    "NotFound",
+    "Object",
+    "Pending",
+    "PermanentError",
+    "Permission",
+    "Plugin",
+    "Requeue",
+    "Runtime",
+    "Store",
+    "Switch",
+    "WholeNumber",
+    "crd_from_models",
+    "user_edits",
+    "with_conditions",
+]

@@ -1,33 +1,71 @@
-"""Declare a controller: a kind, and the functions that look after its objects."""
+"""Declare a controller or a job: what the fleet runs, and which changes make it run."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from app.api.context import Context
-from app.api.definition import Definition, Watch
+from app.api.definition import JOB_API, Definition, Names, Watch, own_name
 from app.api.objects import Object
 from app.api.results import Requeue
+from app.api.views import View, any_edit, user_edits
 
 _Reconciler = TypeVar("_Reconciler", bound=Callable[[Object, Context], Requeue | None])
-_Names = TypeVar("_Names", bound=Callable[[Object], Iterable[str]])
+_Names = TypeVar("_Names", bound=Names)
+_Filter = TypeVar("_Filter", bound=Callable[[Object], bool])
 
 
 class Controller:
-    """Each replica runs up to `concurrency` objects at once, and no object runs twice at once.
+    """Looks after the objects of one kind. No object runs twice at once.
 
-    After `timeout` seconds, a run's next call through its context ends it as a failure.
+    Each replica runs up to `concurrency` objects at once. Controllers that name one `lane` share
+    those slots. Without `sharded`, one replica runs them all. After `timeout` seconds, a run's next
+    call through its context ends it as a failure. Failures are retried, at most `max_backoff`
+    seconds apart. With `resync`, every object also runs about that often.
+
+    An object runs when what `view` returns for it changes. `finalizer` names the finalizer of
+    `cleanup`. With `during_deletion`, `reconcile` also gets objects that are being deleted, and
+    sees to any finalizer itself.
     """
 
     def __init__(
-        self, api_version: str, kind: str, *, concurrency: int = 1, timeout: float = 600
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        concurrency: int = 1,
+        timeout: float = 600,
+        lane: str = "",
+        sharded: bool = True,
+        max_backoff: float = 300,
+        resync: float = 0,
+        view: View = user_edits,
+        finalizer: str = "",
+        during_deletion: bool = False,
     ) -> None:
         _check_kind(api_version, kind)
+        _check_options(kind, lane, timeout=timeout, max_backoff=max_backoff)
         if type(concurrency) is not int or not 1 <= concurrency <= 500:
             raise ValueError(f"{kind}: concurrency={concurrency!r} must be an int from 1 to 500.")
-        if not timeout > 0:
-            raise ValueError(f"{kind}: timeout={timeout!r} must be more than 0 seconds.")
-        self._definition = Definition(api_version, kind, concurrency, timeout, lane=kind.lower())
+        if resync:
+            _check_options(kind, lane, resync=resync)
+        if finalizer and not re.fullmatch(r"[a-z0-9.-]+/[\w.-]{1,63}", finalizer):
+            raise ValueError(f"{kind}: finalizer={finalizer!r} must be like example.org/cleanup.")
+        self._definition = Definition(
+            api_version,
+            kind,
+            concurrency,
+            timeout,
+            lane=lane or kind.lower(),
+            shares_lane=bool(lane),
+            sharded=sharded,
+            backoff_cap_seconds=max_backoff,
+            resync_seconds=resync,
+            view=view,
+            finalizer=finalizer,
+            during_deletion=during_deletion,
+        )
 
     def reconcile(self, function: _Reconciler) -> _Reconciler:
         """Register the function that makes the world match an object. It must be safe to repeat.
@@ -40,28 +78,113 @@ class Controller:
         return function
 
     def cleanup(self, function: _Reconciler) -> _Reconciler:
-        """Register the function that runs when an object is deleted.
+        """Register the function that runs when an object is deleted, or is no longer selected.
 
         A finalizer, added before the first reconcile, keeps the object until this returns None.
         """
         if self._definition.cleanup:
             raise ValueError(f"{self._definition.kind} has a cleanup function already.")
+        if self._definition.during_deletion:
+            raise ValueError(f"{self._definition.kind}: use cleanup or during_deletion, not both.")
         self._definition.cleanup = function
         return function
 
-    def depends_on(self, api_version: str, kind: str) -> Callable[[_Names], _Names]:
+    def selects(self, function: _Filter) -> _Filter:
+        """Register a function that chooses the objects. The rest get no run and no finalizer.
+
+        It runs in the watcher too, so it must be quick and do no I/O.
+        """
+        self._definition.selects = function
+        return function
+
+    def depends_on(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        view: View = any_edit,
+        known_as: Names = own_name,
+        transitive: bool = False,
+        express_if: Callable[[Object], bool] | None = None,
+    ) -> Callable[[_Names], _Names]:
         """Register a function that names the objects of `kind` that one of ours depends on.
 
-        When one of them appears, changes or goes, ours is reconciled. A name is `name` or
-        `namespace/name`. The function runs in the watcher, so it must be quick and do no I/O.
+        Ours runs when one of them appears or goes, or when its `view` changes. A name is `name` or
+        `namespace/name`. `known_as` gives the names that a watched object answers to, if not its
+        own. With `transitive`, ours also runs when a dependency of that object's own controller
+        changes. Those of ours for which `express_if` is true then go before all other work.
+
+        All these functions run in the watcher, so they must be quick and do no I/O.
         """
         _check_kind(api_version, kind)
 
-        def register(function: _Names) -> _Names:
-            self._definition.watches.append(Watch(api_version, kind, needs=function))
-            return function
+        def register(needs: _Names) -> _Names:
+            watch = Watch(api_version, kind, needs, known_as, None, view, transitive, express_if)
+            self._definition.watches.append(watch)
+            return needs
 
         return register
+
+    def triggered_by(
+        self, api_version: str, kind: str, *, view: View = any_edit
+    ) -> Callable[[_Names], _Names]:
+        """Register a function that names those of our objects that an object of `kind` points at.
+
+        When its `view` changes, the ones that it pointed at before and after both run.
+        """
+        _check_kind(api_version, kind)
+
+        def register(affects: _Names) -> _Names:
+            self._definition.watches.append(Watch(api_version, kind, affects=affects, view=view))
+            return affects
+
+        return register
+
+    def owns(self, api_version: str, kind: str) -> None:
+        """Run one of our objects whenever a child of this kind that it owns changes or goes."""
+        self.triggered_by(api_version, kind)(partial(_owners, self._definition))
+
+
+class Job:
+    """Work with no object, which runs on one replica at a time. Its `name` is written like a kind.
+
+    It runs when a watcher takes the lead, and with `every`, that many seconds after each run.
+    Returning `Requeue` chooses another wait. The other options are as for a `Controller`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Context], Requeue | None],
+        *,
+        every: float | None = None,
+        timeout: float = 600,
+        lane: str = "",
+        max_backoff: float = 300,
+    ) -> None:
+        _check_kind(JOB_API, name)
+        _check_options(name, lane, timeout=timeout, max_backoff=max_backoff)
+        if every is not None:
+            _check_options(name, lane, every=every)
+        again = None if every is None else Requeue(every)
+        self._definition = Definition(
+            JOB_API,
+            name,
+            1,
+            timeout,
+            lane=lane or name.lower(),
+            shares_lane=bool(lane),
+            backoff_cap_seconds=max_backoff,
+            job=lambda ctx: function(ctx) or again,
+        )
+
+
+def _owners(definition: Definition, child: Object) -> list[str]:
+    return [
+        owner["name"]
+        for owner in child.metadata.get("ownerReferences") or []
+        if (owner["apiVersion"].rpartition("/")[0], owner["kind"]) == definition.type
+    ]
 
 
 def _check_kind(api_version: str, kind: str) -> None:
@@ -69,3 +192,11 @@ def _check_kind(api_version: str, kind: str) -> None:
         raise ValueError(f"{api_version!r} is not an API version, such as v1 or example.org/v1.")
     if not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
         raise ValueError(f"{kind!r} is not a kind. Write it as in a manifest, such as ConfigMap.")
+
+
+def _check_options(kind: str, lane: str, **durations: float) -> None:
+    if not re.fullmatch(r"[a-z0-9-]*", lane):
+        raise ValueError(f"{kind}: lane={lane!r} must be lower-case letters, digits and hyphens.")
+    for name, seconds in durations.items():
+        if not seconds > 0:
+            raise ValueError(f"{kind}: {name}={seconds!r} must be more than 0 seconds.")

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from app.api.objects import Object
 from app.api.results import Requeue
-from app.api.views import OUR_PREFIX, View, any_edit, user_edits
+from app.api.views import View, any_edit, user_edits
 from app.core.keys import Kind
 from app.fleet.routes import Route
 
 if TYPE_CHECKING:
-    from app.api.fleet import Fleet
+    from app.api.plugin import PluginParts
+
+JOB_API = "reconfleet.io/v1"
+JOB_NAME = "fleet"
 
 Names = Callable[[Object], Iterable[str]]
 """Each name is `namespace/name`, or just `name` for the namespace of the object given."""
@@ -36,7 +39,7 @@ class Watch:
     affects: Names | None = None
     """Given a watched object, the controlled objects that it concerns."""
     view: View = any_edit
-    through: bool = False
+    transitive: bool = False
     """Also run when something that the watched object's own controller depends on changes."""
     express_if: Callable[[Object], bool] | None = None
     """Given a controlled object, whether these changes put it before all other work."""
@@ -60,11 +63,17 @@ class Definition:
     backoff_cap_seconds: float = 300
     resync_seconds: float = 0
     sharded: bool = True
-    replaces: str = ""
-    built_in: bool = False
-    is_job: bool = False
-    without_object: Callable[[Any], Requeue | None] | None = None
-    on_worker_start: Callable[["Fleet"], object] | None = None
+    shares_lane: bool = False
+    """Whether the lane was named by the controller, rather than after its kind."""
+    finalizer: str = ""
+    during_deletion: bool = False
+    selects: Callable[[Object], bool] | None = None
+    job: Callable[[Any], Requeue | None] | None = None
+    plugin: "PluginParts | None" = None
+
+    @property
+    def replaces(self) -> str:
+        return self.plugin.replaces if self.plugin else ""
 
     @property
     def type(self) -> Kind:
@@ -75,10 +84,6 @@ class Definition:
         return self.kind.lower()
 
     @property
-    def finalizer(self) -> str:
-        return f"{OUR_PREFIX}cleanup"
-
-    @property
     def route(self) -> Route:
-        api_version = "" if self.is_job else self.api_version
+        api_version = "" if self.job else self.api_version
         return Route(self.name, self.lane, self.sharded, self.replaces, api_version)

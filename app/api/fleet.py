@@ -10,7 +10,7 @@ from app.fleet.limiter import Limiter
 from app.fleet.queue import WorkQueue
 from app.fleet.roster import Roster
 from app.fleet.rwlock import ReaderWriterLock
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.settings import Settings
@@ -23,7 +23,7 @@ class Fleet:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(settings)
+        self.store = RedisStore(settings)
         self.keeper = Keeper(self.store.lease_seconds)
         self.queue = WorkQueue(self.store)
         self.lock = ReaderWriterLock(self.store, self.keeper)

@@ -1,7 +1,7 @@
 """Keep kinds of different API groups from sharing a lane by accident. Internal.
 
-A user's controller has the lane of its kind's name, unless another controller has that one. It
-then has a lane named for its group too. The watcher sees every controller, so its choice counts.
+A controller that names no lane has that of its kind's name, unless another has that one. It then
+has a lane named for its group too. The watcher sees every controller, so its choice counts.
 """
 
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ from app.fleet.routes import Route
 
 
 def with_separate_lanes(definitions: Mapping[Kind, Definition]) -> dict[Kind, Definition]:
-    taken = {definition.lane for definition in definitions.values() if definition.built_in}
+    taken = {definition.lane for definition in definitions.values() if definition.shares_lane}
     separate = dict(definitions)
     for kind, definition in sorted(definitions.items()):
-        if not definition.built_in and definition.lane in taken:
+        if not definition.shares_lane and definition.lane in taken:
             separate[kind] = replace(definition, lane=_qualified(kind))
         taken.add(definition.lane)
     return separate
@@ -33,7 +33,7 @@ def possible_lanes(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
     """The limit of each lane that a watcher may choose, whatever other controllers it has."""
     limits = lane_limits(definitions)
     for kind, definition in definitions.items():
-        if not definition.built_in:
+        if not definition.shares_lane:
             for lane in (definition.name, _qualified(kind)):
                 limits.setdefault(lane, definition.concurrency)
     return limits

@@ -5,22 +5,24 @@ import importlib.machinery
 import importlib.util
 import logging
 import os
+import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from app.api.controller import Controller
+from app.api.controller import Controller, Job
 from app.api.definition import Definition
 from app.api.lanes import with_separate_lanes
+from app.api.plugin import Plugin, PluginParts
 from app.core.errors import FleetError
 from app.core.keys import Kind
-from app.settings import EnvSettings, near_misses
+from app.settings import Settings, near_misses
 
 log = logging.getLogger(__name__)
-
-BUILT_IN = {"lattice": "tasks.lattice", "terraform": "tasks.terraform"}
 
 
 _OUR_PACKAGES = ("app", "tasks")
@@ -30,49 +32,82 @@ def entries(setting: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, setting.split(",")))))
 
 
-def setting_names() -> set[str]:
-    for package in BUILT_IN.values():
-        importlib.import_module(f"{package}.settings")
-    return {name for group in EnvSettings.__subclasses__() for name in group.names()}
+def installed_names() -> list[str]:
+    """The plug-ins that a bare name stands for: each package in `tasks` has one, in `plugin.py`."""
+    folders = importlib.import_module("tasks").__path__
+    return sorted(found.name for found in pkgutil.iter_modules(folders) if found.ispkg)
+
+
+def known_plugins(setting: str = "") -> list[PluginParts]:
+    """The installed plug-ins, and those that these entries name. Loads no controller of theirs."""
+    named = (_find(entry) for entry in dict.fromkeys([*installed_names(), *entries(setting)]))
+    return [value._parts for value in named if isinstance(value, Plugin)]
+
+
+def plugins_of(definitions: Mapping[Kind, Definition]) -> list[PluginParts]:
+    return list(dict.fromkeys(found.plugin for found in definitions.values() if found.plugin))
+
+
+def setting_names(setting: str = "") -> set[str]:
+    groups = filter(None, (plugin.settings for plugin in known_plugins(setting)))
+    return {*Settings.names(), *(name for group in groups for name in group.names())}
 
 
 def load_controllers(setting: str) -> dict[Kind, Definition]:
-    for warning in near_misses(os.environ, setting_names()):
+    for warning in near_misses(os.environ, setting_names(setting)):
         log.warning("%s", warning)
     found: dict[Kind, Definition] = {}
     for entry in entries(setting):
-        for controller in _controllers(entry):
-            definition = controller._definition
-            if not (definition.reconcile or definition.is_job):
+        with _blaming(entry):
+            definitions = _definitions(entry, _find(entry))
+        for definition in definitions:
+            if not (definition.reconcile or definition.job):
                 raise _bad(entry, f"{definition.kind} has no function marked with `reconcile`.")
-            if found.setdefault(definition.type, definition) is not definition:
+            if found.setdefault(definition.type, definition) != definition:
                 raise _bad(entry, f"{definition.kind} has another controller. Keep one of them.")
     if not found:
-        raise _bad(setting, "It names no controller. Use lattice, terraform or module:object.")
+        raise _bad(setting, f"It names no controller. Use {_choices()}.")
     return with_separate_lanes(found)
 
 
-def _controllers(entry: str) -> list[Controller]:
-    target = f"{BUILT_IN[entry]}.controllers:controllers" if entry in BUILT_IN else entry
-    module_name, _, attribute = target.partition(":")
+def _find(entry: str) -> object:
+    if entry in installed_names():
+        return importlib.import_module(f"tasks.{entry}.plugin").plugin
+    module_name, _, attribute = entry.partition(":")
     if not attribute or not all(map(str.isidentifier, module_name.split("."))):
-        raise _bad(entry, "Use lattice, terraform or module:object, separated by commas.")
+        raise _bad(entry, f"Use {_choices()}, separated by commas.")
+    with _blaming(entry):
+        module = _import(module_name)
+    if not hasattr(module, attribute):
+        there = [n for n, value in vars(module).items() if isinstance(value, Controller | Plugin)]
+        hint = f" Its controllers are: {', '.join(there)}." if there else ""
+        raise _bad(entry, f"The module {module_name} has no {attribute}.{hint}")
+    return getattr(module, attribute)
+
+
+def _definitions(entry: str, value: object) -> list[Definition]:
+    value = value() if callable(value) else value
+    if isinstance(value, Plugin):
+        return value._parts.definitions()
+    declared: list[Any] = list(value) if isinstance(value, Iterable) else [value]
+    if not declared or not all(isinstance(found, Controller | Job) for found in declared):
+        name = entry.partition(":")[2]
+        raise _bad(entry, f"{name} is not a Controller, nor a list of them, nor a Plugin.")
+    return [found._definition for found in declared]
+
+
+@contextmanager
+def _blaming(entry: str) -> Iterator[None]:
     try:
-        module = importlib.import_module(module_name) if entry in BUILT_IN else _import(module_name)
-        if not hasattr(module, attribute):
-            there = [name for name, value in vars(module).items() if isinstance(value, Controller)]
-            hint = f" Its controllers are: {', '.join(there)}." if there else ""
-            raise _bad(entry, f"The module {module_name} has no {attribute}.{hint}")
-        value = getattr(module, attribute)
-        value = value() if callable(value) else value
+        yield
     except FleetError:
         raise
     except Exception as error:
-        raise _bad(entry, _why(module_name, error)) from None
-    controllers = list(value) if isinstance(value, Iterable) else [value]
-    if not controllers or not all(isinstance(c, Controller) for c in controllers):
-        raise _bad(entry, f"{attribute} is not a Controller, nor a list of them.")
-    return controllers
+        raise _bad(entry, _why(entry.partition(":")[0], error)) from None
+
+
+def _choices() -> str:
+    return f"{', '.join(installed_names())} or module:object"
 
 
 def _import(name: str) -> ModuleType:

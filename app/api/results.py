@@ -16,4 +16,12 @@ class Requeue:
 
 
 class PermanentError(Exception):
-    """Retrying cannot help. The object rests until it, or something it depends on, changes."""
+    """Retrying cannot help. The object waits until it, or something it depends on, changes."""
+
+
+class Pending(Exception):
+    """Nothing is wrong, but the run cannot go on yet. Uncaught, it acts like `Requeue(after)`."""
+
+    def __init__(self, message: str, *, after: float = 2) -> None:
+        super().__init__(message)
+        self.requeue = Requeue(after)

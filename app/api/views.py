@@ -13,8 +13,10 @@ def any_edit(found: Object) -> object:
     return found.metadata.get("resourceVersion")
 
 
-def user_edits(found: Object, ignoring: tuple[str, ...] = (OUR_PREFIX,)) -> object:
-    """All but what a controller writes: status, finalizers, and annotations with these prefixes.
+def user_edits(found: Object, ignoring: tuple[str, ...] = ()) -> object:
+    """The default view: all but what a controller writes, so that its own writes cause no run.
+
+    It leaves out status, finalizers, and annotations under `reconfleet.io/` or those in `ignoring`.
 
     Finalizers do count during deletion, when a cleanup may be waiting for another's to go.
     """
@@ -22,6 +24,12 @@ def user_edits(found: Object, ignoring: tuple[str, ...] = (OUR_PREFIX,)) -> obje
     content = metadata.get("generation") or {
         name: value for name, value in found.items() if name not in ("metadata", "status")
     }
-    annotations = {k: v for k, v in found.annotations.items() if not k.startswith(ignoring)}
+    ours = (OUR_PREFIX, *ignoring)
+    annotations = {k: v for k, v in found.annotations.items() if not k.startswith(ours)}
     deleting = "deletionTimestamp" in metadata and metadata.get("finalizers")
     return metadata.get("uid"), content, found.labels, annotations, deleting
+
+
+def spec_version(found: Object, generation: int | None) -> str:
+    """Changes when the spec is edited, or the object is deleted or replaced."""
+    return f"{found.metadata.get('uid')}:{generation}"

@@ -1,13 +1,15 @@
 """Check what a fleet needs, with the settings and the identity that this process has."""
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
+from app.api import Permission, Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
-from app.api.loading import BUILT_IN, entries, load_controllers
+from app.api.loading import entries, load_controllers, plugins_of
+from app.api.permissions import LEASES, watcher_needs, worker_needs
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.ownership import read_ownership
@@ -17,7 +19,6 @@ from app.kube.client import Kube
 from app.kube.errors import KindNotServed
 from app.settings import Settings
 from app.watcher.election import LEASE_NAME
-from app.watcher.index import Index
 
 
 class Finding(NamedTuple):
@@ -54,10 +55,11 @@ def examine(role: str) -> Iterator[Finding]:
                 yield from _unwatched(fleet, entry, definitions)
             if cluster.level == "ok":
                 yield _crds(fleet.kube, entry, definitions)
-                yield _rbac(fleet.kube, entry, _needs(fleet, role, entry, definitions))
-            if entry in BUILT_IN and role != "watcher":
-                checks = importlib.import_module(f"{BUILT_IN[entry]}.doctor").checks(fleet)
-                for check, problem in checks:
+                yield _rbac(fleet.kube, entry, _needs(fleet, role, definitions))
+            for plugin in plugins_of(definitions) if role != "watcher" else ():
+                for check, problem in (
+                    found for run in plugin.checks for found in run(Runtime(fleet))
+                ):
                     yield Finding("FAIL" if problem else "ok", f"{entry}: {check}", problem)
         except FleetError as error:
             yield Finding("FAIL", entry, str(error))
@@ -87,9 +89,9 @@ def _unwatched(
 
 
 def _crds(kube: Kube, entry: str, definitions: Mapping[Kind, Definition]) -> Finding:
-    custom = {k: d.api_version for k, d in definitions.items() if not d.is_job and "." in k.group}
+    custom = {k: d.api_version for k, d in definitions.items() if not d.job and "." in k.group}
     custom.pop(Kind("discovery.k8s.io", "EndpointSlice"), None)
-    missing = sorted(custom.keys() - _served(kube, custom).keys())
+    missing = sorted(k for k, version in custom.items() if not _plural(kube, version, k.name))
     if not missing:
         return Finding("ok", f"{entry}: CRDs")
     names = ", ".join(f"{kind.name}.{kind.group}" for kind in missing)
@@ -97,42 +99,31 @@ def _crds(kube: Kube, entry: str, definitions: Mapping[Kind, Definition]) -> Fin
     return Finding("FAIL" if len(missing) == len(custom) else "warn", f"{entry}: CRDs", problem)
 
 
-def _served(kube: Kube, versions: Mapping[Kind, str]) -> dict[Kind, str]:
-    """The plural of each kind that the cluster has."""
-    plurals = {}
-    for kind, api_version in versions.items():
-        with contextlib.suppress(KindNotServed):
-            plurals[kind] = kube.resource(api_version, kind.name).plural
-    return plurals
+def _plural(kube: Kube, api_version: str, kind: str) -> str | None:
+    """None if the cluster does not have the kind."""
+    with contextlib.suppress(KindNotServed):
+        return kube.resource(api_version, kind).plural
+    return None
 
 
-def _needs(
-    fleet: Fleet, role: str, entry: str, definitions: Mapping[Kind, Definition]
-) -> Iterator[Access]:
-    namespace = fleet.settings.namespace
-    plurals = _served(fleet.kube, Index(definitions).watched)
+def _needs(fleet: Fleet, role: str, definitions: Mapping[Kind, Definition]) -> Iterator[Access]:
+    namespace, plural = fleet.settings.namespace, partial(_plural, fleet.kube)
+    everywhere: list[Permission] = []
     if role != "worker":
-        for kind, plural in plurals.items():
-            yield from (Access(verb, kind.group, plural) for verb in ("list", "watch"))
-        leases = ("coordination.k8s.io", "leases")
-        yield Access("create", *leases, namespace)
+        everywhere += watcher_needs(definitions, plural)
+        yield Access("create", *LEASES, namespace)
+        yield from (Access(verb, *LEASES, namespace, LEASE_NAME) for verb in ("get", "update"))
         yield Access("list", "", "configmaps", namespace)
-        yield from (Access(verb, *leases, namespace, LEASE_NAME) for verb in ("get", "update"))
-        for name in {definition.replaces for definition in definitions.values()} - {""}:
-            yield from (Access(verb, *leases, name=name) for verb in ("get", "list", "update"))
     if role != "watcher":
-        yield from (
-            Access("get", kind.group, plurals[kind]) for kind in definitions.keys() & plurals
-        )
+        everywhere += worker_needs(definitions, plural)
         yield Access("create", "", "events")
-        if entry in BUILT_IN:
+        if plugins_of(definitions):
             yield from (Access(verb, "", "configmaps", namespace) for verb in WORKER_VERBS)
         if fleet.settings.pod_name:
             for resource in (("", "pods"), ("apps", "replicasets")):
                 yield from (Access(verb, *resource, namespace) for verb in ("get", "list", "watch"))
-        if entry in BUILT_IN:
-            rules = importlib.import_module(f"{BUILT_IN[entry]}.permissions").RULES
-            yield from (Access(verb, group, name) for group, name, verbs in rules for verb in verbs)
+    for group, name, verbs, only in everywhere:
+        yield from (Access(verb, group, name, name=only) for verb in verbs)
 
 
 def _rbac(kube: Kube, entry: str, needs: Iterable[Access]) -> Finding:

@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Iterator
 
+from app.api import FleetError, Object, Runtime
 from app.api.fleet import Fleet
+from app.api.loading import known_plugins
 from app.cli.report import NO_LEADER, no_leader
 from app.cli.targets import Target
 from app.cli.words import duration, printable
@@ -75,17 +77,19 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
         yield f"Redis lost its data. Work resumes in {duration(seconds)}."
     if no_leader(fleet):
         yield NO_LEADER
-    if record and record.holder and target.key.kind.endswith("Route"):
+    if record and record.holder:
         lock = Survey(fleet.store).lock()
         if lock.writer or lock.writer_waiting:
-            yield "Garbage collection has the lock, or is waiting for it."
+            yield "A writer, such as garbage collection, has the lock or is waiting for it."
     metadata = target.body.get("metadata", {})
     if "deletionTimestamp" in metadata:
         yield f"It is being deleted, and waits for: {', '.join(metadata.get('finalizers', []))}"
-    if target.key.kind == "Workspace" and target.key.group.endswith(".upbound.io"):
-        from tasks.terraform.explain import obstacles
-
-        yield from obstacles(fleet, target.body)
+    try:
+        plugins = known_plugins(fleet.settings.controllers)
+    except FleetError:
+        plugins = known_plugins()  # The user's own modules need not be on this machine.
+    for explainer in (found for plugin in plugins for found in plugin.explainers):
+        yield from explainer(Runtime(fleet), Object(target.body)) if target.body else ()
 
 
 def _approvals(fleet: Fleet, target: Target) -> Iterator[Line]:

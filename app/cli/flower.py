@@ -11,7 +11,7 @@ from redis import RedisError
 from app.core.errors import FleetError
 from app.fleet.broker import make_celery
 from app.fleet.routes import read_routes
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.settings import Settings
 from app.worker.replica import declare_queues
 
@@ -22,7 +22,7 @@ _FOLLOW_SECONDS = 2
 def run_flower(address: str, port: int) -> None:
     settings = Settings.load()
     celery = make_celery(settings)
-    threading.Thread(target=_follow_lanes, args=[celery, Store(settings)], daemon=True).start()
+    threading.Thread(target=_follow_lanes, args=[celery, RedisStore(settings)], daemon=True).start()
     options = [f"--address={address}", f"--port={port}", f"--max_tasks={_KEPT_TASKS}"]
     # A replica that restarts has a new name, so old names would pile up.
     options += ["--read_only", "--purge_offline_workers=60"]
@@ -33,7 +33,7 @@ def run_flower(address: str, port: int) -> None:
         raise FleetError(f"Flower cannot listen on {address}:{port}: {error}. {remedy}") from None
 
 
-def _follow_lanes(celery: Any, store: Store) -> None:
+def _follow_lanes(celery: Any, store: RedisStore) -> None:
     """Workers do not report their lanes' queues, so Flower lists those that it is told of."""
     known: list[str] = []
     while True:

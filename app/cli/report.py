@@ -71,7 +71,7 @@ def read_status(fleet: Fleet) -> Status:
 
 
 def read_approvals(fleet: Fleet) -> list[Status]:
-    store = ApprovalStore(fleet.kube.impatient(_KUBE_SECONDS), fleet.settings.namespace)
+    store = ApprovalStore(fleet.kube.with_timeout(_KUBE_SECONDS), fleet.settings.namespace)
     now = datetime.now(UTC)
     return [
         {
@@ -90,7 +90,7 @@ def no_leader(fleet: Fleet) -> bool:
     if silence is not None and silence < _LEADER_SILENCE_SECONDS:
         return False
     try:
-        kube = fleet.kube.impatient(_KUBE_SECONDS)
+        kube = fleet.kube.with_timeout(_KUBE_SECONDS)
         ours = kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
         leases = [ours] if ours else kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
     except FleetError:

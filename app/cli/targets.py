@@ -3,7 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
-from app.api.builtin import JOB_NAME
+from app.api.definition import JOB_NAME
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import Key, Kind

@@ -37,6 +37,12 @@ class ApprovalRequest:
     asked_at: datetime
     approved: bool = False
 
+    @staticmethod
+    def id_of(requests: "Iterable[ApprovalRequest]") -> str:
+        """Return the id that approves these requests of one key, all of which are waiting."""
+        # A uid is never used twice, so nor is an id, even when the same change is asked again.
+        return _digest(sorted(request.uid for request in requests))[:10]
+
 
 @dataclass(frozen=True)
 class Approval:
@@ -46,8 +52,7 @@ class Approval:
 
     @property
     def id(self) -> str:
-        # A uid is never used twice, so nor is an id, even when the same change is asked again.
-        return _digest(sorted(request.uid for request in self.requests))[:10]
+        return ApprovalRequest.id_of(self.requests)
 
     @property
     def summary(self) -> str:

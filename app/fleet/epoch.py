@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 
 class Epoch(NamedTuple):
@@ -11,11 +11,11 @@ class Epoch(NamedTuple):
     """For how much longer no new lease or lock is granted."""
 
 
-def current_epoch(store: Store) -> Epoch:
+def current_epoch(store: RedisStore) -> Epoch:
     found = store.run("epoch")
     return Epoch(found["id"], found["closed_ms"] / 1000)
 
 
-def open_epoch(store: Store, epoch: Epoch) -> None:
+def open_epoch(store: RedisStore, epoch: Epoch) -> None:
     """Skip the wait. Only safe if no replica can hold anything from an earlier epoch."""
     store.run("epoch", open=epoch.id)

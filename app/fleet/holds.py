@@ -25,7 +25,7 @@ class Hold:
     def __init__(
         self, epoch: str, asked_at: float, seconds: float, renew: Callable[[str], str | None]
     ) -> None:
-        self._epoch = epoch
+        self.epoch = epoch
         self._seconds = seconds
         self._renew = renew
         self._valid_until = asked_at + seconds * _MARGIN
@@ -40,9 +40,9 @@ class Hold:
 
     def renew(self) -> bool:
         asked_at = time.monotonic()
-        epoch = self._renew(self._epoch) if self.valid else None
+        epoch = self._renew(self.epoch) if self.valid else None
         if epoch and self.valid:
-            self._epoch, self._valid_until = epoch, asked_at + self._seconds * _MARGIN
+            self.epoch, self._valid_until = epoch, asked_at + self._seconds * _MARGIN
         else:
             self._valid_until = 0
         return self.valid

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from prometheus_client import Gauge
 
 from app.core.priority import Priority
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 Check = Callable[[], object]
 
@@ -60,7 +60,7 @@ class _Gate:
 
 
 class Limiter:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._store = store
         self._gates: dict[tuple[str, Priority], _Gate] = defaultdict(_Gate)
 
@@ -71,15 +71,19 @@ class Limiter:
         token: str = "",
         run_began: float = 0,
         check: Check = lambda: None,
+        most: float | None = None,
     ) -> None:
-        """Wait for the turn of one attempt. `check` is called throughout, and may raise."""
+        """Wait for the turn of one attempt. `check` is called throughout, and may raise.
+
+        The rate never passes `most` calls a second.
+        """
         express = priority is Priority.EXPRESS
         # One thread per priority books a turn at a time. So an urgent call waits behind a few
         # turns, not behind every thread of a resync, and a cut in the rate acts at once.
         with self._gates[api, priority].entered(run_began, check):
             check()
             while True:
-                turn = self._store.run("limit", api=api, token=token, express=express)
+                turn = self._store.run("limit", api=api, token=token, express=express, most=most)
                 _sleep(turn["wait_ms"] / 1000, check)
                 if "deferred" not in turn:
                     break

@@ -7,7 +7,7 @@ database while any of its processes runs, and another fleet gets it once all hav
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 SILENCE_SECONDS = 30
 
@@ -35,12 +35,17 @@ class Ownership:
         )
 
 
-def read_ownership(store: Store) -> Ownership:
+def read_ownership(store: RedisStore) -> Ownership:
     return _run(store, op="read")
 
 
 def claim_database(
-    store: Store, uids: Sequence[str], namespace: str, *, was_refused: bool, occupied: bool = False
+    store: RedisStore,
+    uids: Sequence[str],
+    namespace: str,
+    *,
+    was_refused: bool,
+    occupied: bool = False,
 ) -> Ownership:
     """Take or keep the database for a leading watcher, if that is allowed.
 
@@ -51,12 +56,12 @@ def claim_database(
     return _run(store, op="claim", uids=uids, namespace=namespace, **asked)
 
 
-def renew_ownership(store: Store, uid: str) -> Ownership:
+def renew_ownership(store: RedisStore, uid: str) -> Ownership:
     """Note that a worker of this fleet is alive, if the fleet is the owner."""
     return _run(store, op="renew", uids=[uid])
 
 
-def _run(store: Store, **arguments: object) -> Ownership:
+def _run(store: RedisStore, **arguments: object) -> Ownership:
     answer = store.run("owner", **arguments)
     owner = answer["owner"]
     return Ownership(

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.holds import Hold
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 _BATCH = 200
 _ERROR_CHARACTERS = 2000
@@ -53,10 +53,13 @@ class Lease:
     waited_seconds: float
     permitted: threading.Event
     """Clear while the last renewal found that the key's route has lost its permit."""
+    debounced: str = ""
+    """The version of the object's spec whose runs are put off, for `debounce_seconds` more."""
+    debounce_seconds: float = 0
 
 
 class WorkQueue:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._store = store
 
     def add(self, key: Key, priority: Priority = Priority.URGENT, *, verify: bool = False) -> None:
@@ -94,7 +97,13 @@ class WorkQueue:
             failures=granted["failures"],
             waited_seconds=granted["waited_ms"] / 1000,
             permitted=permitted,
+            debounced=granted.get("debounced", ""),
+            debounce_seconds=granted.get("debounce_ms", 0) / 1000,
         )
+
+    def debounce(self, key: Key, version: str, seconds: float) -> None:
+        if (milliseconds := round(seconds * 1000)) > 0:
+            self._store.redis.set(f"rf:debounce:{key}", version, px=milliseconds)
 
     def finish(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 
 from app.core.keys import Kind
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 BEAT_SECONDS = 1.0
 _STALE_MS = 5000
@@ -38,7 +38,7 @@ class Replica:
 
 
 class Roster:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._store = store
 
     def beat(self, replica: Replica) -> list[Replica]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from app.core.keys import Kind
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 
 
@@ -26,7 +26,7 @@ class Route:
     """Empty for a job, which has no object."""
 
 
-def publish_routes(store: Store, routes: Mapping[Kind, Route]) -> None:
+def publish_routes(store: RedisStore, routes: Mapping[Kind, Route]) -> None:
     entries = {str(kind): json.dumps(asdict(route)) for kind, route in routes.items()}
     dropped = {old.name for old in read_routes(store).values()} - {r.name for r in routes.values()}
     unwatched = [key for key in Survey(store).stalled() if key.type not in routes]
@@ -39,26 +39,26 @@ def publish_routes(store: Store, routes: Mapping[Kind, Route]) -> None:
         transaction.execute()
 
 
-def read_routes(store: Store) -> dict[Kind, Route]:
+def read_routes(store: RedisStore) -> dict[Kind, Route]:
     entries = store.redis.hgetall("rf:routes").items()
     return {Kind(*str(kind).split("/")): Route(**json.loads(entry)) for kind, entry in entries}
 
 
-def grant_permit(store: Store, name: str, seconds: float) -> None:
+def grant_permit(store: RedisStore, name: str, seconds: float) -> None:
     with store.redis.pipeline() as transaction:
         transaction.set(f"rf:permit:{name}", 1, px=round(seconds * 1000))
         transaction.hdel("rf:refusals", name)
         transaction.execute()
 
 
-def refuse_permit(store: Store, name: str, reason: str) -> None:
+def refuse_permit(store: RedisStore, name: str, reason: str) -> None:
     with store.redis.pipeline() as transaction:
         transaction.delete(f"rf:permit:{name}")
         transaction.hset("rf:refusals", name, reason)
         transaction.execute()
 
 
-def why_refused(store: Store, permit: str) -> str | None:
+def why_refused(store: RedisStore, permit: str) -> str | None:
     if not permit or store.redis.exists(f"rf:permit:{permit}"):
         return None
     reason = store.redis.hget("rf:refusals", permit)

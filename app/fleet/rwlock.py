@@ -1,4 +1,4 @@
-"""One fleet-wide reader-writer lock.
+"""Fleet-wide reader-writer locks, one for each name.
 
 A waiting writer stops new readers, and readers get a turn after each writer, so neither side
 starves. Holds are leased: a holder that is frozen for longer than a lease loses its hold.
@@ -16,7 +16,7 @@ from redis import RedisError
 
 from app.core.errors import FleetError
 from app.fleet.holds import Hold, Keeper
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 Side = Literal["read", "write"]
 
@@ -29,7 +29,7 @@ class LockBusy(FleetError):
 
 
 class ReaderWriterLock:
-    def __init__(self, store: Store, keeper: Keeper) -> None:
+    def __init__(self, store: RedisStore, keeper: Keeper) -> None:
         self._store = store
         self._keeper = keeper
 
@@ -39,6 +39,7 @@ class ReaderWriterLock:
         side: Side,
         *,
         wait_seconds: float,
+        name: str = "",
         check: Callable[[], object] = lambda: None,
         run: str = "",
     ) -> Iterator[Hold]:
@@ -46,7 +47,8 @@ class ReaderWriterLock:
         token, began = secrets.token_hex(8), time.monotonic()
 
         def ask(op: str, epoch: str | None = None) -> str | None:
-            answer = self._store.run("lock", op=op, side=side, token=token, run=run, epoch=epoch)
+            who = {"name": name or None, "side": side, "token": token, "run": run}
+            answer = self._store.run("lock", op=op, epoch=epoch, **who)
             return str(answer["epoch"]) if answer else None
 
         try:

@@ -25,10 +25,10 @@ _LEAST_MAJOR_VERSION = 7  # For SET with both NX and GET.
 _ACL = "Give its user the ACL `~* &* +@all`."
 
 _QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick", "borrow")
-_OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner")
+_OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner", "update", "reserve")
 
 
-class Store:
+class RedisStore:
     def __init__(self, settings: Settings, *, lease_seconds: float = LEASE_SECONDS) -> None:
         self.redis = _connect(settings)
         self.lease_seconds = lease_seconds

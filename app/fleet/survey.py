@@ -6,7 +6,7 @@ from typing import Self
 
 from app.core.keys import Key
 from app.core.priority import Priority
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class LockState:
 
 
 class Survey:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._redis = store.redis
 
     def depth(self, name: str) -> int:

@@ -34,14 +34,20 @@ class ApprovalStore:
         found = (_request(item["metadata"]) for page in pages for item in page["items"])
         return [request for request in found if request]
 
-    def ask(self, key: Key, subject_uid: str, changes: Sequence[Change]) -> list[ApprovalRequest]:
-        """Make these the key's only requests, and return one for each change, in order."""
+    def ask(
+        self, key: Key, subject_uid: str, changes: Sequence[Change]
+    ) -> tuple[list[ApprovalRequest], list[ApprovalRequest]]:
+        """Make these the key's only requests. Return one for each change, and the new ones."""
         old = {request.name: request for request in self.requests(key)}
-        wanted = {request_name(key, subject_uid, change): change for change in changes}
-        for name in old.keys() - wanted.keys():
-            self._kube.delete(*CONFIG_MAP, self._namespace, name)
-        new = {name: old.get(name) or self._create(name, key, c) for name, c in wanted.items()}
-        return [new[request_name(key, subject_uid, change)] for change in changes]
+        names = [request_name(key, subject_uid, change) for change in changes]
+        for name in old.keys() - set(names):
+            self.withdraw(old[name])
+        wanted = dict(zip(names, changes, strict=True))
+        new = {name: self._create(name, key, c) for name, c in wanted.items() if name not in old}
+        return [old.get(name) or new[name] for name in names], list(new.values())
+
+    def withdraw(self, request: ApprovalRequest) -> None:
+        self._kube.delete(*CONFIG_MAP, self._namespace, request.name)
 
     def change(self, request: ApprovalRequest) -> Change:
         """Read the change from the part of the ConfigMap that cannot be edited."""

@@ -7,12 +7,14 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+from app.core.keys import Key
 from app.kube.discovery import Discovery, Resource
-from app.kube.errors import KubeError, NotFound
+from app.kube.errors import Conflict, KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
 
 FIELD_MANAGER = "reconfleet"
 _PAGE = 500
+_CONFLICT_ATTEMPTS = 5
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -24,16 +26,16 @@ class Kube:
         self._before_call: Callable[[], object] = lambda: None
         self._timeout_seconds = 10.0
 
-    def guarded(self, check: Callable[[], object]) -> Self:
+    def with_check(self, check: Callable[[], object]) -> Self:
         """The same client, calling `check` before each request."""
         twin = copy.copy(self)
         twin._before_call = check
         return twin
 
-    def impatient(self, timeout_seconds: float) -> Self:
+    def with_timeout(self, seconds: float) -> Self:
         """The same client, giving up on an answer sooner."""
         twin = copy.copy(self)
-        twin._timeout_seconds = timeout_seconds
+        twin._timeout_seconds = seconds
         return twin
 
     def resource(self, api_version: str, kind: str) -> Resource:
@@ -54,6 +56,12 @@ class Kube:
         """With no namespace, the objects of all namespaces."""
         pages = self.pages(api_version, kind, namespace, labels, fields)
         return [item for page in pages for item in page["items"]]
+
+    def list_metadata(
+        self, api_version: str, kind: str, namespace: str = "", labels: str = ""
+    ) -> Iterator[Json]:
+        for page in self.pages(api_version, kind, namespace, labels, metadata_only=True):
+            yield from page["items"]
 
     def pages(
         self,
@@ -110,10 +118,10 @@ class Kube:
         """Raises Conflict if the object has changed since `body` was read."""
         return self._write("PUT", *_address(body), body, subresource=subresource)
 
-    def apply(self, body: Json) -> Json:
+    def apply(self, body: Json, manager: str = FIELD_MANAGER) -> Json:
         """Server-side apply: create or update, taking the given fields over from other writers."""
-        patch_type = "application/apply-patch+yaml"
-        return self._write("PATCH", *_address(body), body, content_type=patch_type, force="true")
+        options = {"content_type": "application/apply-patch+yaml", "force": "true"}
+        return self._write("PATCH", *_address(body), body, manager=manager, **options)
 
     def patch(
         self,
@@ -138,16 +146,47 @@ class Kube:
             query={"fieldManager": FIELD_MANAGER},
         )
 
-    def put_status(
-        self, api_version: str, kind: str, namespace: str, name: str, uid: str, status: Json
+    def edit(
+        self,
+        found: Json,
+        change: Callable[[Json], Json | Sequence[Json] | None],
+        subresource: str = "",
     ) -> Json:
-        """Replace the whole status. It is refused if a new object has taken the name."""
-        patch: list[Json] = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
-        part = "status" if self.resource(api_version, kind).has_status else ""
-        return self.patch(api_version, kind, namespace, name, patch, part)
+        """Send the patch that `change` makes, and make it again if someone else wrote first."""
+        where, uid = _address(found), found["metadata"]["uid"]
+        for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
+            if not (patch := change(found)):
+                break
+            try:
+                return self.patch(*where, _at_version(patch, found), subresource)
+            except Conflict:
+                if attempt == _CONFLICT_ATTEMPTS:
+                    raise
+            fresh = self.get(*where)
+            if fresh is None or fresh["metadata"]["uid"] != uid:
+                raise NotFound(f"{Key('', *where[1:]).label} was deleted during its run.", 404)
+            found = fresh
+        return found
+
+    def edit_status(self, found: Json, change: Callable[[Json], Json]) -> Json:
+        def patch(latest: Json) -> Sequence[Json] | None:
+            old = latest.get("status") or {}
+            new = {name: value for name, value in (old | change(old)).items() if value is not None}
+            # A merge patch could not carry a null inside a field.
+            return None if new == old else [{"op": "add", "path": "/status", "value": new}]
+
+        has_status = self.resource(found["apiVersion"], found["kind"]).has_status
+        return self.edit(found, patch, "status" if has_status else "")
+
+    def set_finalizer(self, found: Json, name: str, *, present: bool) -> Json:
+        def patch(latest: Json) -> Json | None:
+            old = latest["metadata"].get("finalizers") or []
+            if (name in old) == present:
+                return None
+            new = [*old, name] if present else [other for other in old if other != name]
+            return {"metadata": {"finalizers": new}}
+
+        return self.edit(found, patch)
 
     def delete(
         self, api_version: str, kind: str, namespace: str, name: str, **preconditions: str
@@ -174,9 +213,10 @@ class Kube:
         subresource: str = "",
         content_type: str = JSON,
         force: str = "",
+        manager: str = FIELD_MANAGER,
     ) -> Json:
         served = {**body, "apiVersion": self.resource(api_version, kind).api_version}
-        query = {"fieldManager": FIELD_MANAGER, "force": force}
+        query = {"fieldManager": manager, "force": force}
         options = {"body": served, "content_type": content_type, "query": query}
         return self._send(method, api_version, kind, namespace, name, subresource, **options)
 
@@ -207,6 +247,14 @@ class Kube:
 def _address(body: Json) -> tuple[str, str, str, str]:
     metadata = body["metadata"]
     return body["apiVersion"], body["kind"], metadata.get("namespace", ""), metadata.get("name", "")
+
+
+def _at_version(patch: Json | Sequence[Json], found: Json) -> Json | Sequence[Json]:
+    """Make a merge patch or a JSON patch fail with Conflict on any other version of the object."""
+    version = found["metadata"]["resourceVersion"]
+    if isinstance(patch, dict):
+        return {**patch, "metadata": patch.get("metadata", {}) | {"resourceVersion": version}}
+    return [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
 
 
 def _can_name_an_object(text: str) -> bool:

@@ -1,7 +1,8 @@
 """Edit a list of status conditions so that an unchanged one compares equal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from app.kube.transport import Json
 
@@ -12,15 +13,30 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def with_condition(
-    conditions: Sequence[Json],
-    type: str,
-    status: bool | None,
-    reason: str,
-    message: str = "",
-    generation: int | None = None,
+class Condition(NamedTuple):
+    """A status condition, without its times. A `status` of None is written as Unknown."""
+
+    type: str
+    status: bool | None
+    reason: str
+    message: str = ""
+
+
+def with_conditions(
+    old: Sequence[Json] | None, conditions: Iterable[Condition], generation: int | None = None
 ) -> list[Json]:
-    """Return the list with this condition set. Its time moves only when its status does."""
+    """Return the list with these conditions set. Each one's time moves only when its status does.
+
+    For conditions that are nested, or on another object. `generation` is the one that was observed.
+    """
+    edited = list(old or ())
+    for condition in conditions:
+        edited = _with_condition(edited, condition, generation)
+    return edited
+
+
+def _with_condition(conditions: list[Json], new: Condition, generation: int | None) -> list[Json]:
+    type, status, reason, message = new
     condition: Json = {
         "type": type,
         "status": "Unknown" if status is None else str(status),

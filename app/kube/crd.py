@@ -14,7 +14,7 @@ _KEPT = frozenset(
 _ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 
 
-def definition(
+def crd_from_models(
     api_version: str,
     kind: str,
     plural: str,
@@ -26,6 +26,7 @@ def definition(
     categories: Sequence[str] = (),
     columns: Sequence[Json] = (),
 ) -> Json:
+    """Return a CustomResourceDefinition whose spec and status are these pydantic models."""
     group, _, version = api_version.partition("/")
     parts = {"spec": spec, "status": status}
     properties = {name: structural_schema(model) for name, model in parts.items() if model}

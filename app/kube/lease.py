@@ -24,7 +24,7 @@ class KubeLease:
         self.annotations: dict[str, str] = {}
         self.uids: list[str] = []
         """The last few that it has had, the current one last. Deleting it gives it another."""
-        self._kube = kube.impatient(2)
+        self._kube = kube.with_timeout(2)
         self._identity = identity
         self._seconds = seconds
         self._seen: tuple[Json, float] = ({}, 0.0)

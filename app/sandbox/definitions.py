@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
+from app.api.loading import known_plugins
 from app.sandbox.errors import SandboxError
 
-_ROOT = Path(__file__).parents[2]
-OURS = (_ROOT / "app/sandbox/crds", _ROOT / "tasks/lattice/crds", _ROOT / "tasks/terraform/crds")
+OURS = (Path(__file__).with_name("crds"), *(p.crds for p in known_plugins() if p.crds))
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 

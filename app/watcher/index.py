@@ -5,11 +5,11 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from app.api import Object
-from app.api.builtin import JOB_NAME
-from app.api.definition import Definition, Names, Watch, own_name
+from app.api import Object, finalizers
+from app.api.definition import JOB_NAME, Definition, Names, Watch, own_name
 from app.api.views import View, any_edit
 from app.core.keys import Key, Kind
 
@@ -62,7 +62,7 @@ class Index:
         self.watched: dict[Kind, str] = {}
         """The API version of each kind that must be watched."""
         for kind, definition in definitions.items():
-            if definition.is_job:
+            if definition.job:
                 self._own[kind]["", JOB_NAME] = _Seen(b"", "")
             else:
                 self.watched[kind] = definition.api_version
@@ -107,9 +107,11 @@ class Index:
         if kind not in self._own:
             return False
         known, key = self._own[kind], kind.key(*path)
+        if found is not None and not _may_run(self._definitions[kind], found):
+            found = None
         old = known.pop(path, None)
         if found is not None:
-            known[path] = _see(self._definitions[kind].view, found)
+            known[path] = _see(partial(_own_view, self._definitions[kind]), found)
         for link in self._links_of[kind]:
             needs = link.watch.needs
             link.set_needs(key, _paths(needs, found) if needs and found else ())
@@ -143,11 +145,24 @@ class Index:
         while pending:
             key = pending.pop()
             for link in self._links_to[key.type]:
-                if link.watch.through:
+                if link.watch.transitive:
                     followers = set(self._needing(link, (key.namespace, key.name))) - keys
                     keys |= followers
                     pending += followers
         return keys
+
+
+def _may_run(definition: Definition, found: Object) -> bool:
+    """An object that is not selected still runs while it may have our finalizer."""
+    held = {definition.finalizer, finalizers.SHARED} & {*(found.metadata.get("finalizers") or ())}
+    try:
+        return definition.selects is None or bool(held) or definition.selects(found)
+    except Exception:
+        return True  # Its run then fails, where the error can be seen.
+
+
+def _own_view(definition: Definition, found: Object) -> object:
+    return definition.view(found), definition.selects and definition.selects(found)
 
 
 def _or_unscoped(paths: Iterable[Path]) -> Iterator[Path]:

@@ -55,7 +55,7 @@ class Predecessors:
             grant_permit(self._fleet.store, name, _PERMIT_SECONDS)
 
     def _obstacle(self, name: str) -> str | None:
-        kube, reason = self._fleet.kube.impatient(3), None
+        kube, reason = self._fleet.kube.with_timeout(3), None
         for found in kube.list(*LEASE, fields=f"metadata.name={name}"):
             where = (found["metadata"]["namespace"], name)
             if where not in self._leases:

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from redis import RedisError
 
@@ -18,7 +19,8 @@ from app.fleet.epoch import current_epoch
 from app.fleet.queue import Request
 from app.fleet.routes import publish_routes, read_routes
 from app.fleet.survey import Survey
-from app.kube.errors import KindNotServed
+from app.kube.approvals import ApprovalStore
+from app.kube.errors import KindNotServed, KubeError
 from app.kube.informer import Informer
 from app.kube.transport import Json
 from app.watcher import metrics
@@ -140,8 +142,17 @@ class Term:
             self._outbox.put(Request(key, Priority.ROUTINE) for key in stalled)
             self._epoch = epoch.id
             count = self._add_every_key(self._definitions)
+            self._add_keys_with_approval_requests()
             details = {"epoch": epoch.id, "keys": count, "wait_seconds": epoch.closed_seconds}
             log.info("Adding every key", extra=details)
+
+    def _add_keys_with_approval_requests(self) -> None:
+        """If such an object went unnoticed, only a run of its key withdraws its requests."""
+        with suppress(KubeError):
+            kube, namespace = self._fleet.kube.with_timeout(2), self._fleet.settings.namespace
+            keys = {request.key for request in ApprovalStore(kube, namespace).requests()}
+            ours = (key for key in keys if key.type in self._definitions)
+            self._outbox.put(Request(key, Priority.ROUTINE, verify=True) for key in ours)
 
     def _resync(self) -> None:
         now = time.monotonic()

@@ -30,7 +30,7 @@ class Admission:
         """Decide again. While Kubernetes or Redis is away, what was last known stands."""
         namespace = self._fleet.settings.namespace
         with suppress(KubeError):
-            lease = self._fleet.kube.impatient(2).get(*LEASE, namespace, WATCHER_LEASE)
+            lease = self._fleet.kube.with_timeout(2).get(*LEASE, namespace, WATCHER_LEASE)
             self._uid = lease["metadata"]["uid"] if lease else None
         if self._uid is None:
             self.refusal = None

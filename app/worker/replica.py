@@ -15,9 +15,11 @@ from kombu import Queue
 from redis import RedisError
 
 from app import telemetry
+from app.api import Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
 from app.api.lanes import possible_lanes
+from app.api.loading import plugins_of
 from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
@@ -103,9 +105,9 @@ class ReplicaWorker:
         admission.review()
         membership = Membership(fleet, self._definitions, self._assignment, siblings, admission)
         telemetry.serve(settings, alive=self._wedged, ready=lambda: membership.problem)
-        for definition in self._definitions.values():
-            if definition.on_worker_start:
-                definition.on_worker_start(fleet)
+        for plugin in plugins_of(self._definitions):
+            for start in plugin.starts:
+                start(Runtime(fleet))
         gc.freeze()  # Or each full collection walks the SDKs' models, and every run waits for it.
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})

@@ -1,6 +1,5 @@
 """Run one key: claim it, read its object fresh, call its controller, and say how it went."""
 
-import copy
 import logging
 import random
 import threading
@@ -11,22 +10,25 @@ from typing import NamedTuple
 
 from redis import RedisError
 
-from app.api import Object, PermanentError, Requeue
-from app.api.builtin import FleetContext
+from app.api import Context, Object, Pending, PermanentError, Requeue, Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
 from app.api.lanes import lane_limits
+from app.api.run import ActiveRun
+from app.api.views import spec_version
 from app.core.backoff import backoff_seconds
 from app.core.errors import FleetError, Interrupted
 from app.core.keys import Key, Kind
 from app.fleet.queue import Lease
-from app.kube.errors import KindNotServed, KubeError, NotFound
+from app.fleet.survey import Survey
+from app.kube.errors import Forbidden, KindNotServed, KubeError, NotFound
 from app.telemetry import log_fields
 from app.worker import metrics
+from app.worker.lifecycle import call_controller
 
 log = logging.getLogger(__name__)
 
-_PERMANENT_REST_SECONDS = 10 * 3600
+_PERMANENT_WAIT_SECONDS = 10 * 3600
 
 
 class Outcome(NamedTuple):
@@ -46,7 +48,7 @@ class Outcome(NamedTuple):
 
 class Runner:
     def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
-        self._fleet = fleet
+        self._fleet, self._runtime = fleet, Runtime(fleet)
         self._definitions = definitions
         self.deadlines: dict[Lease, float] = {}
         """Of the runs in progress, on the monotonic clock."""
@@ -113,31 +115,44 @@ class Runner:
         return outcome
 
     def _attempt(self, definition: Definition, lease: Lease) -> Outcome:
+        scope = definition.plugin.name if definition.plugin else "store"
+        run = ActiveRun(self._runtime, lease, scope, self.deadlines[lease])
         context, gone = None, False
         try:
             subject = self._read(definition, lease.key)
-            gone = not (subject or definition.is_job)
-            context = FleetContext(self._fleet, lease, subject, self.deadlines[lease])
-            result = _call(definition, subject, context)
+            gone = not (subject or definition.job)
+            if gone:
+                self._withdraw_approval_requests(lease)
+            if _is_debounced(lease, subject):
+                return Outcome(lease.debounce_seconds)
+            context = Context(run, subject)
+            result = call_controller(definition, subject, context)
             if not isinstance(result, Requeue | None):
                 raise TypeError(
                     f"A reconciler returns None or Requeue, not {type(result).__name__}."
                 )
-            return Outcome(
-                result.after if result else None, stalled=None if gone else context.stalled
-            )
+            return Outcome(result.after if result else None, stalled=None if gone else run.stalled)
+        except Pending as pending:
+            log.info("Waiting: %s", pending)
+            return Outcome(pending.requeue.after, stalled=run.stalled)
         except BaseException as error:  # Even a stray sys.exit() must only fail its own key.
             if isinstance(error, NotFound) and self._is_gone(definition, lease.key):
-                return Outcome(0 if definition.without_object else None)
-            failure = _failure(definition, lease, context, error)
+                return Outcome()
+            failure = _failure(definition, run, context, error)
             # Before there is a context, the only permanent error is that the whole kind has gone.
             if gone or (context is None and isinstance(error, PermanentError)):
                 return failure._replace(stalled=None, gone=True)
             return failure
 
+    def _withdraw_approval_requests(self, lease: Lease) -> None:
+        """A key that waits for approval is stalled, unless Redis has lost that mark."""
+        if lease.verify or Survey(self._fleet.store).why_stalled(lease.key):
+            with suppress(Forbidden):  # Then none can have been made.
+                self._fleet.approvals.ask(lease.key, "", [])
+
     def _read(self, definition: Definition, key: Key) -> Object:
         """Empty if there is no object."""
-        if definition.is_job:
+        if definition.job:
             return Object()
         try:
             found = self._fleet.kube.get(definition.api_version, key.kind, key.namespace, key.name)
@@ -147,51 +162,34 @@ class Runner:
 
     def _is_gone(self, definition: Definition, key: Key) -> bool:
         with suppress(FleetError, PermanentError):
-            return not definition.is_job and not self._read(definition, key)
+            return not definition.job and not self._read(definition, key)
         return False
 
 
-def _call(definition: Definition, subject: Object, context: FleetContext) -> Requeue | None:
-    if not subject or not definition.reconcile:
-        return definition.without_object(context) if definition.without_object else None
-    if definition.built_in:
-        return definition.reconcile(subject, context)
-    if "deletionTimestamp" not in subject.metadata:
-        if definition.cleanup:
-            context.set_finalizer(definition.finalizer, present=True)
-        return definition.reconcile(_copy(subject), context)
-    if definition.finalizer not in subject.metadata.get("finalizers", []):
-        return None
-    if definition.cleanup and (again := definition.cleanup(_copy(subject), context)):
-        return again
-    context.set_finalizer(definition.finalizer, present=False)
-    return None
-
-
-def _copy(subject: Object) -> Object:
-    """The context compares new status with old, so a reconciler's edits must not reach its own."""
-    return (
-        Object(subject, status=copy.deepcopy(subject.status)) if subject.status else Object(subject)
-    )
+def _is_debounced(lease: Lease, subject: Object) -> bool:
+    version = spec_version(subject, subject.metadata.get("generation"))
+    return lease.debounced == version and lease.debounce_seconds > 0 and not lease.verify
 
 
 def _failure(
-    definition: Definition, lease: Lease, context: FleetContext | None, error: BaseException
+    definition: Definition, run: ActiveRun, context: Context | None, error: BaseException
 ) -> Outcome:
     expected = isinstance(error, FleetError | PermanentError | Interrupted | RedisError)
     message = str(error) if expected else f"{type(error).__name__}: {error}"
-    stalled = context.stalled if context else None
+    stalled = run.stalled
     if isinstance(error, PermanentError):
         stalled = stalled or message
         metrics.terminal_errors.labels(definition.name).inc()
-        wait: float = _PERMANENT_REST_SECONDS
+        wait: float = _PERMANENT_WAIT_SECONDS
     else:
-        wait = backoff_seconds(lease.failures + 1, definition.backoff_cap_seconds, random.random())
+        wait = backoff_seconds(
+            run.lease.failures + 1, definition.backoff_cap_seconds, random.random()
+        )
     if isinstance(error, KubeError):
         wait = max(wait, error.retry_after_seconds)
     details = {"error": message, "retry_seconds": round(wait, 2)}
     log.error("Reconciler error", extra=details, exc_info=None if expected else error)
-    if context and context.latest and not definition.built_in:
+    if context and context.latest and not any(message in said for said in run.warnings):
         with suppress(Interrupted):
             context.event("ReconcileError", message, warning=True)
     return Outcome(wait, message, stalled)

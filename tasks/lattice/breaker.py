@@ -11,10 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from time import time as wall_clock
 
-from app.core.approvals import Approval, Change
-from app.kube.approvals import CONFIG_MAP
-from app.kube.client import Kube
-from app.kube.errors import Conflict, Forbidden
+from app.api import ApprovalRequest, Change, Conflict, Forbidden, KubeClient
 from tasks.lattice import garbage, names
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.deploy.session import AwaitingApproval, Session
@@ -23,8 +20,7 @@ from tasks.lattice.desired.shapes import Json
 from tasks.lattice.models.gateway import Route
 from tasks.lattice.run import Run
 
-LEDGER = "reconfleet-lattice-removals"
-
+_CONFIG_MAP = ("v1", "ConfigMap")
 _BATCH = "Removals that no route ordered"
 _ORPHANS = "Services whose routes have gone"
 _NO_REQUESTS = "no approval requests"
@@ -67,15 +63,6 @@ def allowed_orphans(run: Run, orphans: Mapping[str, Json], services: Collection[
     return free | {name for name, request in zip(held, requests, strict=True) if request.approved}
 
 
-def withdraw_for_vanished_routes(run: Run) -> None:
-    """A route whose finalizer was removed by force had no chance to withdraw its requests."""
-    store = run.ctx.fleet.approvals
-    for key in {request.key for request in store.requests() if request.batch == _BATCH}:
-        if run.cluster.owner(names.Owner(key.kind, key.namespace, key.name)) is None:
-            run.ctx.check()
-            store.ask(key, "", [])
-
-
 def deletion(service: Json) -> str:
     return (
         f"Delete service {service['name']} ({service['id']}) and lose its domain "
@@ -91,7 +78,7 @@ def _require_room_or_approval(run: Run, removals: Sequence[Removal]) -> None:
             return
     requests = run.ctx.ask_approval([Change(removal.what, batch=_BATCH) for removal in removals])
     if waiting := [request for request in requests if not request.approved]:
-        id_ = Approval(waiting).id
+        id_ = ApprovalRequest.id_of(waiting)
         raise AwaitingApproval(
             "Too many services are losing a network or a listener without an edit to their "
             f"route, so this one keeps serving and waits for approval {id_}. Undo the cause, or "
@@ -106,7 +93,7 @@ def _count(run: Run, affected: Collection[str], services: Collection[str]) -> bo
         both = dict.fromkeys(affected, wall_clock()) | recent
         return None if both != recent and too_many(both, services, run.settings) else both
 
-    return _update(run.ctx.kube, run.ctx.fleet.settings.namespace, added)
+    return _update(run.ctx.kube, run.ctx.runtime.namespace, added)
 
 
 def recent_removals(ledger: Json | None) -> dict[str, float]:
@@ -116,17 +103,25 @@ def recent_removals(ledger: Json | None) -> dict[str, float]:
 
 
 def _update(
-    kube: Kube, namespace: str, change: Callable[[dict[str, float]], dict[str, float] | None]
+    kube: KubeClient, namespace: str, change: Callable[[dict[str, float]], dict[str, float] | None]
 ) -> bool:
     """Each conflict is another run's entry, so this ends by the time that the breaker trips."""
     while True:
-        found = kube.get(*CONFIG_MAP, namespace, LEDGER)
+        found = kube.get(*_CONFIG_MAP, namespace, names.REMOVAL_LEDGER)
         new = change(old := recent_removals(found))
         if new is None or new == old:
             return new is not None
-        metadata = found["metadata"] if found else {"namespace": namespace, "name": LEDGER}
-        body = {"apiVersion": CONFIG_MAP[0], "kind": CONFIG_MAP[1], "metadata": metadata}
+        data, place = (
+            {"recent": json.dumps(new)},
+            {"namespace": namespace, "name": names.REMOVAL_LEDGER},
+        )
         with suppress(Conflict):
-            (kube.replace if found else kube.create)(body | {"data": {"recent": json.dumps(new)}})
+            if found:
+                patch = {"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}}
+                kube.patch(*_CONFIG_MAP, namespace, names.REMOVAL_LEDGER, patch | {"data": data})
+            else:
+                kube.create(
+                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, "data": data}
+                )
             return True
         time.sleep(random.uniform(0, 0.1))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from app.kube.errors import KindNotServed
+from app.api import KindNotServed
 from tasks.lattice import names
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.models.aws import TargetGroupPolicy, TargetGroupPolicySpec

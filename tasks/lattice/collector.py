@@ -19,12 +19,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from app.api import Requeue
-from app.core.errors import FleetError
-from app.core.keys import Kind
-from app.fleet.rwlock import LockBusy
-from app.fleet.survey import Survey
-from app.kube.errors import KindNotServed
+from app.api import FleetError, Kind, KindNotServed, LockBusy, Object, Requeue
 from tasks.lattice import breaker, garbage, metrics
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
@@ -62,11 +57,7 @@ class _Suspect:
 def collect(run: Run) -> Requeue:
     interval = run.settings.target_group_gc_interval_seconds
     suspects = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
-    try:
-        return Requeue(max(interval, _in_waves(run, suspects, interval)))
-    finally:
-        if len(suspects) > 1:
-            run.ctx.fleet.close_idle_connections()  # Each thread of a wave has opened its own.
+    return Requeue(max(interval, _in_waves(run, suspects, interval)))
 
 
 def _in_waves(run: Run, suspects: Sequence[_Suspect], interval: float) -> float:
@@ -74,7 +65,7 @@ def _in_waves(run: Run, suspects: Sequence[_Suspect], interval: float) -> float:
     ends, rest_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     longest_rest_seconds = min(4 * interval, _LONGEST_REST_SECONDS)
     while suspects and _rest(run, rest_seconds) and time.monotonic() < ends:
-        size = int(run.redis.get(_size_key(run)) or _SIDE_BY_SIDE)
+        size = int(run.ctx.store.get(_size_key(run)).get("size", _SIDE_BY_SIDE))
         wave, suspects = _side_by_side(partial(_examined, run), suspects[:size]), suspects[size:]
         held_seconds = _hold(run, wave, size) if wave else 0
         rest_seconds = min(held_seconds * _REST_PER_HOLD, longest_rest_seconds)
@@ -83,11 +74,9 @@ def _in_waves(run: Run, suspects: Sequence[_Suspect], interval: float) -> float:
 
 def _rest(run: Run, seconds: float) -> bool:
     """Leave the lock to the routes for as long as they need it. False means that we must stop."""
-    survey, ends = Survey(run.ctx.fleet.store), time.monotonic() + seconds
-    while not run.ctx.fleet.stopping.wait(min(seconds, _GLANCE_SECONDS)):
-        waiting = any(survey.depth(kind.lower()) for kind in ROUTE_KINDS)
-        busy = waiting or any(record.key.kind in ROUTE_KINDS for record in survey.running())
-        if not busy or time.monotonic() >= ends:
+    ends = time.monotonic() + seconds
+    while not run.ctx.runtime.stopping.wait(min(seconds, _GLANCE_SECONDS)):
+        if not run.ctx.backlog(*ROUTE_KINDS) or time.monotonic() >= ends:
             return True
     return False
 
@@ -97,7 +86,6 @@ def _orphaned_services(run: Run, least_age_seconds: float) -> list[_Suspect]:
     services = garbage.our_services(run.inventory, run.aws, max_age_seconds=0)
     owners = {n: o for n, e in services.items() if (o := garbage.our_service_owner(e, run.aws))}
     with _keeping_on_doubt("every service"):
-        breaker.withdraw_for_vanished_routes(run)
         # One list of each kind's metadata spares a read of every route.
         held = {o for kind in {o.kind for o in owners.values()} for o in _finalized(run, kind)}
         orphans = {
@@ -113,10 +101,9 @@ def _orphaned_services(run: Run, least_age_seconds: float) -> list[_Suspect]:
 
 def _finalized(run: Run, kind: str) -> Iterator[Owner]:
     with suppress(KindNotServed):
-        for page in run.ctx.kube.pages(GATEWAY_API, kind, metadata_only=True):
-            for meta in (item["metadata"] for item in page["items"]):
-                if finalizer(kind) in meta.get("finalizers", []):
-                    yield Owner(kind, meta["namespace"], meta["name"])
+        for route in map(Object, run.ctx.kube.list_metadata(GATEWAY_API, kind)):
+            if finalizer(kind) in route.metadata.get("finalizers", []):
+                yield Owner(kind, route.namespace, route.name)
 
 
 def _is_orphaned(run: Run, owner: Owner) -> bool:
@@ -170,12 +157,12 @@ def _hold(run: Run, wave: Sequence[_Suspect], size: int) -> float:
 
     began = time.monotonic()
     try:
-        with run.ctx.locked("write", wait_seconds=_LOCK_WAIT_SECONDS):
+        with run.ctx.lock(timeout=_LOCK_WAIT_SECONDS):
             hasty = Run(run.ctx, run.settings, hasty=True)
             _side_by_side(remove, wave)
         # Where AWS allows few calls a second, a large wave runs out of time with nothing done.
         size = max(1, len(wave) // 2) if hasty.is_late else min(size + 1, _SIDE_BY_SIDE)
-        run.redis.set(_size_key(run), size)
+        run.ctx.store.update({_size_key(run): {"size": str(size)}})
     except LockBusy as busy:
         log.info("%s Garbage is left for the next collection.", busy)
     metrics.gc_hold_seconds.observe(seconds := time.monotonic() - began)
@@ -183,7 +170,7 @@ def _hold(run: Run, wave: Sequence[_Suspect], size: int) -> float:
 
 
 def _size_key(run: Run) -> str:
-    return f"{run.prefix}:wave"
+    return f"{run.prefix}:gc"
 
 
 def _remove_service(run: Run, suspect: _Suspect) -> None:

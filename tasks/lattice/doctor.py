@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from app.api import Object
-from app.api.fleet import Fleet
-from app.core.errors import FleetError
-from app.kube.errors import KindNotServed
+from app.api import FleetError, KindNotServed, Object, Runtime
 from tasks.lattice import names
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import read_tags
@@ -20,8 +17,8 @@ _SAMPLE = 10
 _ACCESS = "Check the AWS credentials, their IAM policy, REGION and LATTICE_ENDPOINT."
 
 
-def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
-    yield "Gateway API CRDs", _missing_kind(fleet)
+def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
+    yield "Gateway API CRDs", _missing_kind(runtime)
     try:
         settings = LatticeSettings.load()
     except FleetError as error:
@@ -32,15 +29,15 @@ def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
     problem = _lattice_problem(aws)
     yield "VPC Lattice access", problem
     if not problem:
-        yield "CLUSTER_NAME and CLUSTER_VPC_ID", _identity_problem(fleet, aws)
+        yield "CLUSTER_NAME and CLUSTER_VPC_ID", _identity_problem(runtime, aws)
     if not (problem or settings.disable_tagging_service_api):
         yield "Tagging API access", _tagging_problem(aws)
 
 
-def _missing_kind(fleet: Fleet) -> str | None:
+def _missing_kind(runtime: Runtime) -> str | None:
     try:
         for kind in ("GatewayClass", "Gateway", "HTTPRoute"):
-            fleet.kube.resource(names.GATEWAY_API, kind)
+            runtime.kube.get(names.GATEWAY_API, kind, "default", "any")
     except FleetError as error:
         return str(error)
     return None
@@ -57,11 +54,11 @@ def _lattice_problem(aws: Rehearsal) -> str | None:
     return None
 
 
-def _identity_problem(fleet: Fleet, aws: Rehearsal) -> str | None:
+def _identity_problem(runtime: Runtime, aws: Rehearsal) -> str | None:
     """Compare our settings with the tags of a few services that this cluster's routes point at."""
     try:
         tags = {}
-        for arn in islice(_service_arns(fleet), _SAMPLE):
+        for arn in islice(_service_arns(runtime), _SAMPLE):
             # Anyone may edit the annotation, and the service may have gone.
             with tolerating(NOT_FOUND, DENIED, "ValidationException"):
                 tags[arn] = read_tags(aws, arn).get(names.MANAGED_BY)
@@ -74,12 +71,11 @@ def _identity_problem(fleet: Fleet, aws: Rehearsal) -> str | None:
     return mismatched_settings(arn.rpartition("/")[2], tag, aws.managed_by)
 
 
-def _service_arns(fleet: Fleet) -> Iterator[str]:
+def _service_arns(runtime: Runtime) -> Iterator[str]:
     for kind in names.ROUTE_KINDS:
         with suppress(KindNotServed):
-            for page in fleet.kube.pages(names.GATEWAY_API, kind, metadata_only=True):
-                routes = map(Object, page["items"])
-                yield from filter(None, (r.annotations.get(names.SERVICE_ARN) for r in routes))
+            routes = map(Object, runtime.kube.list_metadata(names.GATEWAY_API, kind))
+            yield from filter(None, (r.annotations.get(names.SERVICE_ARN) for r in routes))
 
 
 def _tagging_problem(aws: Rehearsal) -> str | None:

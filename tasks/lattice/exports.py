@@ -1,14 +1,13 @@
 """Reconcile ServiceExports, and release the finalizers that only the old controller needed."""
 
+from contextlib import suppress
+
 from pydantic import ValidationError
 
-from app.api import Object, Requeue
-from app.fleet.rwlock import LockBusy
-from app.kube.errors import NotFound
+from app.api import LockBusy, NotFound, Object, Requeue
 from tasks.lattice import names
 from tasks.lattice.converge import Report, converge_export, is_federated, remove_export
 from tasks.lattice.deploy.session import Pending, Session
-from tasks.lattice.lanes import UNTIL_NEXT_LEADER
 from tasks.lattice.models.aws import ServiceExport
 from tasks.lattice.run import Run
 
@@ -37,7 +36,7 @@ def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | Non
 
     report = Report()
     run.ctx.set_finalizer(_FINALIZER, present=True)
-    with run.ctx.locked("read"):
+    with run.ctx.lock(shared=True):
         run.with_memory(owner, converge)
     if obstacle := report.refusal or (report.progress if report.target_problems else None):
         run.ctx.event(obstacle.reason, obstacle.message, warning=True)
@@ -48,7 +47,7 @@ def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | Non
 def _withdraw(run: Run, owner: names.Owner) -> Requeue | None:
     run.memories.forget(owner)
     try:
-        with run.ctx.locked("read"):
+        with run.ctx.lock(shared=True):
             remove_export(run.session(owner))
     except Pending as pending:
         run.ctx.event("Deleting", str(pending))
@@ -63,13 +62,8 @@ def release_import(found: Object, run: Run) -> None:
         run.ctx.set_finalizer(_IMPORT_FINALIZER, present=False)
 
 
-def release_services(run: Run) -> Requeue:
+def release_services(run: Run) -> None:
     """Take off every Service the finalizer that early releases of the old controller put on."""
-    kube = run.ctx.kube
-    for page in kube.pages("v1", "Service", metadata_only=True):
-        for meta in (item["metadata"] for item in page["items"]):
-            if _SERVICE_FINALIZER in (held := meta.get("finalizers", [])):
-                kept = [name for name in held if name != _SERVICE_FINALIZER]
-                change = {"finalizers": kept, "resourceVersion": meta["resourceVersion"]}
-                kube.patch("v1", "Service", meta["namespace"], meta["name"], {"metadata": change})
-    return UNTIL_NEXT_LEADER
+    for service in run.ctx.kube.list_metadata("v1", "Service"):
+        with suppress(NotFound):
+            run.ctx.kube.set_finalizer(service, _SERVICE_FINALIZER, present=False)

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.api import Object, Requeue
-from app.kube.errors import KindNotServed
+from app.api import KindNotServed, Object, Requeue
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS
@@ -17,7 +16,7 @@ from tasks.lattice.run import Run
 from tasks.lattice.status import Verdicts, with_verdicts
 
 _NETWORK_POLL_SECONDS = 10
-_REST_SECONDS_PER_ROUTE = 0.04
+_MANY_ROUTES, _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS = 10, 0.04, 30
 _ACCEPTED = Verdict(True, "Accepted", names.CONTROLLER_NAME)
 
 _Naming = Sequence[tuple[Route, ParentRef]]
@@ -29,9 +28,6 @@ def reconcile_class(found: Object, run: Run) -> None:
 
 
 def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
-    # Each route that changes runs its Gateway, which lists them all. So a busy one takes rests.
-    if later := run.ctx.resting():
-        return later
     finalizer = names.finalizer("Gateway")
     if not _is_ours(found, run.cluster):
         # Its routes keep their services without it, so there is nothing to wait for.
@@ -39,7 +35,9 @@ def reconcile_gateway(found: Object, run: Run) -> Requeue | None:
         return None
     gateway = Gateway.model_validate(found)
     naming, listed = _routes_naming(gateway, run.cluster)
-    run.ctx.rest(listed, _REST_SECONDS_PER_ROUTE)
+    # Each route that changes runs its Gateway, which lists them all.
+    if listed >= _MANY_ROUTES:
+        run.ctx.debounce(min(listed * _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS))
     if not gateway.metadata.deletion_timestamp:
         run.ctx.set_finalizer(finalizer, present=True)
     elif not naming:
@@ -78,7 +76,7 @@ def _routes_naming(gateway: Gateway, cluster: Cluster) -> tuple[_Naming, int]:
 
 def _network_verdict(gateway: Gateway, run: Run) -> Verdict:
     name = run.settings.network_of(gateway.metadata.name)
-    if run.ctx.lease.verify:
+    if run.ctx.verify:
         run.inventory.everything(NETWORKS, max_age_seconds=0)
     try:
         network = find_network(run.inventory, name, MISS_AGE_SECONDS)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pydantic import ValidationError
 
-from app.api import Object, PermanentError, Requeue
-from app.api.builtin import FleetContext, FleetController, Job
-from app.api.views import OUR_PREFIX, View, user_edits
+from app.api import Context, Controller, Job, Object, PermanentError, Requeue, user_edits
 from tasks.lattice import names
 from tasks.lattice.models.base import malformed
 from tasks.lattice.run import Run
@@ -17,65 +14,46 @@ from tasks.lattice.settings import LatticeSettings
 Reconciler = Callable[[Object, Run], Requeue | None]
 
 # An endpoint change runs a failing route at once, so this only paces retries of what AWS refuses.
-_BACKOFF_CAP_SECONDS = 60
+_MAX_BACKOFF_SECONDS = 60
 _SMALL_KIND_CONCURRENCY = 2
 
-UNTIL_NEXT_LEADER = Requeue(365 * 24 * 3600)
-"""For a job that need only run when a watcher takes the lead."""
-
-others_edits: View = partial(
-    user_edits, ignoring=(OUR_PREFIX, names.ASSIGNED_DOMAIN, names.SERVICE_ARN)
-)
+_others_edits = partial(user_edits, ignoring=(names.ASSIGNED_DOMAIN, names.SERVICE_ARN))
 
 
-def route_kind(kind: str, settings: LatticeSettings, function: Reconciler) -> FleetController:
-    """A controller with a lane of its own."""
-    concurrency = settings.route_max_concurrent_reconciles
-    options = {"lane": kind.lower(), "concurrency": concurrency, "view": others_edits}
-    return _controller(names.GATEWAY_API, kind, settings, function, options)
-
-
-def small_kind(
+def controller(
     api_version: str,
     kind: str,
     settings: LatticeSettings,
     function: Reconciler,
-    view: View = others_edits,
-) -> FleetController:
-    """A controller in the lane that all kinds but routes share."""
-    options = {"lane": "gateway", "concurrency": _SMALL_KIND_CONCURRENCY, "view": view}
-    return _controller(api_version, kind, settings, function, options)
+    view: Callable[[Object], object] = _others_edits,
+) -> Controller:
+    """Each kind of route has a lane of its own, and all other kinds share one."""
+    is_route = kind in names.ROUTE_KINDS
+    declared = Controller(
+        api_version,
+        kind,
+        lane=kind.lower() if is_route else "gateway",
+        concurrency=settings.route_max_concurrent_reconciles
+        if is_route
+        else _SMALL_KIND_CONCURRENCY,
+        view=view,
+        max_backoff=_MAX_BACKOFF_SECONDS,
+        resync=settings.reconcile_default_resync_seconds,
+        during_deletion=True,
+    )
 
-
-def job(kind: str, settings: LatticeSettings, function: Callable[[Run], Requeue]) -> Job:
-    def run(ctx: FleetContext) -> Requeue:
-        return function(Run(ctx, settings))
-
-    options = {"backoff_cap_seconds": _BACKOFF_CAP_SECONDS, "replaces": names.OLD_CONTROLLER_LEASE}
-    return Job(kind, run, lane="gc", **options)
-
-
-def _controller(
-    api_version: str,
-    kind: str,
-    settings: LatticeSettings,
-    function: Reconciler,
-    options: dict[str, Any],
-) -> FleetController:
-    def run(found: Object, ctx: FleetContext) -> Requeue | None:
+    @declared.reconcile
+    def run(found: Object, ctx: Context) -> Requeue | None:
         try:
             return function(found, Run(ctx, settings))
         except ValidationError as error:
             ctx.event("Invalid", malformed(error), warning=True)
             raise PermanentError(malformed(error)) from None
 
-    controller = FleetController(
-        api_version,
-        kind,
-        backoff_cap_seconds=_BACKOFF_CAP_SECONDS,
-        resync_seconds=settings.reconcile_default_resync_seconds,
-        replaces=names.OLD_CONTROLLER_LEASE,
-        **options,
+    return declared
+
+
+def job(name: str, settings: LatticeSettings, function: Callable[[Run], Requeue | None]) -> Job:
+    return Job(
+        name, lambda ctx: function(Run(ctx, settings)), lane="gc", max_backoff=_MAX_BACKOFF_SECONDS
     )
-    controller.run(run)
-    return controller

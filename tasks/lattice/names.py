@@ -17,6 +17,7 @@ PREFIX = f"{AWS_GROUP}/"
 
 CONTROLLER_NAME = PREFIX + "gateway-api-controller"
 OLD_CONTROLLER_LEASE = "amazon-vpc-lattice.io"
+REMOVAL_LEDGER = "reconfleet-lattice-removals"
 
 # Annotations
 ASSIGNED_DOMAIN = PREFIX + "lattice-assigned-domain-name"

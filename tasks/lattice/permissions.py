@@ -1,11 +1,12 @@
 """What a worker may do in Kubernetes, as (API group, resource, verbs)."""
 
-from tasks.lattice.names import AWS_GROUP, GATEWAY_GROUP, ROUTE_KINDS
+from app.api import Permission
+from tasks.lattice.names import AWS_GROUP, GATEWAY_GROUP, REMOVAL_LEDGER, ROUTE_KINDS
 from tasks.lattice.policies import permissions as policies
 
 _ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
 
-RULES: list[tuple[str, str, list[str]]] = [
+_RULES: list[tuple[str, str, list[str]]] = [
     ("", "events", ["get", "create", "patch"]),
     ("", "namespaces", ["get"]),
     ("", "services", ["get", "list", "patch"]),
@@ -24,3 +25,5 @@ RULES: list[tuple[str, str, list[str]]] = [
 ]
 
 WEBHOOK_RULES = policies.WEBHOOK_RULES
+PERMISSIONS = [Permission(*rule) for rule in _RULES]
+PERMISSIONS.append(Permission("", "configmaps", ["patch"], REMOVAL_LEDGER))

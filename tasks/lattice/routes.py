@@ -7,12 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from app.api import Object, Requeue
-from app.api.builtin import FleetContext
-from app.core.errors import FleetError
-from app.core.keys import Key
-from app.fleet.rwlock import LockBusy
-from app.kube.errors import NotFound
+from app.api import Context, FleetError, Key, LockBusy, NotFound, Object, Requeue
 from tasks.lattice import names
 from tasks.lattice.breaker import allow, withdraw_requests
 from tasks.lattice.converge import (
@@ -69,7 +64,7 @@ def _read_attachment(route: Route, run: Run) -> Attachment:
             return Attachment(route, [], {})  # A Gateway that cannot be read must not hold this up.
         if names.finalizer(route.kind) in route.metadata.finalizers:
             run.memories.forget(route.owner)
-            with run.ctx.locked("read"):
+            with run.ctx.lock(shared=True):
                 follow_pods(run.session(route.owner), run.cluster, route)
             _write_programmed(run.ctx, route, _failure(run.ctx, error))
         raise
@@ -82,12 +77,11 @@ def _serve(run: Run, attachment: Attachment, report: Report) -> None:
         converge_route(session, attachment, run.cluster, partial(allow, run, route), report)
 
     run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
-    with run.ctx.locked("read"):
+    with run.ctx.lock(shared=True):
         run.with_memory(route.owner, converge)
     if report.contested_name:
-        waiting = _waiting_for(run, report.contested_name)
-        run.redis.sadd(waiting, str(run.ctx.lease.key))
-        run.redis.expire(waiting, _WAITING_SECONDS)
+        rivals = {_rivals_for(run, report.contested_name): {str(run.ctx.key): "waiting"}}
+        run.ctx.store.update(rivals, keep_seconds=_WAITING_SECONDS)
     if report.service:
         _annotate(run.ctx, assigned_annotations(report.service))
         publish_dns(run.ctx, report.service)
@@ -104,7 +98,7 @@ def _keep(run: Run, attachment: Attachment, report: Report) -> None:
                 session, attachment, service, run.cluster, partial(allow, run, route), report
             )
 
-    with run.ctx.locked("read"):
+    with run.ctx.lock(shared=True):
         run.with_memory(route.owner, converge)
     with suppress(Refusal):
         report.unresolved = resolve_backends(route, run.cluster).problems
@@ -123,7 +117,7 @@ def _withdraw(run: Run, attachment: Attachment, report: Report) -> None:
             report.retry_within(_DELETION_POLL_SECONDS)
 
 
-def _failure(ctx: FleetContext, error: Exception) -> Verdict:
+def _failure(ctx: Context, error: Exception) -> Verdict:
     message = str(error) if isinstance(error, FleetError) else f"{type(error).__name__}: {error}"
     ctx.event("FailedDeployModel", message, warning=True)
     return Verdict(False, "Failed", message)
@@ -131,15 +125,15 @@ def _failure(ctx: FleetContext, error: Exception) -> Verdict:
 
 def wake_rivals(run: Run, name: str) -> None:
     """Run the routes that lost a service's name, now that it is free. They also poll."""
-    for rival in run.redis.smembers(_waiting_for(run, name)):
-        run.ctx.enqueue(Key.parse(str(rival)))
+    for rival in run.ctx.store.get(_rivals_for(run, name)):
+        run.ctx.enqueue(Key.parse(rival))
 
 
-def _waiting_for(run: Run, name: str) -> str:
-    return f"{run.prefix}:waiting:{name}"
+def _rivals_for(run: Run, name: str) -> str:
+    return f"{run.prefix}:rivals:{name}"
 
 
-def _annotate(ctx: FleetContext, wanted: Mapping[str, str | None]) -> None:
+def _annotate(ctx: Context, wanted: Mapping[str, str | None]) -> None:
     def change(found: Object) -> Json | None:
         differing = {k: v for k, v in wanted.items() if found.annotations.get(k) != v}
         return {"metadata": {"annotations": differing}} if differing else None
@@ -147,7 +141,7 @@ def _annotate(ctx: FleetContext, wanted: Mapping[str, str | None]) -> None:
     ctx.edit(change)
 
 
-def _write_status(ctx: FleetContext, attachment: Attachment, report: Report) -> None:
+def _write_status(ctx: Context, attachment: Attachment, report: Report) -> None:
     route, verdicts = attachment.route, route_verdicts(attachment, report)
     if attachment.fate is Fate.DELETE and not report.programmed.ok:
         # Our old entries stay until the service has gone, as the proof that this was ordered.
@@ -165,13 +159,13 @@ def _write_status(ctx: FleetContext, attachment: Attachment, report: Report) -> 
             ctx.event(verdict.reason, verdict.message, warning=True)
 
 
-def _write_programmed(ctx: FleetContext, route: Route, verdict: Verdict) -> None:
+def _write_programmed(ctx: Context, route: Route, verdict: Verdict) -> None:
     _edit_parents(ctx, lambda old: with_programmed(old, verdict, route.metadata.generation))
 
 
-def _edit_parents(ctx: FleetContext, edited: Callable[[list[Json]], list[Json]]) -> None:
-    def change(found: Object) -> Json | None:
-        new = edited(old := found.status.get("parents") or [])
-        return None if new == old else {"status": {"parents": new}}
+def _edit_parents(ctx: Context, edited: Callable[[list[Json]], list[Json]]) -> None:
+    def change(status: Json) -> Json:
+        new = edited(old := status.get("parents") or [])
+        return {} if new == old else {"parents": new}
 
-    ctx.edit(change, "status")
+    ctx.edit_status(change)

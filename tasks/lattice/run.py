@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from app.api.builtin import FleetContext
-from app.core.errors import FleetError
-from app.fleet.epoch import current_epoch
+from app.api import Context, FleetError
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError
 from tasks.lattice.aws.inventory import SharedInventory
@@ -24,48 +22,45 @@ class OutOfTime(FleetError):
 
 
 class _FleetBudget:
-    def __init__(self, ctx: FleetContext, check: Callable[[], None]) -> None:
-        self.run = ctx.lease.token
-        self._ctx, self._check = ctx, check
+    def __init__(self, ctx: Context, check: Callable[[], None], ends: float) -> None:
+        self.run = ctx.run_id
+        self._ctx, self._check, self._ends = ctx, check, ends
 
     def spend(self, api: str) -> None:
         self._check()
-        self._ctx.spend(api)
+        left = None if self._ends == math.inf else self._ends - time.monotonic()
+        try:
+            self._ctx.rate_limit(api, timeout=left)
+        except TimeoutError as error:
+            raise OutOfTime(str(error)) from None
 
     def throttled(self, api: str) -> None:
-        self._ctx.fleet.limiter.throttled(api)
+        self._ctx.throttled(api)
 
 
 class Run:
     """One that holds others up is `hasty`: a call gets one short attempt, and none starts late."""
 
-    def __init__(
-        self, ctx: FleetContext, settings: LatticeSettings, *, hasty: bool = False
-    ) -> None:
+    def __init__(self, ctx: Context, settings: LatticeSettings, *, hasty: bool = False) -> None:
         self.ctx, self.settings = ctx, settings
         self._ends = time.monotonic() + (HASTY_SECONDS if hasty else math.inf)
-        self.aws = Aws(settings, _FleetBudget(ctx, self._check), hasty=hasty)
-        kube = ctx.kube.guarded(self._check).impatient(HASTY_SECONDS) if hasty else ctx.kube
+        self.aws = Aws(settings, _FleetBudget(ctx, self._check, self._ends), hasty=hasty)
+        kube = ctx.kube.with_timeout(HASTY_SECONDS) if hasty else ctx.kube
         self.cluster = Cluster(kube)
-        self.redis = ctx.fleet.store.redis
 
     @cached_property
     def inventory(self) -> SharedInventory:
-        return SharedInventory(self.aws, self.redis, self.prefix, self._epoch, self._check)
+        return SharedInventory(self.aws, self.ctx.store, self.prefix, self._check)
 
     @cached_property
     def memories(self) -> MemoryStore:
-        return MemoryStore(self.redis, self.prefix, self._epoch, self.ctx.lease.token)
+        return MemoryStore(self.ctx.store, self.prefix, self.ctx.run_id)
 
     @property
     def prefix(self) -> str:
-        """Of our Redis keys. Other settings mean other resources, so they share no records."""
+        """Of our records in the store. Other settings mean other resources, and other records."""
         where = self.settings
-        return f"rf:lattice:{where.region}:{where.cluster_name}:{where.cluster_vpc_id}"
-
-    @cached_property
-    def _epoch(self) -> str:
-        return current_epoch(self.ctx.fleet.store).id
+        return f"{where.region}:{where.cluster_name}:{where.cluster_vpc_id}"
 
     @property
     def is_late(self) -> bool:
@@ -87,7 +82,7 @@ class Run:
         """
         memory = self.memories.take(owner)
         session = Session(owner, self.aws, self.inventory)
-        if not self.ctx.lease.verify:
+        if not self.ctx.verify:
             session.memory = memory
         try:
             work(session)

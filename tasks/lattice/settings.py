@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from app.settings import Concurrency, EnvSettings, Switch, WholeNumber
+from app.api import Concurrency, EnvSettings, Switch, WholeNumber
 
 _LEAST_RESYNC_SECONDS = 60
 

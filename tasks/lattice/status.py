@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from app.kube.conditions import with_condition
+from app.api import Condition, with_conditions
 from tasks.lattice import names
 from tasks.lattice.converge import Attachment, Report
 from tasks.lattice.desired.removals import Fate
@@ -16,10 +16,8 @@ _NOT_ACCEPTED = Verdict(False, "Invalid", "This Gateway has not accepted the rou
 
 
 def with_verdicts(conditions: Sequence[Json], verdicts: Verdicts, generation: int) -> list[Json]:
-    edited = list(conditions)
-    for type_, found in verdicts.items():
-        edited = with_condition(edited, type_, found.ok, found.reason, found.message, generation)
-    return edited
+    wanted = (Condition(type_, v.ok, v.reason, v.message) for type_, v in verdicts.items())
+    return with_conditions(conditions, wanted, generation)
 
 
 def route_verdicts(attachment: Attachment, report: Report) -> dict[ParentRef, Verdicts]:

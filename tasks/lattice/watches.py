@@ -1,12 +1,9 @@
 """Say which changes in the cluster concern which objects. This runs in the watcher: no I/O."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from app.api import Object
-from app.api.builtin import FleetController
-from app.api.definition import Names
-from app.api.views import user_edits
+from app.api import Controller, Object, user_edits
 from tasks.lattice import names
 from tasks.lattice.cluster import SLICE_API, SLICE_LABEL
 from tasks.lattice.desired.groups import exported_service
@@ -14,11 +11,13 @@ from tasks.lattice.desired.shapes import Json
 
 _ANY = "*"
 
+Names = Callable[[Object], Iterable[str]]
 
-def watch_route_inputs(routes: FleetController) -> None:
+
+def watch_route_inputs(routes: Controller) -> None:
     services = partial(_backends, kind="Service")
     imports = partial(_backends, kind="ServiceImport")
-    routes.depends_on(names.GATEWAY_API, "Gateway", view=_as_parent, through=True)(gateways_of)
+    routes.depends_on(names.GATEWAY_API, "Gateway", view=_as_parent, transitive=True)(gateways_of)
     routes.depends_on("v1", "Namespace", view=_labels)(lambda route: [route.namespace])
     routes.depends_on(names.AWS_API, "ServiceImport", view=user_edits)(imports)
     routes.depends_on(names.GATEWAY_API, "ReferenceGrant", view=user_edits, known_as=_any_name)(
@@ -27,7 +26,7 @@ def watch_route_inputs(routes: FleetController) -> None:
     _watch_services(routes, services, services, _has_service)
 
 
-def watch_export_inputs(exports: FleetController) -> None:
+def watch_export_inputs(exports: Controller) -> None:
     def service(export: Object) -> list[str]:
         return [exported_service(export.name, export.annotations)]
 
@@ -36,16 +35,16 @@ def watch_export_inputs(exports: FleetController) -> None:
     )
 
 
-def watch_gateway_inputs(gateways: FleetController) -> None:
+def watch_gateway_inputs(gateways: Controller) -> None:
     gateways.depends_on(names.GATEWAY_API, "GatewayClass", view=_spec)(
         lambda gateway: [gateway.spec["gatewayClassName"]]
     )
     for kind in names.ROUTE_KINDS:
-        gateways.triggered_by(names.GATEWAY_API, kind, gateways_of, view=_as_child)
+        gateways.triggered_by(names.GATEWAY_API, kind, view=_as_child)(gateways_of)
 
 
 def _watch_services(
-    controller: FleetController,
+    controller: Controller,
     services: Names,
     policy_targets: Names,
     is_serving: Callable[[Object], bool],

@@ -5,13 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
 
-from app.api import Object, Requeue
-from app.api.builtin import FleetContext, FleetController
-from app.api.fleet import Fleet
-from app.api.views import OUR_PREFIX
-from app.core.keys import Key
-from app.core.threads import keep_running
-from app.settings import Settings
+from app.api import Context, Controller, Key, Object, Requeue, Runtime
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
 from tasks.terraform.engine.client import ClusterClient
@@ -27,30 +21,26 @@ from tasks.terraform.settings import TerraformSettings
 
 log = logging.getLogger(__name__)
 
-UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
-
 _SET_BY_USERS = (kinds.POLL_INTERVAL, records.FORGET_STATE)
 
 
-def controllers() -> list[FleetController]:
+def start(runtime: Runtime) -> None:
     settings = TerraformSettings.load()
-    declare = partial(
-        FleetController,
-        sharded=Settings.load().enable_workspace_sharding,
-        replaces=UPSTREAM_LEASE,
-        backoff_cap_seconds=60,
-    )
+    log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
+    cluster, worker = ClusterClient(runtime.kube, runtime), LocalWorker(runtime, settings)
+    runtime.start_thread("workdir-gc", partial(keep_collecting, settings, cluster, worker))
+
+
+def controllers() -> list[Controller]:
+    settings = TerraformSettings.load()
+    sharded = Runtime.load().settings["ENABLE_WORKSPACE_SHARDING"]
+    declare = partial(Controller, sharded=sharded, max_backoff=60, during_deletion=True)
     worker = cache(partial(LocalWorker, settings=settings))
 
-    def run(found: Object, ctx: FleetContext) -> Requeue | None:
-        cluster = ClusterClient(ctx.kube, ctx.fleet)
-        after = reconcile_workspace(Workspace(found), cluster, settings, worker(ctx.fleet))
+    def run(found: Object, ctx: Context) -> Requeue | None:
+        cluster = ClusterClient(ctx.kube, ctx.runtime)
+        after = reconcile_workspace(Workspace(found), cluster, settings, worker(ctx.runtime))
         return None if after is None else Requeue(after)
-
-    def start(fleet: Fleet) -> None:
-        log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
-        cluster = ClusterClient(fleet.kube, fleet)
-        keep_running("workdir-gc", partial(keep_collecting, settings, cluster, worker(fleet)))
 
     declared = []
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():
@@ -62,18 +52,17 @@ def controllers() -> list[FleetController]:
             timeout=settings.workspace_timeout + OVERTIME_SECONDS,
             view=_workspace_view,
         )
-        workspaces.run(run)
+        workspaces.reconcile(run)
         _watch_inputs(workspaces)
         declared.append(workspaces)
         for kind in config_kinds:
             needs = partial(_references, kind)
-            workspaces.depends_on(api_version, kind, view=_spec, through=True)(needs)
+            workspaces.depends_on(api_version, kind, view=_spec, transitive=True)(needs)
             configs = declare(api_version, kind, lane="providerconfig")
-            configs.run(reconcile_config)
+            configs.reconcile(reconcile_config)
             configs.depends_on("v1", "Secret")(lambda found: _paths(secrets_of(found)))
-            configs.triggered_by(api_version, kinds.USAGE, partial(_used, kind))
+            configs.triggered_by(api_version, kinds.USAGE)(partial(_used, kind))
             declared.append(configs)
-    declared[0].on_worker_start(start)
     return declared
 
 
@@ -83,7 +72,7 @@ def _workspace_view(found: Object) -> object:
     annotations = {
         key: value
         for key, value in workspace.annotations.items()
-        if key in _SET_BY_USERS or not key.startswith(OUR_PREFIX)
+        if key in _SET_BY_USERS or not key.startswith("reconfleet.io/")
     }
     annotations[kinds.EXTERNAL_NAME] = workspace.external_name
     # A destroy waits for the other finalizers, so their removal must wake it.
@@ -93,7 +82,7 @@ def _workspace_view(found: Object) -> object:
     return workspace.uid, generation, deleting, labels, annotations, others
 
 
-def _watch_inputs(workspaces: FleetController) -> None:
+def _watch_inputs(workspaces: Controller) -> None:
     for kind in ("Secret", "ConfigMap"):
         workspaces.depends_on("v1", kind)(partial(_references, kind))
     for kind in kinds.FLUX_KINDS:

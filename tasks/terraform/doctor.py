@@ -5,8 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from app.api.fleet import Fleet
-from app.kube.errors import KubeError
+from app.api import KubeError, Runtime
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
@@ -15,14 +14,14 @@ from tasks.terraform.model.keys import CONFIG_MAP, NAMESPACE
 from tasks.terraform.settings import TerraformSettings
 
 
-def checks(fleet: Fleet) -> Iterator[tuple[str, str | None]]:
+def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
     settings = TerraformSettings.load()
     yield "Terraform CLI", _cli(settings.terraform_binary)
     missing = "git is not on PATH. Install it, or modules in git cannot be fetched."
     yield "git", None if shutil.which("git") else missing
     yield "Work directories", _writable(settings.xp_tf_dir)
-    namespace = LocalWorker(fleet, settings).state_namespace
-    yield "State namespace", _namespace(ClusterClient(fleet.kube, fleet), namespace)
+    namespace = LocalWorker(runtime, settings).state_namespace
+    yield "State namespace", _namespace(ClusterClient(runtime.kube, runtime), namespace)
 
 
 def _cli(setting: str) -> str | None:

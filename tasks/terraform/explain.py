@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from app.api.fleet import Fleet
-from app.kube.errors import Forbidden
+from app.api import Forbidden, Runtime
 from tasks.terraform.act.state.backend import StateSecret
 from tasks.terraform.decide import locks
 from tasks.terraform.decide.locks import Liveness, UnfinishedRun
@@ -20,11 +19,11 @@ from tasks.terraform.model.workspace import Workspace
 _BLOCKING_MESSAGES = ("halted: ", "the state is locked ", "the state of CLI workspace ")
 
 
-def obstacles(fleet: Fleet, workspace_json: Json) -> list[str]:
+def obstacles(runtime: Runtime, workspace_json: Json) -> list[str]:
     workspace = Workspace(workspace_json)
     found = list(_blocking_conditions(workspace))
     try:
-        found += _runs_and_locks(ClusterClient(fleet.kube, fleet), workspace)
+        found += _runs_and_locks(ClusterClient(runtime.kube, runtime), workspace)
     except WorkspaceError as error:
         found.append(str(error))
     return [text[0].upper() + text[1:] for text in found]

@@ -1,9 +1,11 @@
 """What a worker needs of the Kubernetes API. The CLI's `kubernetes` backend is included."""
 
+from app.api import Permission
+
 _GROUPS = ("tf.upbound.io", "tf.m.upbound.io")
 _ALL = ["get", "list", "create", "update", "patch", "delete"]
 
-RULES: list[tuple[str, str, list[str]]] = [
+_RULES: list[tuple[str, str, list[str]]] = [
     *(
         rule
         for group in _GROUPS
@@ -27,3 +29,4 @@ RULES: list[tuple[str, str, list[str]]] = [
     ("source.toolkit.fluxcd.io", "gitrepositories", ["get"]),
     ("source.toolkit.fluxcd.io", "ocirepositories", ["get"]),
 ]
+PERMISSIONS = [Permission(*rule) for rule in _RULES]

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from app.kube.crd import definition, structural_schema
+from app.api import crd_from_models
 from tasks.terraform.model import kinds, resources
 from tasks.terraform.model.keys import Json
 
@@ -38,7 +38,7 @@ def _group(api_version: str) -> Iterator[Json]:
         scoped = namespaced and kind != kinds.CLUSTER_CONFIG
         plural = f"{kind.lower()}s"
         return partial(
-            definition, api_version, kind, plural, namespaced=scoped, categories=["terraform"]
+            crd_from_models, api_version, kind, plural, namespaced=scoped, categories=["terraform"]
         )
 
     workspaces = declare(kinds.WORKSPACE)(
@@ -68,7 +68,8 @@ def _group(api_version: str) -> Iterator[Json]:
             _AGE,
         ],
     )
-    _root(usages).update(structural_schema(usage))  # Its fields are at the top level.
+    as_spec = crd_from_models(api_version, kinds.USAGE, "", spec=usage, status=None)
+    _root(usages).update(_root(as_spec)["properties"]["spec"])  # Its fields are at the top level.
     yield usages
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from app.settings import Concurrency, EnvSettings, Switch
+from app.api import Concurrency, EnvSettings, Switch
 from tasks.terraform.model.durations import parse_duration
 
 

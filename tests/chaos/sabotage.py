@@ -1,7 +1,7 @@
 """The Lattice controllers on an engine with one safeguard cut out, for CONTROLLERS to name."""
 
-from app.fleet.store import Store
-from tasks.lattice.controllers import controllers
+from app.fleet.store import RedisStore
+from tasks.lattice.plugin import plugin
 
 
 def without_the_lease():
@@ -20,10 +20,10 @@ def without_the_lock():
 
 
 def _with_lua(old, new):
-    load = Store._script
+    load = RedisStore._script
 
     def patched(store, *parts):
         return store.redis.register_script(load(store, *parts).script.replace(old, new))
 
-    Store._script = patched
-    return controllers()
+    RedisStore._script = patched
+    return plugin

@@ -13,7 +13,7 @@ from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.queue import Request, WorkQueue
 from app.fleet.roster import Roster
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.kube.client import Kube
 from app.kube.errors import KubeError
 from app.kube.lease import LEASE
@@ -226,6 +226,6 @@ class Scene:
     def _store(self):
         with self.redis.client():
             url = f"redis://{LOOPBACK}:{self.redis.primary.port}/0"
-            store = Store(Settings(redis_url=url, record_history=True))
+            store = RedisStore(Settings(redis_url=url, record_history=True))
             with store.redis:
                 yield store

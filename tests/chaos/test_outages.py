@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from app.core.errors import FleetError
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.settings import Settings
 from tests.chaos.redises import SingleRedis
 from tests.support.fleet import running_fleet, scrape
@@ -55,7 +55,7 @@ def test_a_full_redis_is_reported_and_work_resumes_after_it(redis, fleet, works,
         until(lambda: "Raise its maxmemory" in watcher.log_text())
         until(lambda: "workqueue_depth" not in scrape(watcher))
         with pytest.raises(FleetError, match="is full"):
-            Store(Settings(redis_url=redis.url(0))).check()
+            RedisStore(Settings(redis_url=redis.url(0))).check()
         client.config_set("maxmemory", 0)
     works()
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from app.api import Plugin
 from app.api.fleet import Fleet
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch, open_epoch
@@ -16,7 +17,8 @@ class Inline:
     def __init__(self, sandbox, controllers, **settings):
         env = {"redis_url": sandbox.env["REDIS_URL"], "kubeconfig": sandbox.env["KUBECONFIG"]}
         self.fleet = Fleet(Settings(**env | settings))
-        self.definitions = {c._definition.type: c._definition for c in controllers}
+        plugin = controllers if isinstance(controllers, Plugin) else Plugin("test", controllers)
+        self.definitions = {found.type: found for found in plugin._parts.definitions()}
         self._runner = Runner(self.fleet, self.definitions)
 
     def run(self, key, *, verify=False):

@@ -9,7 +9,7 @@ import threading
 import time
 
 from app.fleet.roster import Roster
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.kube.client import Kube
 from app.sandbox.simulator.control import Simulator
 from app.settings import Settings
@@ -103,7 +103,7 @@ class Release:
     def _store(self):
         port = self.runtime.service_port("fleet", "reconfleet-redis")
         password = self.secret("reconfleet", "redis-password")
-        return Store(Settings(redis_url=f"redis://:{password}@127.0.0.1:{port}/0"))
+        return RedisStore(Settings(redis_url=f"redis://:{password}@127.0.0.1:{port}/0"))
 
 
 class Load:

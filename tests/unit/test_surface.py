@@ -23,22 +23,28 @@ from app.settings import EnvSettings
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
+MADE_BY_USERS = ("Change", "Condition", "Controller", "Harness", "Job", "Key", "Kind", "Pending")
+MADE_BY_USERS += ("Permission", "Plugin", "Requeue")
+INTERNAL = ("Key.shard", "EnvSettings.names")
 
 
 def parameters(function):
     signature = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(bare)))
 
 
 def python_names():
     for module in (app.api, app.testing):
         for name in module.__all__:
             path, found = f"python {module.__name__}.{name}", getattr(module, name)
-            made_by_users = name in ("Controller", "Requeue", "Harness")
-            yield path + (parameters(found) if made_by_users else "")
+            if not inspect.isclass(found):
+                yield path + (parameters(found) if inspect.isfunction(found) else "")
+                continue
+            yield path + (parameters(found) if name in MADE_BY_USERS else "")
             for member, value in vars(found).items():
-                if not member.startswith("_"):
+                if not member.startswith(("_", "model_")) and f"{name}.{member}" not in INTERNAL:
+                    value = getattr(value, "__func__", value)
                     yield f"{path}.{member}{parameters(value) if callable(value) else ''}"
 
 
@@ -70,8 +76,34 @@ def surface():
     return sorted({*python_names(), *commands(), *settings(), *metrics()})
 
 
+PROMISED = Path(__file__).with_name("surface.txt").read_text().splitlines()
+
+
+def is_kept(promise, current):
+    """A signature may gain keyword-only parameters that have defaults, and nothing else."""
+    name, _, old = promise.rstrip(")").partition("(")
+    for line in current:
+        if line.startswith(f"{name}(") and old:
+            old_parts, new_parts = old.split(", "), line.rstrip(")").partition("(")[2].split(", ")
+            added = [(place, part) for place, part in enumerate(new_parts) if part not in old_parts]
+            named = [(place, part) for place, part in added if part != "*"]
+            is_optional = all("=" in part and "*" in new_parts[:place] for place, part in named)
+            return is_optional and [part for part in new_parts if part in old_parts] == old_parts
+    return promise in current
+
+
 def test_the_public_surface_is_the_promised_one():
-    assert surface() == Path(__file__).with_name("surface.txt").read_text().splitlines()
+    current = surface()
+    assert [line for line in current if line not in PROMISED] == []
+    assert [line for line in PROMISED if not is_kept(line, current)] == []
+
+
+@pytest.mark.parametrize(
+    "changed", ["f(a, *, c=1)", "f(a, z=0, *, b=1)", "f(a, *, b=1, c)", "g(a)"]
+)
+def test_a_signature_that_would_break_a_caller_is_noticed(changed):
+    assert is_kept("f(a, *, b=1)", ["f(a, *, c=2, b=1)"])
+    assert not is_kept("f(a, *, b=1)", [changed])
 
 
 def test_every_setting_and_metric_has_a_row_in_the_manual():

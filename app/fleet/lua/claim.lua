@@ -52,6 +52,8 @@ end
 
 local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
   failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
+granted.debounced = redis.call('GET', 'rf:debounce:' .. key) or nil
+granted.debounce_ms = granted.debounced and redis.call('PTTL', 'rf:debounce:' .. key)
 give_up_place(key, record)
 -- The marks go now, not at finish: an add during the run must earn another run.
 record.due, record.verify, record.sent, record.sent_at, record.resend_at = nil, nil, nil, nil, nil

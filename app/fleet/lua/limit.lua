@@ -17,7 +17,7 @@ local FORGET_MS = 3600000
 
 local name = 'rf:limit:' .. args.api
 local state = redis.call('HMGET', name, 'rate', 'free_at', 'throttled_at', 'kept_until', 'in_a_row')
-local rate = tonumber(state[1]) or FIRST_RATE
+local rate = math.min(tonumber(state[1]) or FIRST_RATE, args.most or math.huge)
 local free_at = math.max(tonumber(state[2]) or 0, now - BURST_MS)
 local throttled_at = tonumber(state[3]) or 0
 local kept_until, in_a_row = tonumber(state[4]) or 0, tonumber(state[5]) or 0
@@ -37,6 +37,7 @@ else
     local calm = (now - throttled_at) / 8000
     rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end
+  rate = math.min(rate, args.most or rate)
   free_at = free_at + 1000 / rate
   in_a_row = args.express and in_a_row + 1 or 0
   if args.express and wait_ms > 0 then

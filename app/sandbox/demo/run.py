@@ -16,7 +16,7 @@ from rich.table import Table
 
 from app.core.keys import SHARDS, Key
 from app.fleet.roster import Roster
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.kube.client import Kube
 from app.sandbox.credentials import write_private
 from app.sandbox.demo.samples import apply_samples
@@ -85,7 +85,7 @@ def _start(world: Sandbox, fleet: LocalFleet) -> str:
     for _ in range(_REPLICAS):
         fleet.add_worker()
     fleet.wait_ready()
-    roster = Roster(Store(Settings.model_construct(redis_url=world.env["REDIS_URL"])))
+    roster = Roster(RedisStore(Settings.model_construct(redis_url=world.env["REDIS_URL"])))
     deadline = time.monotonic() + 10
     while time.monotonic() < deadline:
         if sum(len(replica.shards["httproute"]) for replica in roster.replicas()) == SHARDS:

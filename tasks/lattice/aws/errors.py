@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from app.core.errors import FleetError
+from app.api import FleetError
 
 NOT_FOUND = "ResourceNotFoundException"
 CONFLICT = "ConflictException"

@@ -9,10 +9,9 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import cast
+from functools import partial
 
-from redis import Redis
-
+from app.api import Store
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.listing import LISTERS, TAGGED, index_keys, read_many_tags
 from tasks.lattice.desired.shapes import Json
@@ -20,27 +19,9 @@ from tasks.lattice.desired.shapes import Json
 USUAL_AGE_SECONDS = 120.0
 MISS_AGE_SECONDS = 5.0
 """How old a listing may be for us to believe that something is not there."""
-_SCAN_LEASE_MS = 5000
+_SCAN_CLAIM_SECONDS = 5
 _MARK_SECONDS = 3600
 _TAG_BATCH = 100
-_SET_IF_MARKED = """
-if redis.call('EXISTS', KEYS[1]) == 1 then
-  redis.call('SET', KEYS[2], ARGV[1])
-end
-"""
-_SWAP = """
--- KEYS are the old entry's hashes, of which the first has every entry, and then the new one's.
-local arn, old, new, old_hashes = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-if (redis.call('HGET', KEYS[1], arn) or '') ~= old then return 0 end
-for place, hash in ipairs(KEYS) do
-  if place <= old_hashes then
-    redis.call('HDEL', hash, arn)
-  else
-    redis.call('HSET', hash, arn, new)
-  end
-end
-return 1
-"""
 
 
 class Inventory(ABC):
@@ -113,102 +94,90 @@ class PrivateInventory(Inventory):
 
 
 class SharedInventory(Inventory):
-    """Keeps the listings in Redis. One run at a time lists a kind, and the others wait for it."""
+    """Keeps the listings in the store. One run at a time lists a kind, and the others wait."""
 
-    def __init__(
-        self, aws: Aws, redis: Redis, prefix: str, epoch: str, check: Callable[[], None]
-    ) -> None:
+    def __init__(self, aws: Aws, store: Store, prefix: str, check: Callable[[], None]) -> None:
         super().__init__(aws)
-        self._redis, self._prefix, self._epoch, self._check = redis, prefix, epoch, check
+        self._store, self._prefix, self._check = store, prefix, check
 
     def find(self, kind: str, key: str, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
-        return self._read(kind, self._key(kind, "by", key), max_age_seconds)
+        return self._read(kind, self._name(kind, "by", key), max_age_seconds)
 
     def everything(self, kind: str, max_age_seconds: float) -> list[Json]:
-        return self._read(kind, self._key(kind, "all"), max_age_seconds)
+        return self._read(kind, self._name(kind, "all"), max_age_seconds)
 
     def record(self, kind: str, entry: Json) -> None:
         self._put(kind, entry["arn"], entry)
 
     def drop(self, kind: str, entry: Json) -> None:
         self._put(kind, entry["arn"], None)
-        with self._redis.pipeline() as pipe:  # Earlier releases could leave it in one index alone.
-            for index in self._hashes(kind, entry)[1:]:
-                pipe.hdel(index, entry["arn"])
-            pipe.execute()
 
     def claim(self, name: str, claimant: str) -> bool:
-        key = self._key("claim", name)
-        return self._redis.set(key, claimant, nx=True, ex=60, get=True) in (None, claimant)
+        return self._store.claim(self._name("claim", name), claimant, 60)
 
-    def _key(self, *parts: str) -> str:
+    def _name(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))
 
-    def _read(self, kind: str, hash_key: str, max_age_seconds: float) -> list[Json]:
+    def _read(self, kind: str, index: str, max_age_seconds: float) -> list[Json]:
         oldest = None
         while True:
-            # One transaction, or a flush between the two reads would pass for "no such thing".
-            pipe = self._redis.pipeline()
-            pipe.time()
-            pipe.get(self._key(kind, "listed"))
-            pipe.hvals(hash_key)
-            (seconds, microseconds), listed, values = pipe.execute()
-            now = seconds + microseconds / 1e6
+            # One read, or a flush between the two would pass for "no such thing".
+            now, (listing, entries) = self._store.read(self._name(kind, "listing"), index)
             oldest = now - max_age_seconds if oldest is None else oldest
-            epoch, began = json.loads(listed) if listed else (None, 0)
-            if epoch == self._epoch and began >= oldest:
-                return [json.loads(value) for value in values]
+            if listing.get("epoch") == self._store.epoch and float(listing["began"]) >= oldest:
+                return [json.loads(text) for text in entries.values()]
             self._check()
             if not self._scan_alone(kind, now):
                 time.sleep(0.02)
 
     def _scan_alone(self, kind: str, began: float) -> bool:
-        lease, token = self._key(kind, "scanning"), uuid.uuid4().hex
-        if not self._redis.set(lease, token, nx=True, px=_SCAN_LEASE_MS):
+        name, token = self._name(kind, "scanning"), uuid.uuid4().hex
+        claim = partial(self._store.claim, name, token)
+        if not claim(_SCAN_CLAIM_SECONDS):
             return False
-        # The lease cannot show a flush: it lapses when AWS is slow, and another run may take it.
-        mark = f"{lease}:{token}"
-        self._redis.set(mark, 1, ex=_MARK_SECONDS)
+        # The claim cannot show a flush: it lapses when AWS is slow, and another run may take it.
+        mark = f"{name}:{token}"
+        self._store.update({mark: {"scan": token}}, keep_seconds=_MARK_SECONDS)
         try:
-            with self._aws.after_each_call(lambda: self._redis.pexpire(lease, _SCAN_LEASE_MS)):
-                self._scan(kind, began, mark)
+            with self._aws.after_each_call(partial(claim, _SCAN_CLAIM_SECONDS)):
+                self._scan(kind)
+            # A flush during the scan took the mark, and with it entries that were not rewritten.
+            stamp = {
+                self._name(kind, "listing"): {"epoch": self._store.epoch, "began": repr(began)}
+            }
+            self._store.update(stamp, expect={mark: {"scan": token}})
         finally:
-            self._redis.delete(lease, mark)
+            self._store.update({mark: None})
+            claim(0)
         return True
 
-    def _scan(self, kind: str, began: float, mark: str) -> None:
+    def _scan(self, kind: str) -> None:
         # Read before listing: what is recorded or dropped meanwhile is newer, and is left alone.
-        stored = cast("dict[str, str]", self._redis.hgetall(self._key(kind, "all")))
+        stored = self._store.get(self._name(kind, "all"))
         known = {arn: json.loads(text) for arn, text in stored.items()}
         for batch in self._listed(kind, known):
-            with self._redis.pipeline() as pipe:
-                for entry in batch:
-                    old = stored.pop(arn := entry["arn"], "")
-                    if known.get(arn) != entry:
-                        self._swap(pipe, kind, arn, old, entry)
-                pipe.execute()
-        with self._redis.pipeline() as pipe:
-            for arn, unseen in stored.items():
-                self._swap(pipe, kind, arn, unseen, None)
-            # A flush during the scan took the mark, and with it entries that were not rewritten.
-            stamp = json.dumps([self._epoch, began])
-            pipe.eval(_SET_IF_MARKED, 2, mark, self._key(kind, "listed"), stamp)
-            pipe.execute()
+            for entry in batch:
+                old = stored.pop(arn := entry["arn"], None)
+                if known.get(arn) != entry:
+                    self._swap(kind, arn, old, entry)
+        for arn, unseen in stored.items():
+            self._swap(kind, arn, unseen, None)
 
     def _put(self, kind: str, arn: str, entry: Json | None) -> None:
-        while True:
-            old = cast("str | None", self._redis.hget(self._key(kind, "all"), arn))
-            if self._swap(self._redis, kind, arn, old or "", entry):
-                return
+        everything = self._name(kind, "all")
+        while not self._swap(kind, arn, self._store.get(everything, arn).get(arn), entry):
+            self._check()
 
-    def _swap(self, redis: Redis, kind: str, arn: str, old: str, new: Json | None) -> object:
+    def _swap(self, kind: str, arn: str, old: str | None, new: Json | None) -> bool:
         """Replace the entry in every index at once, unless its text is no longer `old`."""
-        leaves = self._hashes(kind, json.loads(old)) if old else [self._key(kind, "all")]
-        keys = [*leaves, *(self._hashes(kind, new) if new else ())]
-        return redis.eval(_SWAP, len(keys), *keys, arn, old, json.dumps(new), len(leaves))
+        changes: dict[str, dict[str, str | None]] = {}
+        if old:
+            changes |= {index: {arn: None} for index in self._indexes(kind, json.loads(old))}
+        if new:
+            changes |= {index: {arn: json.dumps(new)} for index in self._indexes(kind, new)}
+        expected = {self._name(kind, "all"): {arn: old}}
+        return not changes or self._store.update(changes, expect=expected) is not None
 
-    def _hashes(self, kind: str, entry: Json) -> list[str]:
-        return [
-            self._key(kind, "all"),
-            *(self._key(kind, "by", k) for k in index_keys(kind, entry)),
-        ]
+    def _indexes(self, kind: str, entry: Json) -> list[str]:
+        by = (self._name(kind, "by", key) for key in index_keys(kind, entry))
+        return [self._name(kind, "all"), *by]

@@ -8,28 +8,11 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from redis import Redis
-
+from app.api import Store
 from tasks.lattice.names import Owner
 
 T = TypeVar("T")
 _KEEP_SECONDS = 7 * 24 * 3600
-
-_TAKE = """
-local kept = redis.call('HMGET', KEYS[1], 'epoch', 'facts')
-redis.call('DEL', KEYS[1])
-redis.call('HSET', KEYS[1], 'run', ARGV[1])
-redis.call('EXPIRE', KEYS[1], ARGV[3])
-return kept[1] == ARGV[2] and kept[2]
-"""
-# Another run's mark means that two runs overlapped, and neither knows what the other wrote.
-_PUT_BACK = """
-if redis.call('HGET', KEYS[1], 'run') == ARGV[1] then
-  redis.call('HSET', KEYS[1], 'epoch', ARGV[2], 'facts', ARGV[3])
-else
-  redis.call('DEL', KEYS[1])
-end
-"""
 
 
 class Memory:
@@ -61,19 +44,25 @@ class Memory:
 
 
 class MemoryStore:
-    def __init__(self, redis: Redis, prefix: str, epoch: str, run: str) -> None:
-        self._redis, self._prefix, self._epoch, self._run = redis, prefix, epoch, run
+    def __init__(self, store: Store, prefix: str, run: str) -> None:
+        self._store, self._prefix, self._run = store, prefix, run
 
     def take(self, owner: Owner) -> Memory:
-        text = self._redis.eval(_TAKE, 1, self._key(owner), self._run, self._epoch, _KEEP_SECONDS)
-        return Memory(json.loads(text) if text else None)
+        name, taken = self._name(owner), {"run": self._run, "epoch": None, "facts": None}
+        old = (self._store.update({name: taken}, keep_seconds=_KEEP_SECONDS) or {})[name]
+        return Memory(json.loads(old["facts"]) if old.get("epoch") == self._store.epoch else None)
 
     def put_back(self, owner: Owner, memory: Memory) -> None:
-        text = json.dumps(memory.facts)
-        self._redis.eval(_PUT_BACK, 1, self._key(owner), self._run, self._epoch, text)
+        name, kept = (
+            self._name(owner),
+            {"epoch": self._store.epoch, "facts": json.dumps(memory.facts)},
+        )
+        # Another run's mark means that two runs overlapped, and neither knows what the other wrote.
+        if self._store.update({name: kept}, expect={name: {"run": self._run}}) is None:
+            self.forget(owner)
 
     def forget(self, owner: Owner) -> None:
-        self._redis.delete(self._key(owner))
+        self._store.update({self._name(owner): None})
 
-    def _key(self, owner: Owner) -> str:
+    def _name(self, owner: Owner) -> str:
         return f"{self._prefix}:memory:{owner}"

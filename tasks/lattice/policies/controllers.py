@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from app.api.builtin import FleetController
-from app.api.views import OUR_PREFIX, user_edits
+from app.api import Controller, user_edits
 from tasks.lattice.cluster import SLICE_API
-from tasks.lattice.lanes import small_kind
+from tasks.lattice.lanes import controller
 from tasks.lattice.names import AWS_API
 from tasks.lattice.policies import networks, watches
 from tasks.lattice.policies.gates import reconcile_gates, unready_pods
@@ -18,16 +17,16 @@ from tasks.lattice.policies.reconcile import (
 from tasks.lattice.settings import LatticeSettings
 
 
-def controllers(settings: LatticeSettings) -> list[FleetController]:
+def controllers(settings: LatticeSettings) -> list[Controller]:
     kind = "TargetGroupPolicy"
-    policies = {kind: small_kind(AWS_API, kind, settings, reconcile_group_policy)}
+    policies = {kind: controller(AWS_API, kind, settings, reconcile_group_policy)}
     for effect in EFFECTS:
-        view = partial(user_edits, ignoring=(OUR_PREFIX, *effect.annotations))
+        view = partial(user_edits, ignoring=effect.annotations)
         run = partial(reconcile_policy, effect)
-        policies[effect.kind] = small_kind(AWS_API, effect.kind, settings, run, view)
-    for kind, controller in policies.items():
-        watches.watch_policy_inputs(controller, kind)
-    network = small_kind(AWS_API, networks.KIND, settings, reconcile_network)
+        policies[effect.kind] = controller(AWS_API, effect.kind, settings, run, view)
+    for kind, declared in policies.items():
+        watches.watch_policy_inputs(declared, kind)
+    network = controller(AWS_API, networks.KIND, settings, reconcile_network)
     watches.watch_network_users(network)
-    gates = small_kind(SLICE_API, "EndpointSlice", settings, reconcile_gates, unready_pods)
+    gates = controller(SLICE_API, "EndpointSlice", settings, reconcile_gates, unready_pods)
     return [network, *policies.values(), gates]

@@ -2,9 +2,7 @@
 
 from contextlib import suppress
 
-from app.api import Object
-from app.api.builtin import FleetContext
-from app.kube.errors import KindNotServed
+from app.api import Context, KindNotServed, Object
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.policies.models import DNS_API
 
@@ -17,7 +15,7 @@ def endpoint_name(route: Object) -> str:
     return f"{route.name[:249].rstrip('.-')}-dns"
 
 
-def publish_dns(ctx: FleetContext, service: Json | None) -> None:
+def publish_dns(ctx: Context, service: Json | None) -> None:
     """Call from a route's run, with no service once it has none. Without the CRD, does nothing."""
     if service and not (service["customDomainName"] and service["domainName"]):
         return
@@ -25,7 +23,7 @@ def publish_dns(ctx: FleetContext, service: Json | None) -> None:
         _publish(ctx, service)
 
 
-def _publish(ctx: FleetContext, service: Json | None) -> None:
+def _publish(ctx: Context, service: Json | None) -> None:
     route = ctx.latest
     name = endpoint_name(route)
     found = ctx.get(DNS_API, KIND, name)

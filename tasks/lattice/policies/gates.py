@@ -6,9 +6,7 @@ The key is an EndpointSlice, so no pod is watched and a route's run never waits 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from app.api import Object, Requeue
-from app.kube.conditions import with_condition
-from app.kube.errors import Conflict, NotFound
+from app.api import Condition, Conflict, NotFound, Object, Requeue, with_conditions
 from tasks.lattice import names
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
@@ -113,7 +111,9 @@ def _report(run: Run, pod: Object, verdict: Verdict) -> bool:
         # The whole list is sent, so it must not have changed under us.
         "metadata": {"resourceVersion": pod.metadata["resourceVersion"]},
         "status": {
-            "conditions": with_condition(old, GATE, verdict.ok, verdict.reason, verdict.message)
+            "conditions": with_conditions(
+                old, [Condition(GATE, verdict.ok, verdict.reason, verdict.message)]
+            )
         },
     }
     try:

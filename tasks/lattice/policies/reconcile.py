@@ -6,9 +6,7 @@
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 
-from app.api import Object, Requeue
-from app.api.builtin import FleetContext
-from app.kube.errors import Conflict, NotFound
+from app.api import Conflict, Context, NotFound, Object, Requeue
 from tasks.lattice import names
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.deploy.session import Pending, Session
@@ -32,7 +30,7 @@ _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
 
 
 class _Ledger:
-    def __init__(self, ctx: FleetContext, finalizer: str) -> None:
+    def __init__(self, ctx: Context, finalizer: str) -> None:
         self._ctx, self._finalizer = ctx, finalizer
 
     def hold(self) -> None:
@@ -106,7 +104,7 @@ def _session(found: Object, run: Run) -> Session:
 
 
 def _reported(
-    found: Object, ctx: FleetContext, finalizer: str, converge: Callable[[], None]
+    found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
 ) -> Requeue | None:
     def report(accepted: Verdict, programmed: Verdict) -> None:
         _write_status(found, ctx, {"Accepted": accepted, "Programmed": programmed})
@@ -132,7 +130,7 @@ def _reported(
     return None
 
 
-def _write_status(found: Object, ctx: FleetContext, verdicts: Verdicts) -> None:
+def _write_status(found: Object, ctx: Context, verdicts: Verdicts) -> None:
     old = ctx.latest.status.get("conditions") or []
     new = with_verdicts(old, verdicts, found.metadata["generation"])
     ctx.set_status(conditions=new)

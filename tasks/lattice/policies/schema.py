@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from app.kube.crd import definition
+from app.api import crd_from_models
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.models.aws import TargetGroupPolicySpec
 from tasks.lattice.models.base import ConditionsStatus
@@ -16,7 +16,7 @@ def definitions() -> list[Json]:
         _policy("IAMAuthPolicy", "iap", models.IAMAuthPolicySpec),
         _policy("AccessLogPolicy", "alp", models.AccessLogPolicySpec),
         _policy("VpcAssociationPolicy", "vap", models.VpcAssociationPolicySpec),
-        definition(
+        crd_from_models(
             AWS_API,
             "ServiceNetwork",
             "servicenetworks",
@@ -45,7 +45,7 @@ def _policy(
         _column(name, f'.status.conditions[?(@.type=="{name}")].status')
         for name in conditions or ["Accepted", "Programmed"]
     ]
-    crd = definition(
+    crd = crd_from_models(
         AWS_API,
         kind,
         kind.lower().removesuffix("y") + "ies",
@@ -60,7 +60,7 @@ def _policy(
 
 
 def _dns_endpoint() -> Json:
-    crd = definition(
+    crd = crd_from_models(
         models.DNS_API,
         "DNSEndpoint",
         "dnsendpoints",

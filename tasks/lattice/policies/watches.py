@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from app.api import Object
-from app.api.builtin import FleetController
+from app.api import Controller, Object
 from tasks.lattice import names
 from tasks.lattice.policies import dns
 from tasks.lattice.policies.models import DNS_API
@@ -14,28 +13,28 @@ from tasks.lattice.status import is_ours
 _ALL_GATEWAYS = f"*/{GATEWAY}"
 
 
-def watch_policy_inputs(policies: FleetController, kind: str) -> None:
+def watch_policy_inputs(policies: Controller, kind: str) -> None:
     for target_kind, api_version in TARGETS[kind].items():
         target = partial(_target, kind=target_kind)
         policies.depends_on(api_version, target_kind, view=_as_target)(target)
     policies.depends_on(names.AWS_API, kind, view=_as_rival, known_as=_contest)(_contest)
 
 
-def watch_route_attachments(routes: FleetController, kind: str) -> None:
+def watch_route_attachments(routes: Controller, kind: str) -> None:
     target = partial(_target, kind=kind)
-    routes.triggered_by(names.AWS_API, "IAMAuthPolicy", target, view=_is_programmed)
+    routes.triggered_by(names.AWS_API, "IAMAuthPolicy", view=_is_programmed)(target)
     routes.depends_on(DNS_API, dns.KIND, view=lambda endpoint: endpoint.spec)(
         lambda route: [dns.endpoint_name(route)] if route.spec.get("hostnames") else []
     )
 
 
-def watch_network_users(networks: FleetController) -> None:
-    networks.triggered_by(
-        names.GATEWAY_API, GATEWAY, lambda gateway: [gateway.name], view=lambda gateway: True
+def watch_network_users(networks: Controller) -> None:
+    networks.triggered_by(names.GATEWAY_API, GATEWAY, view=lambda gateway: True)(
+        lambda gateway: [gateway.name]
     )
 
 
-def watch_networks(gateways: FleetController) -> None:
+def watch_networks(gateways: Controller) -> None:
     gateways.depends_on(names.AWS_API, "ServiceNetwork", view=_network_id)(
         lambda gateway: [gateway.name]
     )

@@ -9,9 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from app.core.errors import FleetError
-from app.kube.client import Kube
-from app.kube.errors import KubeError
+from app.api import FleetError, KubeClient, KubeError
 from tasks.lattice.cluster import Cluster
 from tasks.lattice.desired.shapes import Json
 from tasks.lattice.policies.admission import admit
@@ -58,9 +56,9 @@ class Webhook(ThreadingHTTPServer):
     daemon_threads = False
     request_queue_size = 512
 
-    def __init__(self, address: str, port: int, certificate: Certificate, kube: Kube) -> None:
+    def __init__(self, address: str, port: int, certificate: Certificate, kube: KubeClient) -> None:
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._certificate, self.kube = certificate, kube.impatient(3)
+        self._certificate, self.kube = certificate, kube.with_timeout(3)
         try:
             super().__init__((address, port), _Handler)
         except OSError as error:

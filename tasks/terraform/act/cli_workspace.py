@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from app.core.keys import Key
-from app.kube.errors import KubeError
+from app.api import Key, KubeError
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.plan_file import state_in_plan

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from app.core.keys import Key
-from app.kube.errors import NotFound
+from app.api import Key, NotFound
 from tasks.terraform.decide.provider_config import check_accepts_user
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from app.core.keys import Key
+from app.api import Key
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import Json
 from tasks.terraform.model.provider_config import config_of

@@ -3,11 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from app.api.fleet import Fleet
-from app.core.keys import Key, Kind
-from app.kube.client import Kube
-from app.kube.errors import Conflict, NotFound
-from app.kube.events import record_event
+from app.api import Conflict, Key, Kind, KubeClient, NotFound, Runtime
 from tasks.terraform.model.errors import Postponed
 from tasks.terraform.model.keys import Json, api_version_of, key_of
 
@@ -18,13 +14,13 @@ _CONFLICT_ATTEMPTS = 5
 class ClusterClient:
     """During a run, each request first checks that the run still holds its lease."""
 
-    kube: Kube
-    fleet: Fleet
+    kube: KubeClient
+    runtime: Runtime
 
     @property
     def unguarded(self) -> "ClusterClient":
         """The same client without the lease check, for recording what a command has done."""
-        return ClusterClient(self.fleet.kube, self.fleet)
+        return ClusterClient(self.runtime.kube, self.runtime)
 
     def get(self, key: Key) -> Json | None:
         return self.kube.get(*_address(key))
@@ -65,8 +61,7 @@ class ClusterClient:
         self.kube.delete(*_address(key), resourceVersion=seen["metadata"]["resourceVersion"])
 
     def event(self, about: Json, reason: str, message: str, *, warning: bool) -> None:
-        replica = self.fleet.settings.replica
-        record_event(self.fleet.kube, about, reason, message, warning=warning, replica=replica)
+        self.runtime.event(about, reason, message, warning=warning)
 
 
 def _address(key: Key) -> tuple[str, str, str, str]:

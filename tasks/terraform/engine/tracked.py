@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
-from app.kube.errors import KubeError, NotFound
+from app.api import KubeError, NotFound
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model.errors import WorkspaceGone
 from tasks.terraform.model.keys import Json

@@ -5,8 +5,7 @@ import time
 from contextlib import suppress
 from functools import cached_property
 
-from app.api.fleet import Fleet
-from app.kube.errors import Forbidden, KubeError
+from app.api import Forbidden, KubeError, Runtime
 from tasks.terraform.model.keys import Json
 from tasks.terraform.model.records import PodRef
 from tasks.terraform.settings import TerraformSettings
@@ -16,12 +15,12 @@ _REREAD_SECONDS = 2
 
 
 class LocalWorker:
-    def __init__(self, fleet: Fleet, settings: TerraformSettings) -> None:
-        self.name = fleet.settings.replica
-        self.state_namespace = settings.workspace_state_namespace or fleet.settings.namespace
-        self.stopping = fleet.stopping.is_set
-        self.wait_for_stop = fleet.stopping.wait
-        self._fleet = fleet
+    def __init__(self, runtime: Runtime, settings: TerraformSettings) -> None:
+        self.name = runtime.replica
+        self.state_namespace = settings.workspace_state_namespace or runtime.namespace
+        self.stopping = runtime.stopping.is_set
+        self.wait_for_stop = runtime.stopping.wait
+        self._runtime = runtime
         self._deletion_grace_seconds: float | None = None
         self._reread_at = -math.inf
 
@@ -48,7 +47,7 @@ class LocalWorker:
         return grace - min(_SAVING_SECONDS, grace / 2)
 
     def _read_deletion_grace(self, metadata: Json) -> float | None:
-        found = self._fleet.kube.get("v1", "Pod", metadata["namespace"], metadata["name"])
+        found = self._runtime.kube.get("v1", "Pod", metadata["namespace"], metadata["name"])
         if found is None or found["metadata"]["uid"] != metadata["uid"]:
             return 0  # It was deleted by force, and may be killed at any moment.
         grace: float | None = found["metadata"].get("deletionGracePeriodSeconds")
@@ -56,8 +55,8 @@ class LocalWorker:
 
     @cached_property
     def _pod(self) -> Json | None:
-        settings = self._fleet.settings
+        name = self._runtime.settings["POD_NAME"]
         try:
-            return self._fleet.kube.get("v1", "Pod", settings.namespace, settings.pod_name)
+            return self._runtime.kube.get("v1", "Pod", self._runtime.namespace, name)
         except Forbidden:
             return None

@@ -1,6 +1,6 @@
 """The ways in which a pass can end early."""
 
-from app.core.errors import FleetError
+from app.api import FleetError
 
 
 class WorkspaceError(FleetError):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.core.keys import Key, Kind
+from app.api import Key, Kind
 from tasks.terraform.model import kinds
 
 Json = dict[str, Any]

@@ -1,6 +1,6 @@
 """What a ProviderConfig refers to, and the ProviderConfigUsage that refers to it."""
 
-from app.core.keys import Key
+from app.api import Key
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import SECRET, Json, key_of, terraform_kind
 from tasks.terraform.model.resources import KeyRef, ProviderConfigSpec

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from app.core.keys import Key, Kind
+from app.api import Key, Kind
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import CONFIG_MAP, SECRET, api_version_of, workspace_key

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from app.core.keys import Key, Kind
+from app.api import Key, Kind
 from tasks.terraform.decide.environment import inherited_environment
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.core.keys import Key, Kind
+from app.api import Key, Kind
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import Json

@@ -1,7 +1,6 @@
 """Reconcile one ProviderConfig: count its users, and let it be deleted only when it has none."""
 
-from app.api import Object, Requeue
-from app.api.builtin import FleetContext
+from app.api import Context, Object, Requeue
 from tasks.terraform.act.provider_config import delete_usages
 from tasks.terraform.decide.provider_config import count_usages, count_workspaces, is_orphaned
 from tasks.terraform.engine.client import ClusterClient
@@ -11,16 +10,12 @@ from tasks.terraform.read.provider_config import list_usages, list_workspaces
 from tasks.terraform.report.status import config_status_patch
 
 _RECOUNT_SECONDS = 2
-_DEBOUNCE_SECONDS_PER_USER = 0.1
+_MANY_USERS, _DEBOUNCE_SECONDS_PER_USER, _LONGEST_DEBOUNCE_SECONDS = 10, 0.1, 30
 
 
-def reconcile_config(config: Object, ctx: FleetContext) -> Requeue | None:
-    key, cluster = key_of(config), ClusterClient(ctx.kube, ctx.fleet)
+def reconcile_config(config: Object, ctx: Context) -> Requeue | None:
+    key, cluster = key_of(config), ClusterClient(ctx.kube, ctx.runtime)
     deleting = "deletionTimestamp" in config.metadata
-    # Each new usage causes a run that lists them all, so a config with many users is debounced.
-    if not deleting and (later := ctx.resting()):
-        return later
-
     usages = list_usages(key, cluster)
     delete_usages(filter(is_orphaned, usages), cluster)
     users, without_usage = count_usages(key, usages), 0
@@ -32,6 +27,8 @@ def reconcile_config(config: Object, ctx: FleetContext) -> Requeue | None:
         return None
     if not deleting:
         ctx.set_finalizer(kinds.IN_USE_FINALIZER, present=True)
-    ctx.edit(lambda latest: config_status_patch(latest, users), "status")
-    ctx.rest(config.status.get("users", 0), _DEBOUNCE_SECONDS_PER_USER)
+    ctx.kube.edit(ctx.latest, lambda latest: config_status_patch(Object(latest), users), "status")
+    # Each new usage causes a run that lists them all.
+    if not deleting and (known := config.status.get("users", 0)) >= _MANY_USERS:
+        ctx.debounce(min(known * _DEBOUNCE_SECONDS_PER_USER, _LONGEST_DEBOUNCE_SECONDS))
     return Requeue(_RECOUNT_SECONDS) if without_usage else None

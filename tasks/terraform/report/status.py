@@ -5,9 +5,7 @@ import traceback
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from app.api import Object
-from app.core.errors import FleetError
-from app.kube.conditions import with_condition
+from app.api import Condition, FleetError, Object, with_conditions
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
@@ -87,10 +85,8 @@ def _merged(
     existing: Sequence[Json], updates: Iterable[CrossplaneCondition], generation: int
 ) -> list[Json]:
     """Return `existing` with `updates` in place. A condition that is unchanged keeps its time."""
-    result = list(existing)
-    for new in updates:
-        result = with_condition(result, new.type, new.holds, new.reason, new.message, generation)
-    return result
+    wanted = (Condition(new.type, new.holds, new.reason, new.message) for new in updates)
+    return with_conditions(existing, wanted, generation)
 
 
 def _shorten(text: str) -> str:

@@ -13,7 +13,7 @@ from app.core.keys import SHARDS, Kind
 from app.core.priority import Priority
 from app.fleet.queue import WorkQueue
 from app.fleet.routes import Route, publish_routes
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
 from app.settings import Settings
@@ -83,7 +83,7 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
 
 
 def test_a_worker_takes_an_express_key_before_older_urgent_ones(probes, fleet):
-    store = Store(Settings(redis_url=fleet.env["REDIS_URL"]))
+    store = RedisStore(Settings(redis_url=fleet.env["REDIS_URL"]))
     probes.put("slow", gate="g")
     until(lambda: probes.runs("start", name="slow"))
     for name in "abcz":
@@ -151,7 +151,7 @@ def test_a_second_fleet_on_the_database_is_refused_and_the_first_works_on(
 
 
 def test_routing_that_another_watcher_overwrote_is_put_back_with_the_dropped_keys(fleet, probes):
-    store = Store(Settings(redis_url=fleet.env["REDIS_URL"]))
+    store = RedisStore(Settings(redis_url=fleet.env["REDIS_URL"]))
     probes.put("a", value=1)
     probes.settle()
     publish_routes(store, {Kind("example.org", "Theirs"): Route("theirs", "theirs")})

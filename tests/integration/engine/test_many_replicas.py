@@ -8,7 +8,7 @@ import redis
 
 from app.core.keys import SHARDS, Key
 from app.fleet.roster import Roster
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.kube.lease import LEASE
 from app.sandbox.fleet import log_lines, replica_name
 from app.settings import Settings
@@ -21,7 +21,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def roster(sandbox):
-    return Roster(Store(Settings(redis_url=sandbox.env["REDIS_URL"])))
+    return Roster(RedisStore(Settings(redis_url=sandbox.env["REDIS_URL"])))
 
 
 def settled(roster, count):

@@ -81,7 +81,7 @@ def test_a_throttled_request_waits_as_told_and_then_checks_its_lease_again(proxy
     proxy.refuse = lambda path: path.endswith("/a") and (429, "1")
     check = mock.Mock(side_effect=[None, Interrupted])
     with pytest.raises(Interrupted):
-        Kube(proxy.kubeconfig).guarded(check).get(API, "Probe", "default", "a")
+        Kube(proxy.kubeconfig).with_check(check).get(API, "Probe", "default", "a")
     assert time.monotonic() - proxy.seen[-1][1] >= 1
 
 

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from app.api import PermanentError
-from app.api.builtin import FleetController
+from app.api import Controller, PermanentError
 from app.core.keys import Key
 from app.fleet.routes import Route, publish_routes
 from app.fleet.survey import Survey
@@ -22,14 +21,14 @@ def key(probes):
 
 @pytest.fixture
 def run(sandbox, key):
-    """Runs the key with the given function, whether or not its object exists."""
+    """Runs the key with the given function."""
     first_install(sandbox)
-    controller = FleetController(API, "Probe", lane="probe")
+    controller, functions = Controller(API, "Probe"), []
+    controller.reconcile(lambda _, ctx: functions[-1](ctx))
     inline = Inline(sandbox, [controller])
 
     def run_with(function):
-        controller.run(lambda _, ctx: function(ctx))
-        controller.when_gone(function)
+        functions.append(function)
         return inline.run(key)
 
     run_with.survey = Survey(inline.fleet.store)
@@ -78,8 +77,8 @@ def test_a_permanent_error_is_a_stall_until_the_object_is_gone(run, key, probes)
 
 def test_a_run_stops_writing_when_its_permit_lapses(run, key, probes):
     def write(ctx):
-        publish_routes(ctx.fleet.store, {key.type: Route("probe", "probe", permit="lapsed")})
-        ctx.lease.hold.renew()
+        publish_routes(ctx._fleet.store, {key.type: Route("probe", "probe", permit="lapsed")})
+        ctx._lease.hold.renew()
         ctx.set_status(value=1)
 
     assert "the controller that this fleet replaces" in run(write).error
@@ -90,9 +89,9 @@ def test_a_run_that_waits_for_the_budget_ends_at_its_deadline_and_not_at_its_tur
     turn_at = time.time() + 60
 
     def wait(ctx):
-        ctx.fleet.store.redis.hset("rf:limit:slow", "free_at", turn_at * 1000)
-        ctx.deadline = time.monotonic() + 0.1
-        ctx.spend("slow")
+        ctx._fleet.store.redis.hset("rf:limit:slow", "free_at", turn_at * 1000)
+        ctx._run._deadline = time.monotonic() + 0.1
+        ctx.rate_limit("slow")
 
     assert "passed its timeout" in run(wait).error
     assert time.time() < turn_at

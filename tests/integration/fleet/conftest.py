@@ -9,7 +9,7 @@ from app.core.keys import Key, Kind
 from app.fleet.epoch import current_epoch, open_epoch
 from app.fleet.queue import WorkQueue
 from app.fleet.routes import Route, publish_routes
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.sandbox import servers
 from app.sandbox.ports import Ports
 from app.settings import Settings
@@ -33,7 +33,7 @@ def connect(redis_server):
     """Makes a store on an empty Redis whose epoch is open."""
 
     def make(lease_seconds=15):
-        store = Store(Settings(redis_url=redis_server.url), lease_seconds=lease_seconds)
+        store = RedisStore(Settings(redis_url=redis_server.url), lease_seconds=lease_seconds)
         store.redis.flushall()
         open_epoch(store, current_epoch(store))
         publish_routes(store, ROUTES)

@@ -11,7 +11,7 @@ from app.fleet.holds import Keeper
 from app.fleet.limiter import Limiter, _Gate
 from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 from app.settings import Settings
 from tests.support.waiting import until
@@ -174,7 +174,7 @@ def test_a_redis_older_than_7_is_refused(store, monkeypatch):
 def test_a_user_with_too_little_is_told_the_acl_that_works(store, redis_server, rules):
     def allow(rules):
         store.redis.execute_command("ACL SETUSER fleet reset on >secret", *rules.split())
-        return Store(Settings(redis_url=redis_server.url.replace("//", "//fleet:secret@")))
+        return RedisStore(Settings(redis_url=redis_server.url.replace("//", "//fleet:secret@")))
 
     with pytest.raises(FleetError, match="the ACL `") as refused:
         allow(rules).check()

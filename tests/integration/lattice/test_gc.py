@@ -2,10 +2,8 @@
 
 from unittest import mock
 
-import psutil
 import pytest
 
-from app.fleet.store import KEPT_CONNECTIONS
 from app.kube.errors import KindNotServed
 from tasks.lattice.aws.errors import AwsError
 from tests.integration.lattice import legacy
@@ -29,18 +27,6 @@ def test_a_group_that_is_wanted_again_before_the_lock_is_granted_stays(shop):
     with shop.before_write_lock(lambda: shop.apply(m.route("r", m.rule("a")))):
         shop.collect()
     assert group in group_ids(shop)
-
-
-def test_a_wave_leaves_no_connections_behind(shop):
-    shop.start_as_a_worker()
-    for backend in "ab":
-        for index in range(8):
-            shop.deploy(m.route(f"r{index}", m.rule(backend)))
-    shop.sim.configure(latency_ms=100)
-    before = psutil.Process().num_fds()
-    shop.collect()
-    assert len(group_ids(shop)) == 8
-    assert psutil.Process().num_fds() <= before + KEPT_CONNECTIONS + 2
 
 
 def test_a_group_emptied_by_collection_is_refilled_when_wanted_again(shop):

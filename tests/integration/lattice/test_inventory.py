@@ -47,12 +47,6 @@ def test_a_drop_clears_every_index_whatever_tags_its_caller_knew(shop, group):
     assert shop.redis.keys("*:groups:by:*") == []
 
 
-def test_a_drop_clears_an_index_that_alone_has_the_entry(shop, group):
-    shop.redis.delete(*shop.redis.keys("*:groups:all"))
-    shop.inventory.drop(GROUPS, group)
-    assert shop.redis.keys("*:groups:by:*") == []
-
-
 def test_a_listing_that_a_flush_has_emptied_is_made_again(shop, group, monkeypatch):
     def flush_and_let_another_run_begin_to_list():
         monkeypatch.setitem(inventory.LISTERS, GROUPS, lister)

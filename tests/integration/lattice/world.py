@@ -10,10 +10,10 @@ from unittest import mock
 import boto3
 from typer.testing import CliRunner
 
-from app.api import Requeue
-from app.api.builtin import FleetContext
+from app.api import Context, Requeue, Store
 from app.cli import cli
 from app.core.keys import Key, Kind
+from app.fleet.epoch import current_epoch
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed, NotFound
 from app.sandbox.simulator.control import Simulator
@@ -21,8 +21,8 @@ from app.worker import runner
 from tasks.lattice.aws import sdk
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.cluster import Cluster
-from tasks.lattice.controllers import controllers
 from tasks.lattice.plan import make_plans
+from tasks.lattice.plugin import plugin
 from tasks.lattice.run import Run
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import legacy
@@ -105,21 +105,21 @@ class World:
         monkeypatch.setattr(sdk, "_credentials", {})
         # On a busy machine, a collection in a test would otherwise give up now and then.
         monkeypatch.setattr("tasks.lattice.run.HASTY_SECONDS", 60)
-        call, enqueue = runner._call, FleetContext.enqueue
+        call, enqueue = runner.call_controller, Context.enqueue
 
         def keep_failure(definition, subject, ctx):
             try:
                 return call(definition, subject, ctx)
             except BaseException as error:
-                self._failures[ctx.lease.key] = error
+                self._failures[ctx.key] = error
                 raise
 
         def note_key(ctx, key, **options):
             self.enqueued.add((key.kind, key.name))
             enqueue(ctx, key, **options)
 
-        monkeypatch.setattr(runner, "_call", keep_failure)
-        monkeypatch.setattr(FleetContext, "enqueue", note_key)
+        monkeypatch.setattr(runner, "call_controller", keep_failure)
+        monkeypatch.setattr(Context, "enqueue", note_key)
 
     def close(self):
         trespasses = self.sim.trespasses()
@@ -138,7 +138,7 @@ class World:
         for name, value in env.items():
             self._monkeypatch.setenv(name, value)
         self._env |= env
-        self._inline = Inline(self.sandbox, controllers())
+        self._inline = Inline(self.sandbox, plugin)
         self._inline.fleet.kube = self.kube
         self._kinds = {kind.name: found for kind, found in self._inline.definitions.items()}
 
@@ -247,14 +247,9 @@ class World:
 
         until(nothing_left, seconds=20)
 
-    def start_as_a_worker(self):
-        for found in self._inline.definitions.values():
-            if found.on_worker_start:
-                found.on_worker_start(self._inline.fleet)
-
     def run_jobs(self):
         for kind, found in self._inline.definitions.items():
-            if found.is_job:
+            if found.job:
                 self._run(kind.key("", "fleet"))
 
     def _run(self, key, verify=False):
@@ -285,7 +280,8 @@ class World:
     @property
     def inventory(self):
         """The one that runs share, read outside any run."""
-        ctx = mock.Mock(fleet=self._inline.fleet, lease=mock.Mock(token=None))
+        redis = self._inline.fleet.store
+        ctx = mock.Mock(store=Store(redis, "lattice", current_epoch(redis).id), run_id=None)
         return Run(ctx, LatticeSettings.load()).inventory
 
     def lose_redis(self):

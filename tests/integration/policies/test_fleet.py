@@ -8,7 +8,7 @@ import contextlib
 
 from app.sandbox.fleet import RECONFLEET, log_lines
 from app.sandbox.process import Process
-from tasks.lattice.permissions import RULES, WEBHOOK_RULES
+from tasks.lattice.permissions import PERMISSIONS, WEBHOOK_RULES
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 from tests.integration.policies.builders import AUTH, LOGS, VPC
@@ -36,7 +36,7 @@ def kubeconfig(shop, folder, name, rules):
 
 @contextlib.contextmanager
 def fleet(shop, folder, **env):
-    limited = kubeconfig(shop, folder, "worker", RULES)
+    limited = kubeconfig(shop, folder, "worker", [rule[:3] for rule in PERMISSIONS])
     with shop.fleet(workers=0, **env) as running:
         worker = running.add_worker(KUBECONFIG=limited)
         running.wait_ready()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tasks.terraform.controllers import controllers
+from tasks.terraform.plugin import plugin
 from tests.integration.terraform.project import Project, recording_cli
 from tests.support.fleet import first_install, running_fleet
 from tests.support.inline import Inline
@@ -64,7 +64,7 @@ def new_replica(project, monkeypatch):
         with monkeypatch.context() as patched:
             for name, value in env.items():
                 patched.setenv(name, value)
-            return Replica(project.sandbox, controllers(), kubeconfig=os.environ["KUBECONFIG"])
+            return Replica(project.sandbox, plugin, kubeconfig=os.environ["KUBECONFIG"])
 
     return make
 

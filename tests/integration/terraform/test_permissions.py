@@ -1,7 +1,7 @@
 import pytest
 
 from app.kube.errors import Forbidden
-from tasks.terraform.permissions import RULES
+from tasks.terraform.permissions import PERMISSIONS
 from tests.integration.terraform.project import LEASE
 from tests.support.waiting import until
 
@@ -11,7 +11,7 @@ RBAC = "rbac.authorization.k8s.io"
 def test_the_declared_rules_suffice_for_the_worker_and_its_cli(project, new_replica, monkeypatch):
     name, sandbox = project.namespace, project.sandbox
     project.add("v1", "ServiceAccount", name)
-    rules = [{"apiGroups": [g], "resources": [r], "verbs": verbs} for g, r, verbs in RULES]
+    rules = [{"apiGroups": [g], "resources": [r], "verbs": verbs} for g, r, verbs, _ in PERMISSIONS]
     project.add(f"{RBAC}/v1", "ClusterRole", name, rules=rules)
     project.add(
         f"{RBAC}/v1",

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from app.kube.crd import definition
+from app.api import crd_from_models
 from app.sandbox.definitions import established
 from tasks.terraform.model import limits
 from tasks.terraform.model.kinds import FLUX_API
@@ -140,7 +140,7 @@ def test_a_bad_download_is_refused_before_any_launch(project, replica, host, mon
 
 
 def test_a_new_flux_artifact_reaches_its_workspace(project, start_fleet, host):
-    crd = definition(FLUX_API, "GitRepository", "gitrepositories", spec=None, status=None)
+    crd = crd_from_models(FLUX_API, "GitRepository", "gitrepositories", spec=None, status=None)
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     schema["x-kubernetes-preserve-unknown-fields"] = True
     name = crd["metadata"]["name"]

@@ -2,8 +2,7 @@
 
 import pytest
 
-from app.api import Object
-from app.api.builtin import FleetController
+from app.api import Controller, Object
 from app.core.keys import Kind
 from app.core.priority import Priority
 from app.fleet.queue import Request
@@ -19,9 +18,9 @@ SECRET = Kind("", "Secret")
 
 @pytest.fixture
 def change():
-    apps, configs = (FleetController(API, kind, lane="x") for kind in ("App", "Config"))
-    apps.depends_on(API, "Config", through=True)(lambda app: [app.spec["config"]])
-    apps.triggered_by(API, "Note", lambda note: [note.spec["about"]], view=lambda note: note.spec)
+    apps, configs = (Controller(API, kind, lane="x") for kind in ("App", "Config"))
+    apps.depends_on(API, "Config", transitive=True)(lambda app: [app.spec["config"]])
+    apps.triggered_by(API, "Note", view=lambda note: note.spec)(lambda note: [note.spec["about"]])
     configs.depends_on("v1", "Secret")(lambda config: config.spec.get("secrets", []))
     index = Index({c._definition.type: c._definition for c in (apps, configs)})
     versions = iter(range(10**6))
@@ -86,7 +85,7 @@ def test_after_a_gap_any_new_version_counts_although_it_looks_the_same(change):
 
 
 def test_only_an_endpoint_change_of_a_route_that_has_a_service_is_express():
-    routes = FleetController(names.GATEWAY_API, "HTTPRoute", lane="x")
+    routes = Controller(names.GATEWAY_API, "HTTPRoute", lane="x")
     watch_route_inputs(routes)
     kind = routes._definition.type
     index, slices = Index({kind: routes._definition}), Kind("discovery.k8s.io", "EndpointSlice")
@@ -110,8 +109,8 @@ def test_the_outbox_gives_urgent_keys_first_and_keeps_a_wish_to_verify():
 
 
 def test_secrets_are_watched_without_their_values_unless_they_are_the_controlled_kind():
-    apps = FleetController(API, "App", lane="x")
+    apps = Controller(API, "App", lane="x")
     apps.depends_on("v1", "Secret", known_as=lambda secret: ["*"])(lambda app: ["*"])
-    secrets = FleetController("v1", "Secret", lane="x")
+    secrets = Controller("v1", "Secret", lane="x")
     assert Index({APP: apps._definition}).needs_only_metadata(SECRET)
     assert not Index({SECRET: secrets._definition}).needs_only_metadata(SECRET)

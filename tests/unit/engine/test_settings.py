@@ -13,7 +13,7 @@ from app.api.lanes import chosen_lanes
 from app.api.loading import load_controllers, setting_names
 from app.core.errors import FleetError
 from app.core.keys import Kind
-from app.fleet.store import Store
+from app.fleet.store import RedisStore
 from app.settings import Settings, near_misses
 from app.worker.runner import Runner
 
@@ -102,7 +102,7 @@ def test_a_bad_redis_url_gets_its_remedy_and_shows_no_part_of_the_password(url, 
     ],
 )
 def test_a_good_redis_url_is_shown_without_its_password(url, shown):
-    assert Store(Settings(redis_url=url)).address == shown
+    assert RedisStore(Settings(redis_url=url)).address == shown
 
 
 def test_a_plug_in_keeps_its_lane_unless_another_controller_has_it():

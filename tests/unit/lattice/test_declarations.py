@@ -57,7 +57,7 @@ def test_each_route_kind_has_a_lane_of_its_own_and_all_wait_for_the_old_controll
     assert routes == {"httproute": 7, "grpcroute": 7, "tlsroute": 7}
     assert {d.lane for d in found} == {*routes, "gateway", "gc"}
     assert {d.replaces for d in found} == {"amazon-vpc-lattice.io"}
-    assert {d.resync_seconds for d in found if not d.is_job} == {60}
+    assert {d.resync_seconds for d in found if not d.job} == {60}
 
 
 @pytest.fixture

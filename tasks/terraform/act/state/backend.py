@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from app.core.keys import Key
+from app.api import Key
 from tasks.terraform.act.workdir import INIT_RECORD
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import LEASE, SECRET

@@ -7,8 +7,7 @@ atomic. It never expires: it lapses when the Workspace that it names is gone.
 
 from dataclasses import dataclass
 
-from app.core.keys import Key
-from app.kube.errors import Conflict
+from app.api import Conflict, Key
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import Postponed, WorkspaceError

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
-from app.kube.errors import KubeError
+from app.api import KubeError
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.commands import Command, Terraform

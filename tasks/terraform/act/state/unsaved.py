@@ -8,7 +8,7 @@ import base64
 import gzip
 from dataclasses import dataclass
 
-from app.core.keys import Key
+from app.api import Key
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
 from tasks.terraform.model.keys import SECRET

@@ -1,14 +1,19 @@
-"""`reconfleet plan`."""
+"""The commands `plan` and `webhook`. Each imports what it needs as it runs."""
 
+import logging
+import signal
+import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.words import printable
-from app.core.keys import Key
+from app.api import Forbidden, Key, Runtime
 
 if TYPE_CHECKING:
     from tasks.lattice.plan import Plan
+
+log = logging.getLogger(__name__)
 
 _INCOMPLETE, _CHANGES = 1, 2
 _STYLES = {"create": "green", "change": "yellow", "delete": "red", "error": "bold red"}
@@ -25,20 +30,18 @@ def plan(
     from contextlib import suppress
     from dataclasses import asdict
 
-    from app.api.fleet import Fleet
-    from app.cli.report import read_approvals
-    from app.kube.errors import Forbidden
-    from app.settings import Settings
     from tasks.lattice.cluster import Cluster
     from tasks.lattice.plan import make_plans
     from tasks.lattice.settings import LatticeSettings
 
-    settings, fleet = LatticeSettings.load(), Fleet(Settings.load())
+    settings, runtime = LatticeSettings.load(), Runtime.load()
     typer.echo("Comparing every object with AWS, at about seven reads for each route.", err=True)
-    plans = make_plans(settings, Cluster(fleet.kube))
+    plans = make_plans(settings, Cluster(runtime.kube))
     waiting = []
     with suppress(Forbidden):  # Before a switch, whoever plans may have no rights in our namespace.
-        waiting = read_approvals(fleet)
+        waiting = [
+            {"id": id_, "summary": text} for id_, text in runtime.waiting_approvals().items()
+        ]
     if as_json:
         print(
             json.dumps(
@@ -48,7 +51,7 @@ def plan(
     else:
         _print_table(plans)
         for approval in waiting:
-            print(printable(f"Approval {approval['id']} is waiting: {approval['summary']}"))
+            print(f"Approval {approval['id']} is waiting: {approval['summary']!r}")
     if any(found.error for found in plans):
         raise typer.Exit(_INCOMPLETE)
     if any(found.changes for found in plans):
@@ -76,3 +79,19 @@ def _print_table(plans: "list[Plan]") -> None:
     changing, failed = sum(bool(p.changes) for p in plans), sum(bool(p.error) for p in plans)
     summary = f"{changing} would change." if changing or failed else "No changes."
     print(f"Objects planned: {len(plans) - failed} of {len(plans)}. {summary}")
+
+
+def webhook(
+    cert_dir: Annotated[Path, typer.Option(help="The folder that holds tls.crt and tls.key.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 9443,
+) -> None:
+    """Run the readiness gate webhook. It gates the pods that are behind VPC Lattice."""
+    from tasks.lattice.policies.webhook import Certificate, Webhook
+
+    runtime, certificate = Runtime.load(logs=True), Certificate(cert_dir)
+    with Webhook(runtime.settings["BIND_ADDRESS"], port, certificate, runtime.kube) as server:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            # `shutdown` waits for the loop below, so it cannot be called on this thread.
+            signal.signal(number, lambda *_: threading.Thread(target=server.shutdown).start())
+        log.info("Serving the webhook", extra={"webhook_port": server.server_port})
+        server.serve_forever()

@@ -1,0 +1,103 @@
+"""Bundle controllers with all that the engine and the command line need to know about them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from app.api.controller import Controller, Job
+from app.api.definition import Definition
+from app.api.objects import Object
+from app.api.runtime import Runtime
+from app.api.store import RESERVED_SCOPES
+from app.settings import EnvSettings
+
+Controllers = Iterable[Controller | Job]
+Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
+Explainer = Callable[[Runtime, Object], Iterable[str]]
+
+_Checks = TypeVar("_Checks", bound=Checks)
+_Explainer = TypeVar("_Explainer", bound=Explainer)
+_Start = TypeVar("_Start", bound=Callable[[Runtime], object])
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+class Permission(NamedTuple):
+    """An RBAC rule that workers need in every namespace. With `name`, on that object alone."""
+
+    group: str
+    resource: str
+    verbs: Sequence[str]
+    name: str = ""
+
+
+@dataclass(eq=False)
+class PluginParts:
+    """What a plug-in has declared. Internal."""
+
+    name: str
+    controllers: Controllers | Callable[[], Controllers]
+    settings: type[EnvSettings] | None = None
+    permissions: Sequence[Permission] = ()
+    crds: Path | None = None
+    replaces: str = ""
+    checks: list[Checks] = field(default_factory=list)
+    explainers: list[Explainer] = field(default_factory=list)
+    starts: list[Callable[[Runtime], object]] = field(default_factory=list)
+    commands: list[Callable[..., None]] = field(default_factory=list)
+
+    def definitions(self) -> list[Definition]:
+        declared = self.controllers() if callable(self.controllers) else self.controllers
+        return [replace(controller._definition, plugin=self) for controller in declared]
+
+
+class Plugin:
+    """Controllers and jobs that belong together. `CONTROLLERS=module:plugin` runs them.
+
+    `controllers` may be a function that returns them, if they depend on settings. `settings` is the
+    class of those settings, so that a mistyped name gets a warning. `permissions` are checked by
+    `doctor` and printed by `rbac`. The sandbox installs the CRDs in the file or folder `crds`.
+    `replaces` names the Lease of an older controller: nothing runs while that one holds it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        controllers: Controllers | Callable[[], Controllers],
+        *,
+        settings: type[EnvSettings] | None = None,
+        permissions: Sequence[Permission] = (),
+        crds: Path | None = None,
+        replaces: str = "",
+    ) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", name) or name in RESERVED_SCOPES:
+            raise ValueError(
+                f"{name!r} cannot name a plug-in. Use lower-case letters, digits and hyphens, and "
+                f"none of {', '.join(RESERVED_SCOPES)}."
+            )
+        declared = controllers if callable(controllers) else list(controllers)
+        self._parts = PluginParts(name, declared, settings, permissions, crds, replaces)
+
+    def doctor(self, function: _Checks) -> _Checks:
+        """Register checks for `doctor`. Each is a name and what is wrong, or None if nothing is."""
+        self._parts.checks.append(function)
+        return function
+
+    def explain(self, function: _Explainer) -> _Explainer:
+        """Register a function that says what is in an object's way, for `explain`.
+
+        It is given objects of every kind, and yields nothing for those that are not its own.
+        """
+        self._parts.explainers.append(function)
+        return function
+
+    def on_start(self, function: _Start) -> _Start:
+        """Register a function that each worker calls once, before its first run."""
+        self._parts.starts.append(function)
+        return function
+
+    def command(self, function: _Command) -> _Command:
+        """Add a command to `reconfleet`. Typer reads its options from the function's signature."""
+        self._parts.commands.append(function)
+        return function

@@ -1,0 +1,49 @@
+"""What the engine knows of a run in progress, and whether it may go on. Internal."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from app.api.runtime import Runtime
+from app.core.errors import Interrupted
+from app.fleet.holds import Hold
+from app.fleet.queue import Lease
+from app.fleet.rwlock import Side
+
+
+class ActiveRun:
+    def __init__(self, runtime: Runtime, lease: Lease, scope: str, deadline: float) -> None:
+        """`scope` is that of its store, and `deadline` is on the monotonic clock."""
+        self.runtime, self.fleet = runtime, runtime._fleet
+        self.lease, self.scope = lease, scope
+        self.began = time.monotonic()
+        self.stalled: str | None = None
+        self.warnings: list[str] = []
+        """The messages of the Warning Events that it has recorded."""
+        self._deadline = deadline
+        self._holds: dict[str, Hold] = {"lease": lease.hold}
+
+    def check(self) -> None:
+        for name, hold in list(self._holds.items()):
+            if not hold.valid:
+                raise Interrupted(f"The run lost its {name}, and was stopped.")
+        if not self.lease.permitted.is_set():
+            raise Interrupted(
+                "The run was stopped, because the controller that this fleet replaces may be "
+                "running. `reconfleet status` says more."
+            )
+        if time.monotonic() > self._deadline:
+            raise Interrupted("The run passed its timeout, and was stopped.")
+
+    @contextmanager
+    def locked(self, name: str, side: Side, wait_seconds: float) -> Iterator[None]:
+        """Hold a lock, which `check` then covers too."""
+        label = f"{side} lock {name}".rstrip()
+        with self.fleet.lock.holding(
+            side, name=name, wait_seconds=wait_seconds, check=self.check, run=self.lease.token
+        ) as hold:
+            self._holds[label] = hold
+            try:
+                yield
+            finally:
+                del self._holds[label]

@@ -1,0 +1,65 @@
+"""Call the right function of a controller for an object, and see to its finalizer."""
+
+import copy
+from functools import partial
+
+from app.api import Context, Object, Requeue, finalizers
+from app.api.definition import Definition
+
+
+def call_controller(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
+    """`subject` is empty for a job, and for an object that has gone."""
+    if definition.job:
+        return definition.job(ctx)
+    if not (subject and definition.reconcile):
+        return None
+    is_deleting = "deletionTimestamp" in subject.metadata
+    is_selected = definition.selects is None or definition.selects(subject)
+    if not is_selected or (is_deleting and not definition.during_deletion):
+        return _clean_up(definition, subject, ctx)
+    if not is_deleting:
+        _report_broken_dependencies(definition, subject, ctx)
+    if definition.cleanup:
+        _hold(definition, ctx, held=True)
+    return definition.reconcile(_copy(subject), ctx)
+
+
+def _clean_up(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
+    fleet = ctx.runtime.namespace
+    if finalizers.is_held(subject, definition.finalizer, fleet):
+        if definition.cleanup and (again := definition.cleanup(_copy(subject), ctx)):
+            return again
+        _hold(definition, ctx, held=False)
+    others = finalizers.other_holders(ctx.latest, fleet)
+    if others and "deletionTimestamp" in subject.metadata:
+        ctx.stall(
+            f"It waits for the cleanup of the fleet in the namespace {others[0]}. If that fleet "
+            f"has gone, take its namespace out of the annotation {finalizers.HOLDERS}, and requeue."
+        )
+    return None
+
+
+def _hold(definition: Definition, ctx: Context, *, held: bool) -> None:
+    fleet = ctx.runtime.namespace
+    ctx.edit(partial(finalizers.patch, own_name=definition.finalizer, fleet=fleet, held=held))
+
+
+def _report_broken_dependencies(definition: Definition, subject: Object, ctx: Context) -> None:
+    """The watcher calls these functions too, but can only log that one has failed."""
+    for watch in definition.watches:
+        try:
+            list((watch.needs and watch.needs(subject)) or ())
+        except Exception as error:
+            message = (
+                f"The depends_on function for {watch.kind} raised {type(error).__name__}: {error}. "
+                f"Until that is fixed, no change to a {watch.kind} runs this object."
+            )
+            ctx.event("DependencyError", message, warning=True)
+            ctx.stall(message)
+
+
+def _copy(subject: Object) -> Object:
+    """The context compares new status with old, so a reconciler's edits must not reach its own."""
+    if not subject.status:
+        return Object(subject)
+    return Object(subject, status=copy.deepcopy(subject.status))

@@ -1,0 +1,44 @@
+"""The plug-in that `CONTROLLERS=lattice` names.
+
+Every command imports this module, so it loads the rest of the package only when that is needed.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from app.api import Controller, Job, Plugin, Runtime
+from tasks.lattice import commands, names
+from tasks.lattice.permissions import PERMISSIONS
+from tasks.lattice.settings import LatticeSettings
+
+
+def _controllers() -> list[Controller | Job]:
+    from tasks.lattice.controllers import controllers
+
+    return controllers()
+
+
+plugin = Plugin(
+    "lattice",
+    _controllers,
+    settings=LatticeSettings,
+    permissions=PERMISSIONS,
+    crds=Path(__file__).with_name("crds"),
+    replaces=names.OLD_CONTROLLER_LEASE,
+)
+plugin.command(commands.plan)
+plugin.command(commands.webhook)
+
+
+@plugin.on_start
+def _warm_up(runtime: Runtime) -> None:
+    from tasks.lattice.aws import sdk
+
+    sdk.warm_up(LatticeSettings.load())
+
+
+@plugin.doctor
+def _checks(runtime: Runtime) -> Iterable[tuple[str, str | None]]:
+    from tasks.lattice.doctor import checks
+
+    return checks(runtime)

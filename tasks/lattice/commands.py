@@ -11,7 +11,7 @@ import typer
 from app.api import Forbidden, Key, Runtime
 
 if TYPE_CHECKING:
-    from tasks.lattice.plan import Plan
+    from tasks.lattice.reconcile.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ def plan(
     from contextlib import suppress
     from dataclasses import asdict
 
-    from tasks.lattice.cluster import Cluster
-    from tasks.lattice.plan import make_plans
+    from tasks.lattice.read.cluster import Cluster
+    from tasks.lattice.reconcile.plan import make_plans
     from tasks.lattice.settings import LatticeSettings
 
     settings, runtime = LatticeSettings.load(), Runtime.load()
@@ -86,7 +86,7 @@ def webhook(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 9443,
 ) -> None:
     """Run the readiness gate webhook. It gates the pods that are behind VPC Lattice."""
-    from tasks.lattice.policies.webhook import Certificate, Webhook
+    from tasks.lattice.webhook import Certificate, Webhook
 
     runtime, certificate = Runtime.load(logs=True), Certificate(cert_dir)
     with Webhook(runtime.settings["BIND_ADDRESS"], port, certificate, runtime.kube) as server:

@@ -1,15 +1,17 @@
 """The controllers that `CONTROLLERS=lattice` runs."""
 
 from app.api import Controller, Job
-from tasks.lattice import lanes, names, watches
-from tasks.lattice.collector import collect
-from tasks.lattice.default_network import ensure_default_network
-from tasks.lattice.exports import reconcile_export, release_import, release_services
-from tasks.lattice.gateways import reconcile_class, reconcile_gateway
-from tasks.lattice.policies.controllers import controllers as policy_controllers
-from tasks.lattice.policies.watches import watch_networks, watch_route_attachments
-from tasks.lattice.routes import reconcile_route
-from tasks.lattice.run import Run
+from tasks.lattice import lanes
+from tasks.lattice.model import names
+from tasks.lattice.policy_controllers import controllers as policy_controllers
+from tasks.lattice.read import watches
+from tasks.lattice.read.policy_watches import watch_networks, watch_route_attachments
+from tasks.lattice.reconcile.collector import collect
+from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.default_network import ensure_default_network
+from tasks.lattice.reconcile.exports import reconcile_export, release_import, release_services
+from tasks.lattice.reconcile.gateways import reconcile_class, reconcile_gateway
+from tasks.lattice.reconcile.routes import reconcile_route
 from tasks.lattice.settings import LatticeSettings
 
 

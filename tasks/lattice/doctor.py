@@ -5,12 +5,12 @@ from contextlib import suppress
 from itertools import islice
 
 from app.api import FleetError, KindNotServed, Object, Runtime
-from tasks.lattice import names
+from tasks.lattice.aws.dry_run import Rehearsal
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import read_tags
-from tasks.lattice.aws.rehearsal import Rehearsal
 from tasks.lattice.aws.sdk import TAGGING
-from tasks.lattice.deploy.ownership import mismatched_settings
+from tasks.lattice.decide.ownership import mismatched_settings
+from tasks.lattice.model import names
 from tasks.lattice.settings import LatticeSettings
 
 _SAMPLE = 10

@@ -6,9 +6,9 @@ from functools import partial
 from pydantic import ValidationError
 
 from app.api import Context, Controller, Job, Object, PermanentError, Requeue, user_edits
-from tasks.lattice import names
-from tasks.lattice.models.base import malformed
-from tasks.lattice.run import Run
+from tasks.lattice.model import names
+from tasks.lattice.model.base import malformed
+from tasks.lattice.reconcile.context import Run
 from tasks.lattice.settings import LatticeSettings
 
 Reconciler = Callable[[Object, Run], Requeue | None]

@@ -1,8 +1,8 @@
 """What a worker may do in Kubernetes, as (API group, resource, verbs)."""
 
 from app.api import Permission
-from tasks.lattice.names import AWS_GROUP, GATEWAY_GROUP, REMOVAL_LEDGER, ROUTE_KINDS
-from tasks.lattice.policies import permissions as policies
+from tasks.lattice import policy_permissions as policies
+from tasks.lattice.model.names import AWS_GROUP, GATEWAY_GROUP, REMOVAL_LEDGER, ROUTE_KINDS
 
 _ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
 

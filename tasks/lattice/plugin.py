@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from app.api import Controller, Job, Plugin, Runtime
-from tasks.lattice import commands, names
+from tasks.lattice import commands
+from tasks.lattice.model import names
 from tasks.lattice.permissions import PERMISSIONS
 from tasks.lattice.settings import LatticeSettings
 

@@ -13,7 +13,7 @@ import boto3
 from app.core.keys import Kind
 from app.kube.approvals import ApprovalStore
 from app.kube.errors import Conflict, KubeError
-from tasks.lattice import names
+from tasks.lattice.model import names
 from tests.chaos.history import Apply, Life, Want
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until

@@ -15,7 +15,7 @@ import app.api
 import app.testing
 import app.watcher.metrics
 import app.worker.replica
-import tasks.lattice.metrics  # noqa: F401
+import tasks.lattice.report.metrics  # noqa: F401
 from app.api.loading import setting_names
 from app.cli import cli
 from app.settings import EnvSettings

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Protocol
 
-from tasks.lattice import metrics
 from tasks.lattice.aws import sdk
 from tasks.lattice.aws.credentials import Keys
 from tasks.lattice.aws.diagnosis import REFUSALS
 from tasks.lattice.aws.errors import BAD_CREDENTIALS, AwsError, CredentialsError
 from tasks.lattice.aws.sdk import LATTICE, TAGGING
-from tasks.lattice.desired.shapes import Json
+from tasks.lattice.model.desired import Json
+from tasks.lattice.report import metrics
 from tasks.lattice.settings import LatticeSettings
 
 _SERVICE_LABELS = {

@@ -14,7 +14,7 @@ from functools import partial
 from app.api import Store
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.listing import LISTERS, TAGGED, index_keys, read_many_tags
-from tasks.lattice.desired.shapes import Json
+from tasks.lattice.model.desired import Json
 
 USUAL_AGE_SECONDS = 120.0
 MISS_AGE_SECONDS = 5.0

@@ -6,11 +6,11 @@ AWS's models leave every member of these summaries optional, so none is taken fo
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tasks.lattice import names
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.sdk import TAGGING
-from tasks.lattice.desired.shapes import Json
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Json
 
 SERVICES = "services"
 GROUPS = "groups"

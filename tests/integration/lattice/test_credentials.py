@@ -13,8 +13,8 @@ import pytest
 from app.sandbox.fleet import LocalFleet
 from app.sandbox.simulator.control import POD_IDENTITY_PATH
 from tasks.lattice.aws import credentials, sdk
+from tasks.lattice.aws.dry_run import Rehearsal
 from tasks.lattice.aws.errors import AwsError
-from tasks.lattice.aws.rehearsal import Rehearsal
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import manifests as m
 from tests.support.fleet import first_install

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasks.lattice.deploy.route import deploy
+from tasks.lattice.act.route import deploy
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
@@ -242,7 +242,7 @@ def test_a_route_that_serves_from_another_port_keeps_serving_and_is_warned(two_p
     shop.apply(m.service_import("a"))
     shop.deploy(m.route("r", m.rule(m.imported("a"))))
     shop.lose_redis()
-    monkeypatch.setattr("tasks.lattice.converge.deploy", noting)
+    monkeypatch.setattr("tasks.lattice.reconcile.converge.deploy", noting)
     shop.deploy(m.route("r", m.rule(m.imported("a", port=80))))
     assert shop.reaches("r") == {"10.0.0.1:9090"}
     assert [(w.reason, "only 90." in w.message) for w in warnings] == [("PortNotExported", True)]

@@ -68,7 +68,7 @@ def test_an_export_names_an_address_outside_the_vpc(shop):
 def test_an_unforeseen_error_stops_no_target_and_reaches_the_status(shop):
     shop.deploy(m.route("r", m.rule("a")))
     shop.apply(m.endpoints("a", ["10.0.0.9"]))
-    bug = mock.patch("tasks.lattice.deploy.route.ensure_service", side_effect=KeyError("Domain"))
+    bug = mock.patch("tasks.lattice.act.route.ensure_service", side_effect=KeyError("Domain"))
     with bug, pytest.raises(KeyError):
         shop.reconcile("r")
     assert shop.reaches("r") == MOVED

@@ -65,7 +65,7 @@ def test_another_controllers_class_and_gateway_are_left_alone(shop):
 
 
 def test_a_gateway_with_many_routes_rests_between_listings_unless_it_is_edited(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.gateways._DEBOUNCE_SECONDS_PER_ROUTE", 3)
+    monkeypatch.setattr("tasks.lattice.reconcile.gateways._DEBOUNCE_SECONDS_PER_ROUTE", 3)
 
     def attached():
         return [

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tasks.lattice import names
 from tasks.lattice.aws import inventory
 from tasks.lattice.aws.listing import GROUPS
+from tasks.lattice.model import names
 from tests.integration.lattice import manifests as m
 
 

@@ -39,7 +39,7 @@ def approvals(shop):
 
 
 def ten_minutes_later():
-    return mock.patch("tasks.lattice.breaker.wall_clock", return_value=time.time() + 601)
+    return mock.patch("tasks.lattice.reconcile.breaker.wall_clock", return_value=time.time() + 601)
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,10 @@ from app.sandbox.simulator.control import Simulator
 from app.worker import runner
 from tasks.lattice.aws import sdk
 from tasks.lattice.aws.client import Aws
-from tasks.lattice.cluster import Cluster
-from tasks.lattice.plan import make_plans
 from tasks.lattice.plugin import plugin
-from tasks.lattice.run import Run
+from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.plan import make_plans
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
@@ -104,7 +104,7 @@ class World:
         monkeypatch.setattr(sdk, "_clients", _sdk_clients[self.sim.url])
         monkeypatch.setattr(sdk, "_credentials", {})
         # On a busy machine, a collection in a test would otherwise give up now and then.
-        monkeypatch.setattr("tasks.lattice.run.HASTY_SECONDS", 60)
+        monkeypatch.setattr("tasks.lattice.reconcile.context.HASTY_SECONDS", 60)
         call, enqueue = runner.call_controller, Context.enqueue
 
         def keep_failure(definition, subject, ctx):
@@ -236,7 +236,7 @@ class World:
     def collect(self, *, aged=True):
         """Collect garbage. With `aged`, as if all that exists had been made an hour ago."""
         now = time.time() + 3600 * aged
-        with mock.patch("tasks.lattice.collector.wall_clock", return_value=now):
+        with mock.patch("tasks.lattice.reconcile.collector.wall_clock", return_value=now):
             self._run(COLLECTOR)
 
     def collect_until_empty(self):

@@ -14,7 +14,7 @@ import pytest
 from app.core.errors import FleetError
 from app.kube.client import Kube
 from app.sandbox.credentials import Credentials
-from tasks.lattice.policies.webhook import Certificate, Webhook
+from tasks.lattice.webhook import Certificate, Webhook
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 

@@ -8,8 +8,8 @@ from app.core.priority import Priority
 from app.fleet.queue import Request
 from app.watcher.index import Index
 from app.watcher.outbox import Outbox
-from tasks.lattice import names
-from tasks.lattice.watches import watch_route_inputs
+from tasks.lattice.model import names
+from tasks.lattice.read.watches import watch_route_inputs
 
 API = "example.org/v1"
 APP, CONFIG, NOTE = (Kind("example.org", name) for name in ("App", "Config", "Note"))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tasks.lattice.cluster import Cluster
-from tasks.lattice.desired.backends import resolve_backends
-from tasks.lattice.desired.parents import our_parents
-from tasks.lattice.desired.service import desired_service
-from tasks.lattice.desired.shapes import Match, Port, Refusal
-from tasks.lattice.models.gateway import Route
+from tasks.lattice.decide.backends import resolve_backends
+from tasks.lattice.decide.parents import our_parents
+from tasks.lattice.decide.service import desired_service
+from tasks.lattice.model.desired import Match, Port, Refusal
+from tasks.lattice.model.gateway import Route
+from tasks.lattice.read.cluster import Cluster
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import manifests as m
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasks.lattice.desired.shapes import Refusal
+from tasks.lattice.model.desired import Refusal
 from tests.integration.lattice import manifests as m
 from tests.unit.lattice.test_desired import desired
 

@@ -1,6 +1,6 @@
 """Names and tags are how live resources are found, so these values may never change."""
 
-from tasks.lattice import names
+from tasks.lattice.model import names
 
 ROUTE = names.Owner("HTTPRoute", "a-namespace-with-a-long-name", "a-route-with-a-very-long-name")
 

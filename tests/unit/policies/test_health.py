@@ -2,8 +2,8 @@
 
 import pytest
 
-from tasks.lattice.policies.gates import unready_pods
-from tasks.lattice.policies.health import gate_verdict
+from tasks.lattice.decide.readiness import gate_verdict
+from tasks.lattice.reconcile.readiness_gates import unready_pods
 
 POD, OTHER = "10.0.0.1", "10.0.0.2"
 

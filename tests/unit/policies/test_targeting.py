@@ -2,9 +2,9 @@
 
 import pytest
 
-from tasks.lattice.desired.shapes import Refusal
-from tasks.lattice.policies.models import IAMAuthPolicy
-from tasks.lattice.policies.targeting import bad_aim, ranked, require_first
+from tasks.lattice.decide.targeting import bad_aim, ranked, require_first
+from tasks.lattice.model.desired import Refusal
+from tasks.lattice.model.policies import IAMAuthPolicy
 
 
 def policy(name, year=2020, deleting=False, **ref):

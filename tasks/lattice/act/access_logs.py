@@ -1,0 +1,128 @@
+"""AccessLogPolicy: keep one subscription. A place has room for one per type of destination."""
+
+import re
+
+from tasks.lattice.act.policy_handler import Effect, Record
+from tasks.lattice.act.policy_resources import Place
+from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, tolerating
+from tasks.lattice.decide.bounds import check_tags, check_text
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Json, Refusal
+from tasks.lattice.model.policies import AccessLogPolicy
+
+SUBSCRIPTION = names.PREFIX + "accessLogSubscription"
+RESOURCE_NAME = names.PREFIX + "accessLogSubscriptionResourceName"
+POLICY_TAG = names.PREFIX + "AccessLogPolicy"
+
+_ID = re.compile(r"als-[0-9a-z]{17}\Z")
+
+
+class AccessLogs(Effect[AccessLogPolicy]):
+    model = AccessLogPolicy
+    finalizer = names.finalizer("AccessLogPolicy")
+    annotations = (SUBSCRIPTION, RESOURCE_NAME)
+    exclusive = False
+
+    def check(self, policy: AccessLogPolicy) -> None:
+        destination = policy.spec.destination_arn
+        check_text("AccessLogDestinationArn", destination, "spec.destinationArn", "Invalid")
+        check_text("TagValue", _tag(policy), "The policy's name, as it goes in a tag,", "Invalid")
+        ours = len([names.MANAGED_BY, POLICY_TAG])
+        check_tags(names.user_tags(policy.metadata.annotations), ours, "a subscription", "Invalid")
+
+    def recorded(self, session: Session, policy: AccessLogPolicy) -> str | None:
+        if id_ := _ID.search(policy.metadata.annotations.get(SUBSCRIPTION, "")):
+            with tolerating(NOT_FOUND):
+                found = session.aws.call(
+                    "GetAccessLogSubscription", accessLogSubscriptionIdentifier=id_[0]
+                )
+                return str(found["resourceId"])
+        return None
+
+    def apply(self, session: Session, policy: AccessLogPolicy, place: Place) -> Record:
+        destination = policy.spec.destination_arn
+        subscriptions = _subscriptions(session, place)
+        tags = names.user_tags(policy.metadata.annotations)
+        marks = session.tags_for({}) | {POLICY_TAG: _tag(policy)}
+        found = next((s for s in subscriptions if _same_type(s, destination)), None)
+        if found is None:
+            found = _create(session, place, destination, tags | marks)
+        elif not _is_ours(session, policy, place, found):
+            holder = session.tags_of(found["arn"]).get(POLICY_TAG)
+            raise Refusal(
+                "Conflicted",
+                f"The {place} already logs to {found['destinationArn']}"
+                f"{f' for AccessLogPolicy {holder}' if holder else ''}, and Lattice allows one "
+                "destination of each type. Remove that one, or choose another type.",
+            )
+        else:
+            _update(session, found, destination)
+            session.add_tags(found["arn"], _label(found), marks)
+            session.set_user_tags(found["arn"], _label(found), tags)
+        # Only now, so that no log is lost when the type of destination changes.
+        for other in subscriptions:
+            if other is not found and _is_ours(session, policy, place, other):
+                _delete(session, other)
+        return {SUBSCRIPTION: found["arn"], RESOURCE_NAME: place.name}
+
+    def undo(self, session: Session, policy: AccessLogPolicy, place: Place) -> None:
+        for found in _subscriptions(session, place):
+            if _is_ours(session, policy, place, found):
+                _delete(session, found)
+
+
+def _tag(policy: AccessLogPolicy) -> str:
+    return f"{policy.metadata.namespace}/{policy.metadata.name}"
+
+
+def _label(subscription: Json) -> str:
+    return f"access logs to {subscription['destinationArn']}"
+
+
+def _subscriptions(session: Session, place: Place) -> list[Json]:
+    found = session.aws.items("ListAccessLogSubscriptions", resourceIdentifier=place.id)
+    return [item for item in found if item.get("serviceNetworkLogType") != "RESOURCE"]
+
+
+def _same_type(subscription: Json, destination: str) -> bool:
+    return bool(subscription["destinationArn"].split(":")[2] == destination.split(":")[2])
+
+
+def _is_ours(session: Session, policy: AccessLogPolicy, place: Place, subscription: Json) -> bool:
+    """Clusters share networks. A service is ours alone, with whatever its last owner left."""
+    tags = session.tags_of(subscription["arn"])
+    is_local = tags.get(names.MANAGED_BY) in (None, session.aws.managed_by)
+    return tags.get(POLICY_TAG) == _tag(policy) and (is_local or place.route is not None)
+
+
+def _create(session: Session, place: Place, destination: str, tags: dict[str, str]) -> Json:
+    with tolerating(CONFLICT):
+        return session.write(
+            "CreateAccessLogSubscription",
+            _label({"destinationArn": destination}),
+            resourceIdentifier=place.id,
+            destinationArn=destination,
+            tags=tags,
+        )
+    raise Pending(f"Someone else is changing the {place}.")
+
+
+def _update(session: Session, subscription: Json, destination: str) -> None:
+    # A log group's ARN is written with or without this ending.
+    if subscription["destinationArn"].removesuffix(":*") != destination.removesuffix(":*"):
+        session.write(
+            "UpdateAccessLogSubscription",
+            _label({"destinationArn": destination}),
+            accessLogSubscriptionIdentifier=subscription["id"],
+            destinationArn=destination,
+        )
+
+
+def _delete(session: Session, subscription: Json) -> None:
+    with tolerating(NOT_FOUND):
+        session.write(
+            "DeleteAccessLogSubscription",
+            _label(subscription),
+            accessLogSubscriptionIdentifier=subscription["id"],
+        )

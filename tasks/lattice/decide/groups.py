@@ -1,0 +1,175 @@
+"""Derive target groups from a Service, its EndpointSlices and its TargetGroupPolicy."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from tasks.lattice.decide.bounds import check_tags, check_text
+from tasks.lattice.model import names
+from tasks.lattice.model.aws import HealthCheck, ServiceExport, TargetGroupPolicySpec
+from tasks.lattice.model.desired import Group, Json, Refusal, Target, unsupported
+from tasks.lattice.read.cluster import Cluster
+
+_BY_ROUTE_TYPE = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
+_HEALTH_FIELDS = {
+    "intervalSeconds": "healthCheckIntervalSeconds",
+    "timeoutSeconds": "healthCheckTimeoutSeconds",
+}
+
+
+def route_group(owner: names.Owner, service: Json, port: int | None, cluster: Cluster) -> Group:
+    namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
+    policy = cluster.group_policy("Service", namespace, name)
+    protocol, version = _protocols(policy)
+    if owner.kind == "TLSRoute":
+        protocol, version = "TCP", ""
+    elif protocol == "TCP":
+        raise unsupported(
+            f"The TargetGroupPolicy of Service {namespace}/{name} asks for TCP, which only a "
+            "TLSRoute can use. Set its protocol to HTTP or HTTPS."
+        )
+    elif owner.kind == "GRPCRoute":
+        version = "GRPC"
+    check = _checked_health(version, policy)
+    empty = Group(owner, namespace, name, port, 80, protocol, version, "", check, frozenset())
+    return _filled(empty, service, cluster.slices(namespace, name), [port] if port else [])
+
+
+def export_groups(export: ServiceExport, cluster: Cluster) -> list[Group]:
+    """One group per exported port, or a single one on port 80 when none is listed."""
+    meta = export.metadata
+    name = exported_service(meta.name, meta.annotations)
+    service = cluster.service(meta.namespace, name)
+    if service is None:
+        raise Refusal(
+            "ServiceNotFound", f"Service {meta.namespace}/{name} does not exist. Create it."
+        )
+    policy = cluster.group_policy(names.EXPORT, meta.namespace, meta.name)
+    probing = policy or cluster.group_policy("Service", meta.namespace, name)
+    owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
+
+    def group(port: int, route_type: str, served: Collection[int]) -> Group:
+        protocol, version = _protocols(policy, route_type)
+        check = _checked_health(version, probing)
+        empty = Group(
+            owner, meta.namespace, meta.name, None, port, protocol, version, "", check, frozenset()
+        )
+        empty = replace(empty, is_listed=bool(export.spec.exported_ports))
+        return _filled(empty, service, cluster.slices(meta.namespace, name), served)
+
+    listed = [group(p.port, p.route_type, [p.port]) for p in export.spec.exported_ports]
+    groups = list(dict.fromkeys(listed)) or [group(80, "HTTP", annotated_ports(meta.annotations))]
+    check_group_tags(names.user_tags(meta.annotations), groups[0])
+    return groups
+
+
+def check_group_tags(user_tags: dict[str, str], group: Group) -> None:
+    # Every group also gets ManagedBy. A route's gets ServicePort, and an export's Superseded.
+    check_tags(user_tags, len(group.tags(cluster="")) + 2, "a target group")
+
+
+def _filled(group: Group, service: Json, slices: Sequence[Json], ports: Collection[int]) -> Group:
+    """Give the group the first of the Service's families that has endpoints, and its targets."""
+    families = [family.upper() for family in service["spec"].get("ipFamilies") or ["IPv4"]]
+    each = [replace(group, ip_type=f, targets=targets(service, slices, ports, f)) for f in families]
+    first, *others = [found for found in each if found.targets] or each
+    return replace(first, alternative=others[0]) if others else first
+
+
+def exported_service(export_name: str, annotations: dict[str, str]) -> str:
+    return annotations.get(names.EXPORTED_SERVICE) or export_name
+
+
+def annotated_ports(annotations: dict[str, str]) -> list[int]:
+    text = annotations.get(names.EXPORTED_PORTS, "")
+    try:
+        return [int(part) for part in text.split(",") if part.strip()]
+    except ValueError:
+        raise unsupported(
+            f"Annotation {names.EXPORTED_PORTS} is {text[:50]!r}. List port numbers, as in 80,443."
+        ) from None
+
+
+def _protocols(policy: TargetGroupPolicySpec | None, route_type: str = "HTTP") -> tuple[str, str]:
+    """What the policy sets wins, except that TLS can be passed through only to a TCP group."""
+    protocol, version = _BY_ROUTE_TYPE[route_type]
+    if policy is None:
+        return protocol, version
+    if problem := policy_problem(policy):
+        target = policy.target_ref
+        raise unsupported(f"The TargetGroupPolicy of {target.kind} {target.name}: {problem}")
+    if "TCP" in (protocol, policy.protocol):
+        return "TCP", ""
+    return policy.protocol or protocol, policy.protocol_version or version
+
+
+def policy_problem(policy: TargetGroupPolicySpec) -> str | None:
+    if policy.protocol not in (None, "HTTP", "HTTPS", "TCP"):
+        return f"protocol is {policy.protocol!r}. Use HTTP, HTTPS or TCP."
+    if policy.protocol_version not in (None, "HTTP1", "HTTP2", "GRPC"):
+        return f"protocolVersion is {policy.protocol_version!r}. Use HTTP1, HTTP2 or GRPC."
+    if policy.protocol == "TCP" and policy.protocol_version:
+        return "TCP has no protocolVersion. Remove it."
+    return None
+
+
+def check_probe(policy: TargetGroupPolicySpec, reason: str = "UnsupportedValue") -> None:
+    """Refuse a health check that Lattice would. One that is turned off is never sent."""
+    probe, target = policy.health_check, policy.target_ref
+    if probe and probe.enabled is not False:
+        where = f"In the TargetGroupPolicy of {target.kind} {target.name}, healthCheck"
+        check_text("HealthCheckPath", probe.path or "", f"{where}.path", reason)
+        check_text("HttpCodeMatcher", probe.status_match or "", f"{where}.statusMatch", reason)
+
+
+def _checked_health(version: str, policy: TargetGroupPolicySpec | None) -> Json:
+    check = health_check(version, policy.health_check if policy else None)
+    if policy and check["enabled"]:
+        check_probe(policy)
+    return check
+
+
+def health_check(version: str, custom: HealthCheck | None) -> Json:
+    """A complete health check in Lattice's spelling. Port 0 means the target's own port."""
+    check: Json = {
+        "enabled": version == "HTTP1",
+        "protocol": "HTTP",
+        "protocolVersion": "HTTP2" if version == "HTTP2" else "HTTP1",
+        "port": 0,
+        "path": "/",
+        "matcher": {"httpCode": "200"},
+        "healthCheckIntervalSeconds": 30,
+        "healthCheckTimeoutSeconds": 5,
+        "healthyThresholdCount": 5,
+        "unhealthyThresholdCount": 2,
+    }
+    given = custom.model_dump(by_alias=True, exclude_none=True) if custom else {}
+    if "statusMatch" in given:
+        given["matcher"] = {"httpCode": given.pop("statusMatch")}
+    return check | {_HEALTH_FIELDS.get(key, key): value for key, value in given.items()}
+
+
+def sole_port(service: Json) -> int | None:
+    """The number of a Service's single unnamed port, which answers to any number."""
+    ports = service["spec"].get("ports") or []
+    return int(ports[0]["port"]) if len(ports) == 1 and not ports[0].get("name") else None
+
+
+def targets(
+    service: Json, slices: Iterable[Json], ports: Collection[int], family: str
+) -> frozenset[Target]:
+    """The addresses behind the given Service ports, or behind all of them if none is given.
+
+    Pods that are not ready count, because a readiness gate waits for Lattice to probe them.
+    """
+    chosen = {p.get("name") or "" for p in service["spec"].get("ports") or [] if p["port"] in ports}
+    every = not ports or sole_port(service) is not None
+    return frozenset(
+        (address, port["port"])
+        for piece in slices
+        if piece["addressType"].upper() == family
+        for port in piece.get("ports") or []
+        if port.get("port") and (every or (port.get("name") or "") in chosen)
+        for endpoint in piece.get("endpoints") or []
+        if not (endpoint.get("conditions") or {}).get("terminating")
+        for address in endpoint["addresses"]
+    )

@@ -1,0 +1,67 @@
+"""Decide from its tags whether a Lattice service is a route's to change."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Refusal
+
+_SETTINGS = ("AWS_ACCOUNT_ID", "CLUSTER_NAME", "CLUSTER_VPC_ID")
+
+
+class Claim(Enum):
+    OURS = auto()
+    UNCLAIMED = auto()
+    TAKEOVER = auto()
+
+
+class Conflicted(Refusal):
+    """The service of that name belongs to another route or cluster.
+
+    `managed_by` is the service's tag of that name, if that is all that makes it another's.
+    """
+
+    def __init__(self, service: str, holder: str, remedy: str = "", managed_by: str = "") -> None:
+        super().__init__(
+            "Conflicted",
+            f"Lattice service {service} belongs to {holder}. "
+            f"Set annotation {names.NAME_OVERRIDE} to give this route another name{remedy}.",
+        )
+        self.service, self.managed_by = service, managed_by
+
+
+def judge(
+    service: str,
+    tags: Mapping[str, str],
+    route: names.Owner,
+    managed_by: str,
+    takeover_from: str | None = None,
+) -> Claim | Conflicted:
+    holder = tags.get(names.MANAGED_BY)
+    if holder not in (None, managed_by, takeover_from):
+        remedy = f", or {names.TAKEOVER} to take the service over"
+        tag = holder if names.service_owner(tags) == route else None
+        return Conflicted(service, f"another controller, {holder}", remedy, tag or "")
+    if any(tags.get(key, value) != value for key, value in names.route_tags(route).items()):
+        return Conflicted(service, str(names.service_owner(tags) or "another route"))
+    if holder is None:
+        return Claim.UNCLAIMED
+    return Claim.OURS if holder == managed_by else Claim.TAKEOVER
+
+
+def mismatched_settings(service: str, tag: str, managed_by: str) -> str:
+    """Say why a service that a route has been served by is not this fleet's to change."""
+    pairs = zip(_SETTINGS, _parts(managed_by), _parts(tag), strict=True)
+    differences = [
+        f"{name} is {ours}, but its tags say {it}" for name, ours, it in pairs if ours != it
+    ]
+    return (
+        f"Lattice service {service} does not follow this cluster's pods: {'; '.join(differences)}. "
+        "Correct the setting, unless the service has moved to that cluster."
+    )
+
+
+def _parts(managed_by: str) -> tuple[str, str, str]:
+    account, _, rest = managed_by.partition("/")
+    cluster, _, vpc = rest.rpartition("/")
+    return account, cluster, vpc

@@ -1,0 +1,125 @@
+"""Decide which Gateway listeners a route attaches to. Each parent is judged on its own."""
+
+from dataclasses import dataclass
+
+from tasks.lattice.model.desired import Verdict
+from tasks.lattice.model.gateway import Gateway, Listener, ParentRef, Route
+from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
+from tasks.lattice.read.cluster import Cluster
+
+_KINDS = {
+    ("HTTP", "Terminate"): ["HTTPRoute"],
+    ("HTTPS", "Terminate"): ["HTTPRoute", "GRPCRoute"],
+    ("TLS", "Passthrough"): ["TLSRoute"],
+}
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A parentRef that names one of our Gateways, with the listeners that admit the route."""
+
+    ref: ParentRef
+    gateway: Gateway
+    verdict: Verdict
+    listeners: tuple[Listener, ...] = ()
+
+
+def our_parents(route: Route, cluster: Cluster) -> list[Parent]:
+    found = ((ref, cluster.our_gateway(*route.gateway_path(ref))) for ref in route.gateway_refs)
+    return [attach(route, ref, gateway, cluster) for ref, gateway in found if gateway]
+
+
+def lost_parents(route: Route, cluster: Cluster) -> dict[ParentRef, Verdict]:
+    """The parentRefs that name no Gateway of ours, but did or may have done, each with why.
+
+    Our entries in the status say which did. A restored route has none, so any may have.
+    """
+    reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
+    has_finalizer = finalizer(route.kind) in route.metadata.finalizers
+    lost = {}
+    for ref in route.gateway_refs:
+        class_, controller = cluster.class_of(*(path := route.gateway_path(ref)))
+        in_doubt = not reported and (has_finalizer or controller is None)
+        if controller != CONTROLLER_NAME and (path in reported or in_doubt):
+            lost[ref] = _why_lost("/".join(path), class_, controller)
+    return lost
+
+
+def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Verdict:
+    if class_ is None:
+        return Verdict(False, "GatewayNotFound", f"Gateway {gateway} does not exist. Create it.")
+    if controller is None:
+        return Verdict(
+            False,
+            "GatewayClassNotFound",
+            f"GatewayClass {class_} of Gateway {gateway} does not exist. Create it, or correct "
+            "the Gateway's gatewayClassName.",
+        )
+    return Verdict(
+        False,
+        "OtherController",
+        f"GatewayClass {class_} of Gateway {gateway} names the controller {controller}, not "
+        f"{CONTROLLER_NAME}. Correct the class, or remove this parentRef.",
+    )
+
+
+def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: Cluster) -> Parent:
+    def refused(reason: str, message: str) -> Parent:
+        return Parent(ref, gateway, Verdict(False, reason, f"Gateway {ref.name} {message}"))
+
+    named = [
+        listener
+        for listener in gateway.spec.listeners
+        if ref.section_name in (None, listener.name) and ref.port in (None, listener.port)
+    ]
+    if not named:
+        return refused(
+            "NoMatchingParent", "has no such listener. Correct the sectionName or the port."
+        )
+    allowed = [listener for listener in named if _admits(listener, gateway, route, cluster)]
+    if not allowed:
+        return refused(
+            "NotAllowedByListeners",
+            f"has no listener that admits a {route.kind} from namespace "
+            f"{route.metadata.namespace}. Check the listener's protocol and allowedRoutes.",
+        )
+    hosted = tuple(listener for listener in allowed if _hosts(listener, route))
+    if not hosted:
+        return refused(
+            "NoMatchingListenerHostname",
+            "has no listener for the route's hostnames. Make one of the hostnames agree.",
+        )
+    return Parent(ref, gateway, Verdict(True, "Accepted"), hosted)
+
+
+def possible_kinds(listener: Listener) -> list[str]:
+    """The route kinds that Lattice can serve on the listener's protocol."""
+    return _KINDS.get((listener.protocol, listener.tls.mode), [])
+
+
+def supported_kinds(listener: Listener) -> list[str]:
+    """The possible kinds, narrowed by `allowedRoutes.kinds`."""
+    asked = listener.allowed_routes.kinds
+    names = {kind.kind for kind in asked if kind.group == GATEWAY_GROUP}
+    return [kind for kind in possible_kinds(listener) if not asked or kind in names]
+
+
+def _admits(listener: Listener, gateway: Gateway, route: Route, cluster: Cluster) -> bool:
+    if route.kind not in supported_kinds(listener):
+        return False
+    allowed, namespace = listener.allowed_routes.namespaces, route.metadata.namespace
+    if allowed.source == "Selector":
+        selector = allowed.selector
+        return selector is not None and selector.matches(cluster.namespace_labels(namespace))
+    return allowed.source == "All" or namespace == gateway.metadata.namespace
+
+
+def _hosts(listener: Listener, route: Route) -> bool:
+    host = listener.hostname
+    if not host or not route.spec.hostnames:
+        return True
+    return any(_covers(host, name) or _covers(name, host) for name in route.spec.hostnames)
+
+
+def _covers(pattern: str, hostname: str) -> bool:
+    return pattern == hostname or (pattern.startswith("*.") and hostname.endswith(pattern[1:]))

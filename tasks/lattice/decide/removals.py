@@ -1,0 +1,77 @@
+"""Decide which removals a route's own edit ordered, and how many of the others are too many.
+
+Only a direct order destroys. Deleting a route is one, and so is removing its last parentRef of
+ours. Whatever follows from another object or a setting may be a mistake that hits every route.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tasks.lattice.decide.parents import Parent
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Json
+from tasks.lattice.model.gateway import ParentRef, Route
+from tasks.lattice.settings import LatticeSettings
+
+AWAITING_APPROVAL = "AwaitingApproval"
+WINDOW_SECONDS = 600
+
+
+class Fate(Enum):
+    """What becomes of a route's service."""
+
+    DEPLOY = auto()
+    """A Gateway accepts the route."""
+    KEEP = auto()
+    """None does, but nobody ordered a deletion. The service and its domain stay."""
+    DELETE = auto()
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Something that takes traffic from a service, and that its route did not order."""
+
+    service: str
+    what: str
+
+
+def fate(route: Route, parents: Sequence[Parent], lost: Collection[ParentRef]) -> Fate:
+    if route.metadata.deletion_timestamp or not (parents or lost):
+        return Fate.DELETE
+    return Fate.DEPLOY if any(parent.verdict.ok for parent in parents) else Fate.KEEP
+
+
+def ordered_to_leave(route: Route, association: Json, settings: LatticeSettings) -> bool:
+    """Whether it is the route itself that has stopped asking for this network."""
+    if route.metadata.annotations.get(names.STANDALONE, "").strip().lower() == "true":
+        return True
+    network = (association["serviceNetworkName"], association["serviceNetworkId"])
+    still_named = any(ref.name in network for ref in route.gateway_refs)
+    return not (still_named or settings.enable_service_network_override or _is_unedited(route))
+
+
+def ordered_new_listeners(route: Route) -> bool:
+    """Whether the route has changed or dropped a parentRef since we last wrote its status."""
+    return any(entry.parent_ref not in route.gateway_refs for entry in route.our_status)
+
+
+def _is_unedited(route: Route) -> bool:
+    """Whether this very spec was deployed in full, so that it can order nothing new."""
+    generation = route.metadata.generation
+    reasons = (entry.reason("Programmed", generation) for entry in route.our_status)
+    return any(reason in ("Programmed", AWAITING_APPROVAL) for reason in reasons)
+
+
+def too_many(affected: Collection[str], services: Collection[str], limits: LatticeSettings) -> bool:
+    """`affected` holds the services that would have lost something within the window."""
+    total = len({*services, *affected})  # One that was deleted still counts toward the whole.
+    return (
+        len(affected) > limits.removal_breaker_services
+        and len(affected) * 100 > limits.removal_breaker_percent * total
+    )
+
+
+def takes_everything(orphans: Collection[str], services: Collection[str]) -> bool:
+    """True of a cluster whose routes have not been restored yet, however few they are."""
+    return len(services) > 1 and set(orphans) >= set(services)

@@ -1,0 +1,187 @@
+"""Turn a route's rules into Lattice rules, in one of two orders.
+
+List order is the default, because the old controller uses it and any other would move live
+traffic. The Gateway API's order puts the most specific match first.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from tasks.lattice.decide.bounds import check_count
+from tasks.lattice.decide.matches import (
+    by_path_element,
+    covers,
+    describe,
+    intersection,
+    rule_matches,
+)
+from tasks.lattice.model.desired import Backend, Match, Rule, Shares, Verdict, unsupported
+from tasks.lattice.model.gateway import Route, RouteRule
+from tasks.lattice.model.names import PREFIX
+
+MAX_PRIORITY = 2000
+_MAX_WEIGHT = 999
+_PRIORITY_KEY = re.compile(rf"{re.escape(PREFIX)}rule-[0-9]+-priority")
+
+
+@dataclass(frozen=True)
+class _Written:
+    """One match of the route's rule `index`, and the Lattice matches that stand for it."""
+
+    index: int
+    match: Match
+    parts: Sequence[Match]
+
+    def __str__(self) -> str:
+        return f"rules[{self.index}] ({describe(self.match)})"
+
+
+def in_list_order(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+    """Give one rule per match, and warnings. `backends` holds the shares of each route rule."""
+    starts = first_priorities(len(route.spec.rules), route.metadata.annotations)
+    written = sorted(_written(route, backends), key=lambda each: starts[each.index])
+    rules: dict[object, Rule] = {}
+    priority = 0
+    for each in written:
+        priority = max(priority + 1, starts[each.index])
+        # A repeated match could never be reached, so it gets no rule.
+        rules.setdefault(each.match.key, Rule(priority, each.match, backends[each.index]))
+    if priority > MAX_PRIORITY:
+        raise unsupported(
+            f"The rules need priority {priority}, and Lattice stops at {MAX_PRIORITY}. "
+            "Lower the rule priority annotations."
+        )
+    move = "Give it a lower priority annotation" if _priority_keys(route) else "Move it up"
+    remedy = f"{move}, or set ROUTE_MATCHING=gateway-api to try the most specific match first."
+    return list(rules.values()), list(_unreachable(written, remedy))
+
+
+def by_specificity(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+    """Give the rules that route as the Gateway API specifies, and warnings."""
+    written = []
+    for each in _written(route, backends):
+        match = replace(each.match, case_sensitive_headers=True)
+        is_http = route.kind == "HTTPRoute"
+        parts = by_path_element(match, f"rules[{each.index}]") if is_http else [match]
+        written.append(replace(each, parts=parts))
+    # The sort is stable, so list order breaks ties.
+    written.sort(key=lambda each: _precedence(each.match), reverse=True)
+    needed = _needed([Rule(0, part, backends[w.index]) for w in written for part in w.parts])
+    warnings = list(_unreachable(written, "Remove one of the two."))
+    if keys := _priority_keys(route):
+        message = (
+            "With ROUTE_MATCHING=gateway-api the most specific match wins, and these annotations "
+            f"are ignored: {', '.join(keys)}. Remove them."
+        )
+        warnings.append(Verdict(False, "PriorityIgnored", message))
+    return [replace(rule, priority=place) for place, rule in enumerate(needed, 1)], warnings
+
+
+def _written(route: Route, backends: Sequence[Shares]) -> Iterator[_Written]:
+    for index, rule in enumerate(route.spec.rules):
+        where = f"rules[{index}]"
+        refuse_extras(rule, where)
+        check_count("WeightedTargetGroupList", backends[index], where, "backends")
+        for match in rule_matches(route.kind, rule, where):
+            yield _Written(index, match, [match])
+
+
+def _priority_keys(route: Route) -> list[str]:
+    return sorted(filter(_PRIORITY_KEY.fullmatch, route.metadata.annotations))
+
+
+def _precedence(match: Match) -> tuple[bool, int, bool, int]:
+    """The greatest wins. As paths, gRPC matches rank by service, then method, then headers."""
+    return match.exact, len(match.path.rstrip("/")), bool(match.method), len(match.headers)
+
+
+def _unreachable(written: Sequence[_Written], remedy: str) -> Iterator[Verdict]:
+    """Warn of each match whose requests all go to an earlier match of another rule."""
+    for place, each in enumerate(written):
+        for earlier in written[:place]:
+            if all(any(covers(wide, part) for wide in earlier.parts) for part in each.parts):
+                if earlier.index != each.index:
+                    problem = f"{each} is never reached, because {earlier} takes its requests."
+                    yield Verdict(False, "UnreachableRule", f"{problem} {remedy}")
+                break
+
+
+def _needed(rules: Sequence[Rule]) -> list[Rule]:
+    """Drop each rule without which every request would still get the same answer."""
+    kept: list[Rule] = []
+    for place in reversed(range(len(rules))):
+        if _changes_an_outcome(rules[place], rules[:place], kept):
+            kept.insert(0, rules[place])
+    return kept
+
+
+def _changes_an_outcome(rule: Rule, before: Sequence[Rule], after: Sequence[Rule]) -> bool:
+    # Paths, methods and header values are endless, so several matches take all the requests of
+    # another only if one of them does so alone.
+    ahead, split = [each.match for each in before], _split(rule.backends)
+    for later in after:
+        if (shared := intersection(rule.match, later.match)) is None:
+            continue
+        if _split(later.backends) != split and not any(covers(match, shared) for match in ahead):
+            return True
+        ahead.append(later.match)
+    # What no other rule takes would get the listener's 404.
+    return not any(covers(match, rule.match) for match in ahead)
+
+
+def _split(backends: Shares) -> dict[Backend, Fraction]:
+    """Equal for shares that divide traffic alike."""
+    total = sum(weight for _, weight in backends) or 1
+    return {backend: Fraction(weight, total) for backend, weight in backends}
+
+
+def first_priorities(count: int, annotations: Mapping[str, str]) -> list[int]:
+    """Rules without a priority annotation count up from the last rule that has one."""
+    chosen = {}
+    for index in range(count):
+        key = f"{PREFIX}rule-{index}-priority"
+        if (text := annotations.get(key)) is not None:
+            chosen[index] = _priority(key, text.strip())
+    following = next(reversed(chosen.values()), 0)
+    for index in range(count):
+        if index not in chosen:
+            following += 1
+            chosen[index] = following
+    return [chosen[index] for index in range(count)]
+
+
+def _priority(key: str, text: str) -> int:
+    if text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= MAX_PRIORITY:
+        return int(text)
+    raise unsupported(
+        f"Annotation {key} is {text[:50]!r}. Use a whole number from 1 to {MAX_PRIORITY}."
+    )
+
+
+def shares(weighted: Sequence[tuple[Backend, int]]) -> Shares:
+    """Add up the weights of repeated backends, and scale them into Lattice's range."""
+    totals: dict[Backend, int] = {}
+    for backend, weight in weighted:
+        totals[backend] = totals.get(backend, 0) + weight
+    largest = max(totals.values(), default=0)
+    if largest <= _MAX_WEIGHT:
+        return tuple(totals.items())
+    divisor = max(math.gcd(*totals.values()), 1)
+    scale = 1 / divisor if largest // divisor <= _MAX_WEIGHT else _MAX_WEIGHT / largest
+    return tuple((backend, w and max(1, round(w * scale))) for backend, w in totals.items())
+
+
+def refuse_extras(rule: RouteRule, where: str) -> None:
+    """Ignoring a filter would serve something other than what the route says."""
+    extras = {
+        "filters": rule.filters or any(ref.filters for ref in rule.backend_refs),
+        "timeouts": rule.timeouts,
+        "retry": rule.retry is not None,
+        "sessionPersistence": rule.session_persistence is not None,
+    }
+    for name, used in extras.items():
+        if used:
+            raise unsupported(f"{where} sets {name}, which Lattice does not have. Remove it.")

@@ -1,0 +1,165 @@
+"""The parts of the Gateway API that decide what Lattice should hold."""
+
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+
+from tasks.lattice.model.base import LabelSelector, Model, Resource, malformed
+from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, Owner
+
+
+class RouteKind(Model):
+    group: str = GATEWAY_GROUP
+    kind: str
+
+
+class AllowedNamespaces(Model):
+    source: str = Field("Same", alias="from")
+    selector: LabelSelector | None = None
+
+
+class AllowedRoutes(Model):
+    kinds: list[RouteKind] = Field(default_factory=list)
+    namespaces: AllowedNamespaces = Field(default_factory=AllowedNamespaces)
+
+
+class ListenerTls(Model):
+    mode: str = "Terminate"
+    options: dict[str, str] = Field(default_factory=dict)
+
+
+class Listener(Model):
+    name: str
+    port: int
+    protocol: str
+    hostname: str | None = None
+    tls: ListenerTls = Field(default_factory=ListenerTls)
+    allowed_routes: AllowedRoutes = Field(default_factory=AllowedRoutes)
+
+
+class GatewaySpec(Model):
+    gateway_class_name: str
+    listeners: list[Listener] = Field(default_factory=list)
+
+
+class Gateway(Resource):
+    spec: GatewaySpec
+
+
+class ParentRef(Model):
+    group: str = GATEWAY_GROUP
+    kind: str = "Gateway"
+    namespace: str | None = None
+    name: str
+    section_name: str | None = None
+    port: int | None = None
+
+    @property
+    def is_gateway(self) -> bool:
+        return (self.group, self.kind) == (GATEWAY_GROUP, "Gateway")
+
+
+class BackendRef(Model):
+    group: str = ""
+    kind: str = "Service"
+    namespace: str | None = None
+    name: str
+    port: int | None = None
+    weight: int = Field(1, ge=0)
+    filters: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class PathMatch(Model):
+    type: str = "PathPrefix"
+    value: str = "/"
+
+
+class HeaderMatch(Model):
+    type: str = "Exact"
+    name: str
+    value: str
+
+
+class GrpcMethod(Model):
+    type: str = "Exact"
+    service: str | None = None
+    method: str | None = None
+
+
+class RouteMatch(Model):
+    path: PathMatch = Field(default_factory=PathMatch)
+    method: str | GrpcMethod | None = None
+    headers: list[HeaderMatch] = Field(default_factory=list)
+    query_params: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class RouteRule(Model):
+    matches: list[RouteMatch] = Field(default_factory=list)
+    backend_refs: list[BackendRef] = Field(default_factory=list)
+    filters: list[dict[str, Any]] = Field(default_factory=list)
+    timeouts: dict[str, Any] = Field(default_factory=dict)
+    retry: dict[str, Any] | None = None
+    session_persistence: dict[str, Any] | None = None
+
+
+class RouteSpec(Model):
+    parent_refs: list[ParentRef] = Field(default_factory=list)
+    hostnames: list[str] = Field(default_factory=list)
+    rules: list[RouteRule] = Field(default_factory=list)
+
+
+class ParentStatus(Model):
+    parent_ref: ParentRef
+    controller_name: str = ""
+    conditions: list[dict[str, Any]] = Field(default_factory=list)
+
+    def reason(self, type_: str, generation: int | None = None) -> str | None:
+        """A condition's reason. With a generation, only if the condition is about that one."""
+        for found in self.conditions:
+            if found.get("type") == type_ and generation in (None, found.get("observedGeneration")):
+                return found.get("reason")
+        return None
+
+
+class RouteStatus(Model):
+    parents: list[ParentStatus] = Field(default_factory=list)
+
+
+class Route(Resource):
+    """An HTTPRoute, GRPCRoute or TLSRoute."""
+
+    spec: RouteSpec = Field(default_factory=RouteSpec)
+    status: RouteStatus = Field(default_factory=RouteStatus)
+    flaw: str | None = None
+    """Why the rules could not be read."""
+
+    @classmethod
+    def leniently(cls, found: dict[str, Any]) -> Self:
+        """Rules that a loose CRD let through must not hide the route's parents, nor hang it."""
+        try:
+            return cls.model_validate(found | {"flaw": None})
+        except ValidationError as error:
+            return cls.without_rules(found | {"flaw": malformed(error)})
+
+    @classmethod
+    def without_rules(cls, found: dict[str, Any]) -> Self:
+        return cls.model_validate(found | {"spec": (found.get("spec") or {}) | {"rules": []}})
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.kind, self.metadata.namespace, self.metadata.name)
+
+    @property
+    def gateway_refs(self) -> list[ParentRef]:
+        return [ref for ref in dict.fromkeys(self.spec.parent_refs) if ref.is_gateway]
+
+    def gateway_path(self, ref: ParentRef) -> tuple[str, str]:
+        return ref.namespace or self.metadata.namespace, ref.name
+
+    @property
+    def our_status(self) -> list[ParentStatus]:
+        return [found for found in self.status.parents if found.controller_name == CONTROLLER_NAME]
+
+    @property
+    def backend_refs(self) -> list[BackendRef]:
+        return [ref for rule in self.spec.rules for ref in rule.backend_refs]

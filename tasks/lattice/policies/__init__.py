@@ -1,1 +1,0 @@
-"""What attaches to routes and Gateways: policies, networks, DNS records and readiness gates."""

@@ -1,0 +1,1 @@
+"""Read Kubernetes into snapshots, and say which changes to watch. Nothing here writes."""

@@ -1,0 +1,94 @@
+"""Read the Kubernetes objects that a desired state depends on, each once per run."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from app.api import KindNotServed
+from tasks.lattice.decide.targeting import ranked
+from tasks.lattice.model import names
+from tasks.lattice.model.aws import TargetGroupPolicy, TargetGroupPolicySpec
+from tasks.lattice.model.desired import Json
+from tasks.lattice.model.gateway import Gateway
+
+SLICE_API = "discovery.k8s.io/v1"
+SLICE_LABEL = "kubernetes.io/service-name"
+
+
+class Source(Protocol):
+    """Fresh reads. Any failure raises: only a true absence is None or empty."""
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None: ...
+
+    def list(self, api_version: str, kind: str, namespace: str, labels: str) -> Sequence[Json]: ...
+
+
+class Cluster:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._objects: dict[tuple[str, ...], Json | None] = {}
+        self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
+
+    def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        """A kind that is not installed has no objects."""
+        try:
+            return self._surely(api_version, kind, namespace, name)
+        except KindNotServed:
+            return None
+
+    def _surely(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+        """For reads on which a deletion rests: a kind that is not installed raises."""
+        if (key := (api_version, kind, namespace, name)) not in self._objects:
+            self._objects[key] = self._source.get(*key)
+        return self._objects[key]
+
+    def list(
+        self, api_version: str, kind: str, namespace: str = "", labels: str = ""
+    ) -> Sequence[Json]:
+        """With no namespace, the objects of all. A kind that is not installed has none."""
+        if (key := (api_version, kind, namespace, labels)) not in self._lists:
+            try:
+                self._lists[key] = self._source.list(*key)
+            except KindNotServed:
+                self._lists[key] = []
+        return self._lists[key]
+
+    def owner(self, owner: names.Owner) -> Json | None:
+        return self._surely(owner.api_version, owner.kind, owner.namespace, owner.name)
+
+    def is_our_class(self, name: str) -> bool:
+        found = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
+        return found is not None and found["spec"].get("controllerName") == names.CONTROLLER_NAME
+
+    def our_gateway(self, namespace: str, name: str) -> Gateway | None:
+        found = self._surely(names.GATEWAY_API, "Gateway", namespace, name)
+        if found is None or not self.is_our_class(found["spec"].get("gatewayClassName", "")):
+            return None
+        return Gateway.model_validate(found)
+
+    def class_of(self, namespace: str, gateway: str) -> tuple[str | None, str | None]:
+        """A Gateway's class, and that class's controller. None stands for a missing object."""
+        found = self._surely(names.GATEWAY_API, "Gateway", namespace, gateway)
+        if found is None:
+            return None, None
+        name = found["spec"].get("gatewayClassName", "")
+        class_ = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
+        return name, class_["spec"].get("controllerName", "") if class_ else None
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        found = self.get("v1", "Namespace", "", name)
+        return dict(found["metadata"].get("labels") or {}) if found else {}
+
+    def service(self, namespace: str, name: str) -> Json | None:
+        return self.get("v1", "Service", namespace, name)
+
+    def slices(self, namespace: str, service: str) -> Sequence[Json]:
+        return self.list(SLICE_API, "EndpointSlice", namespace, f"{SLICE_LABEL}={service}")
+
+    def group_policy(self, kind: str, namespace: str, name: str) -> TargetGroupPolicySpec | None:
+        """The TargetGroupPolicy in force for a Service or ServiceExport: the oldest."""
+        found = map(
+            TargetGroupPolicy.model_validate,
+            self.list(names.AWS_API, "TargetGroupPolicy", namespace),
+        )
+        rivals = ranked(found, kind, name)
+        return rivals[0].spec if rivals else None

@@ -1,0 +1,135 @@
+"""Say which changes in the cluster concern which objects. This runs in the watcher: no I/O."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from app.api import Controller, Object, user_edits
+from tasks.lattice.decide.groups import exported_service
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Json
+from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
+
+_ANY = "*"
+
+Names = Callable[[Object], Iterable[str]]
+
+
+def watch_route_inputs(routes: Controller) -> None:
+    services = partial(_backends, kind="Service")
+    imports = partial(_backends, kind="ServiceImport")
+    routes.depends_on(names.GATEWAY_API, "Gateway", view=_as_parent, transitive=True)(gateways_of)
+    routes.depends_on("v1", "Namespace", view=_labels)(lambda route: [route.namespace])
+    routes.depends_on(names.AWS_API, "ServiceImport", view=user_edits)(imports)
+    routes.depends_on(names.GATEWAY_API, "ReferenceGrant", view=user_edits, known_as=_any_name)(
+        _other_namespaces
+    )
+    _watch_services(routes, services, services, _has_service)
+
+
+def watch_export_inputs(exports: Controller) -> None:
+    def service(export: Object) -> list[str]:
+        return [exported_service(export.name, export.annotations)]
+
+    _watch_services(
+        exports, service, lambda export: [export.name, *service(export)], _has_finalizer
+    )
+
+
+def watch_gateway_inputs(gateways: Controller) -> None:
+    gateways.depends_on(names.GATEWAY_API, "GatewayClass", view=_spec)(
+        lambda gateway: [gateway.spec["gatewayClassName"]]
+    )
+    for kind in names.ROUTE_KINDS:
+        gateways.triggered_by(names.GATEWAY_API, kind, view=_as_child)(gateways_of)
+
+
+def _watch_services(
+    controller: Controller,
+    services: Names,
+    policy_targets: Names,
+    is_serving: Callable[[Object], bool],
+) -> None:
+    controller.depends_on("v1", "Service", view=_spec)(services)
+    controller.depends_on(
+        SLICE_API, "EndpointSlice", view=_targets, known_as=_service_of, express_if=is_serving
+    )(services)
+    controller.depends_on(names.AWS_API, "TargetGroupPolicy", view=user_edits, known_as=_target)(
+        policy_targets
+    )
+
+
+def gateways_of(route: Object) -> Iterator[str]:
+    for ref in route.spec.get("parentRefs") or []:
+        if ref.get("kind", "Gateway") == "Gateway":
+            yield _path(ref, route)
+
+
+def _backends(route: Object, kind: str) -> Iterator[str]:
+    return (_path(ref, route) for ref in _backend_refs(route) if ref.get("kind", "Service") == kind)
+
+
+def _other_namespaces(route: Object) -> Iterator[str]:
+    return (f"{ref['namespace']}/{_ANY}" for ref in _backend_refs(route) if ref.get("namespace"))
+
+
+def _backend_refs(route: Object) -> Iterator[Json]:
+    return (ref for rule in route.spec.get("rules") or [] for ref in rule.get("backendRefs") or [])
+
+
+def _path(ref: Json, route: Object) -> str:
+    return f"{ref.get('namespace') or route.namespace}/{ref.get('name')}"
+
+
+def _has_service(route: Object) -> bool:
+    return names.SERVICE_ARN in route.annotations
+
+
+def _has_finalizer(export: Object) -> bool:
+    """An export records nothing of its groups, and gets its finalizer just before they are made."""
+    return names.finalizer(names.EXPORT) in export.metadata.get("finalizers", ())
+
+
+def _any_name(found: Object) -> list[str]:
+    return [_ANY]
+
+
+def _service_of(piece: Object) -> list[str]:
+    return [name] if (name := piece.labels.get(SLICE_LABEL)) else []
+
+
+def _target(policy: Object) -> list[str]:
+    return [name] if (name := policy.spec.get("targetRef", {}).get("name")) else []
+
+
+def _spec(found: Object) -> object:
+    return found.spec
+
+
+def _labels(found: Object) -> object:
+    return found.labels
+
+
+def _targets(piece: Object) -> object:
+    """Readiness is left out, because an endpoint is registered whether it is ready or not."""
+    endpoints = sorted(
+        (endpoint["addresses"], endpoint.get("targetRef", {}).get("uid", ""))
+        for endpoint in piece.get("endpoints") or []
+        if not (endpoint.get("conditions") or {}).get("terminating")
+    )
+    return endpoints, piece.get("ports"), piece.get("addressType")
+
+
+def _as_parent(gateway: Object) -> object:
+    """Its routes also run when its network, having been missing, appears."""
+    conditions = gateway.status.get("conditions") or []
+    waiting = [
+        c["reason"]
+        for c in conditions
+        if (c["type"], c["status"]) == ("Programmed", "False") and "observedGeneration" in c
+    ]
+    return gateway.spec, gateway.annotations.get(names.STANDALONE), waiting
+
+
+def _as_child(route: Object) -> object:
+    domain = route.annotations.get(names.ASSIGNED_DOMAIN)
+    return route.spec.get("parentRefs"), route.spec.get("hostnames"), domain

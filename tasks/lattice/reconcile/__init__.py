@@ -1,0 +1,1 @@
+"""The order of the steps for each kind and job: read, decide, act, report."""

@@ -1,0 +1,95 @@
+"""What one run has to work with: AWS, the shared inventory and the cluster, under its lease."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import cached_property
+
+from app.api import Context, FleetError
+from tasks.lattice.act.cache import Memory, MemoryStore
+from tasks.lattice.act.session import Outdated, Session
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError
+from tasks.lattice.aws.inventory import SharedInventory
+from tasks.lattice.aws.sdk import HASTY_SECONDS
+from tasks.lattice.model.names import Owner
+from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.settings import LatticeSettings
+
+
+class OutOfTime(FleetError):
+    """A hasty run has used up its seconds."""
+
+
+class _FleetBudget:
+    def __init__(self, ctx: Context, check: Callable[[], None], ends: float) -> None:
+        self.run = ctx.run_id
+        self._ctx, self._check, self._ends = ctx, check, ends
+
+    def spend(self, api: str) -> None:
+        self._check()
+        left = None if self._ends == math.inf else self._ends - time.monotonic()
+        try:
+            self._ctx.rate_limit(api, timeout=left)
+        except TimeoutError as error:
+            raise OutOfTime(str(error)) from None
+
+    def throttled(self, api: str) -> None:
+        self._ctx.throttled(api)
+
+
+class Run:
+    """One that holds others up is `hasty`: a call gets one short attempt, and none starts late."""
+
+    def __init__(self, ctx: Context, settings: LatticeSettings, *, hasty: bool = False) -> None:
+        self.ctx, self.settings = ctx, settings
+        self._ends = time.monotonic() + (HASTY_SECONDS if hasty else math.inf)
+        self.aws = Aws(settings, _FleetBudget(ctx, self._check, self._ends), hasty=hasty)
+        kube = ctx.kube.with_timeout(HASTY_SECONDS) if hasty else ctx.kube
+        self.cluster = Cluster(kube)
+
+    @cached_property
+    def inventory(self) -> SharedInventory:
+        return SharedInventory(self.aws, self.ctx.store, self.prefix, self._check)
+
+    @cached_property
+    def memories(self) -> MemoryStore:
+        return MemoryStore(self.ctx.store, self.prefix, self.ctx.run_id)
+
+    @property
+    def prefix(self) -> str:
+        """Of our records in the store. Other settings mean other resources, and other records."""
+        where = self.settings
+        return f"{where.region}:{where.cluster_name}:{where.cluster_vpc_id}"
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self._ends
+
+    def _check(self) -> None:
+        self.ctx.check()
+        if self.is_late:
+            raise OutOfTime(f"It did not fit in {HASTY_SECONDS} s, and waits for the next turn.")
+
+    def session(self, owner: Owner) -> Session:
+        """One that remembers nothing from earlier runs."""
+        return Session(owner, self.aws, self.inventory)
+
+    def with_memory(self, owner: Owner, work: Callable[[Session], None]) -> None:
+        """Do `work` from what the last run knew, and again from fresh reads if that is outdated.
+
+        Hold the read lock, so that garbage collection cannot change what is remembered.
+        """
+        memory = self.memories.take(owner)
+        session = Session(owner, self.aws, self.inventory)
+        if not self.ctx.verify:
+            session.memory = memory
+        try:
+            work(session)
+        except (Outdated, AwsError) as error:
+            stale = not isinstance(error, AwsError) or error.code in (NOT_FOUND, CONFLICT)
+            if not (stale and session.memory.is_inherited):
+                raise
+            session = Session(owner, self.aws, self.inventory, Memory())
+            work(session)
+        self.memories.put_back(owner, session.memory)

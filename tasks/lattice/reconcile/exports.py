@@ -1,0 +1,69 @@
+"""Reconcile ServiceExports, and release the finalizers that only the old controller needed."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from app.api import LockBusy, NotFound, Object, Requeue
+from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.model import names
+from tasks.lattice.model.aws import ServiceExport
+from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.converge import Report, converge_export, is_federated, remove_export
+
+_IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
+_SERVICE_FINALIZER = "service.ki8s.aws/resources"
+_FINALIZER = names.finalizer(names.EXPORT)
+_DELETION_POLL_SECONDS = 10
+
+
+def reconcile_export(found: Object, run: Run) -> Requeue | None:
+    owner = names.Owner(names.EXPORT, found.namespace, found.name)
+    try:
+        if is_federated(found.annotations) and "deletionTimestamp" not in found.metadata:
+            return _offer(run, owner, ServiceExport.model_validate(found))
+        return _withdraw(run, owner) if _FINALIZER in found.metadata.get("finalizers", []) else None
+    except (LockBusy, NotFound, ValidationError):
+        raise
+    except Exception as error:
+        run.ctx.event("FailedDeployModel", str(error), warning=True)
+        raise
+
+
+def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | None:
+    def converge(session: Session) -> None:
+        converge_export(session, export, run.cluster, report)
+
+    report = Report()
+    run.ctx.set_finalizer(_FINALIZER, present=True)
+    with run.ctx.lock(shared=True):
+        run.with_memory(owner, converge)
+    if obstacle := report.refusal or (report.progress if report.target_problems else None):
+        run.ctx.event(obstacle.reason, obstacle.message, warning=True)
+        run.ctx.stall(obstacle.message)
+    return None if report.retry_seconds is None else Requeue(report.retry_seconds)
+
+
+def _withdraw(run: Run, owner: names.Owner) -> Requeue | None:
+    run.memories.forget(owner)
+    try:
+        with run.ctx.lock(shared=True):
+            remove_export(run.session(owner))
+    except Pending as pending:
+        run.ctx.event("Deleting", str(pending))
+        return Requeue(_DELETION_POLL_SECONDS)
+    run.ctx.set_finalizer(_FINALIZER, present=False)
+    return None
+
+
+def release_import(found: Object, run: Run) -> None:
+    """Take the old controller's finalizer off an import that is being deleted. We need none."""
+    if "deletionTimestamp" in found.metadata:
+        run.ctx.set_finalizer(_IMPORT_FINALIZER, present=False)
+
+
+def release_services(run: Run) -> None:
+    """Take off every Service the finalizer that early releases of the old controller put on."""
+    for service in run.ctx.kube.list_metadata("v1", "Service"):
+        with suppress(NotFound):
+            run.ctx.kube.set_finalizer(service, _SERVICE_FINALIZER, present=False)

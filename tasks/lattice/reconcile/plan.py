@@ -1,0 +1,201 @@
+"""Say what the fleet would do to AWS, and do none of it.
+
+A plan needs no Redis and no Lease, so it can run beside the old controller.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field
+
+from pydantic import ValidationError
+
+from tasks.lattice.act.groups import own_groups
+from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.act.teardown import delete_service, find_own_service
+from tasks.lattice.aws.dry_run import Change, Rehearsal
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.inventory import PrivateInventory
+from tasks.lattice.aws.listing import GROUPS, SERVICES
+from tasks.lattice.decide import garbage
+from tasks.lattice.decide.removals import Fate, Removal, takes_everything, too_many
+from tasks.lattice.model import names
+from tasks.lattice.model.aws import ServiceExport
+from tasks.lattice.model.base import malformed
+from tasks.lattice.model.desired import Json, Refusal
+from tasks.lattice.model.gateway import Route
+from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.reconcile.converge import (
+    Attachment,
+    Report,
+    converge_export,
+    converge_route,
+    is_federated,
+    keep_route,
+    remove_export,
+    remove_route,
+)
+from tasks.lattice.reconcile.default_network import ensure_default_network
+from tasks.lattice.reconcile.policy_plan import Steps, network_steps, policy_steps
+from tasks.lattice.settings import LatticeSettings
+
+
+@dataclass
+class Plan:
+    """`notes` say what the owner's status would; `error` why its plan is incomplete."""
+
+    kind: str
+    namespace: str
+    name: str
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
+    """One plan for each route, export, network and policy, and for each owner of garbage."""
+    planner = _Planner(settings, cluster)
+    if name := settings.default_service_network:
+        planner.default_network(name)
+    planner.rehearse(network_steps(cluster))
+    # Exports go first, so that a route can import one that does not exist yet.
+    for found in cluster.list(names.AWS_API, names.EXPORT):
+        planner.guarded(names.EXPORT, found, planner.export)
+    for kind in names.ROUTE_KINDS:
+        for found in cluster.list(names.GATEWAY_API, kind):
+            planner.guarded(kind, found, planner.route)
+    planner.rehearse(policy_steps(cluster))
+    planner.collect()
+    planner.note_the_breaker()
+    return [planner.plans[owner] for owner in sorted(planner.plans)]
+
+
+class _Planner:
+    def __init__(self, settings: LatticeSettings, cluster: Cluster) -> None:
+        self.plans: dict[names.Owner, Plan] = {}
+        self._cluster = cluster
+        self._aws = Rehearsal(settings)
+        self._inventory = PrivateInventory(self._aws)
+        self._released: set[names.Owner] = set()
+        self._moved: set[names.Owner] = set()
+        # An account that cannot be listed fails the whole plan, and fails it once.
+        for kind in (SERVICES, GROUPS):
+            self._inventory.everything(kind, 0)
+        self._services = list(garbage.our_services(self._inventory, self._aws, 0))
+        self._unordered: dict[str, names.Owner] = {}
+        self._orphans: dict[str, names.Owner] = {}
+
+    def guarded(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
+        try:
+            plan(found | {"kind": kind})
+        except ValidationError as error:
+            meta = found["metadata"]
+            self._plan(names.Owner(kind, meta["namespace"], meta["name"])).error = malformed(error)
+
+    def rehearse(self, steps: Steps) -> None:
+        for owner, step in steps:
+            with self._session(owner) as (session, _):
+                step(session)
+
+    def default_network(self, name: str) -> None:
+        with self._session(names.Owner("DefaultServiceNetwork", "", name)):
+            ensure_default_network(self._aws, self._inventory, self._cluster)
+
+    def route(self, found: Json) -> None:
+        attachment = Attachment.read(route := Route.leniently(found), self._cluster)
+        if attachment.fate is Fate.DEPLOY:
+            with self._session(route.owner) as (session, report):
+                converge_route(session, attachment, self._cluster, self._note_removals, report)
+                if report.service and self._aws.changes:
+                    self._moved.add(route.owner)
+        elif attachment.fate is Fate.KEEP:
+            self._keep(attachment)
+        elif attachment.parents or names.finalizer(route.kind) in route.metadata.finalizers:
+            self._released.add(route.owner)
+            with self._session(route.owner) as (session, _):
+                remove_route(session, route.metadata.annotations)
+        for parent in attachment.parents:
+            if not parent.verdict.ok:
+                self._plan(route.owner).notes.append(parent.verdict.message)
+
+    def _keep(self, attachment: Attachment) -> None:
+        owner = attachment.route.owner
+        with self._session(owner) as (session, report):
+            if service := find_own_service(session, attachment.route):
+                self._plan(owner).notes += [why.message for why in attachment.lost.values()]
+                keep_route(session, attachment, service, self._cluster, self._note_removals, report)
+        if not attachment.parents and self.plans[owner] == Plan(*astuple(owner)):
+            del self.plans[owner]  # Nothing says that it is ours.
+
+    def _note_removals(self, session: Session, removals: Sequence[Removal]) -> None:
+        self._unordered |= {removal.service: session.owner for removal in removals}
+
+    def note_the_breaker(self) -> None:
+        """The fleet also counts the removals of the last ten minutes, which a plan does not."""
+        settings, services = self._aws.settings, self._services
+        affected = self._unordered | self._orphans
+        if settings.removal_breaker and too_many(affected, services, settings):
+            held = affected
+        else:
+            everything = settings.removal_breaker and takes_everything(self._orphans, services)
+            held = self._orphans if everything else {}
+        for name, owner in held.items():
+            verb = "would" if name in self._orphans else "may"
+            self._plan(owner).notes.append(
+                f"This {verb} wait for approval, because {len(affected)} of {len(services)} "
+                "services would lose traffic that no edit to their route ordered."
+            )
+
+    def export(self, found: Json) -> None:
+        export = ServiceExport.model_validate(found)
+        meta = export.metadata
+        owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
+        if is_federated(meta.annotations) and not meta.deletion_timestamp:
+            with self._session(owner) as (session, report):
+                converge_export(session, export, self._cluster, report)
+        elif names.finalizer(names.EXPORT) in meta.finalizers:
+            with self._session(owner) as (session, _):
+                remove_export(session)
+
+    def collect(self) -> None:
+        """Plan what garbage collection would delete, once the changes above are made."""
+        for entry in self._inventory.everything(SERVICES, 0):
+            owner = garbage.our_service_owner(entry, self._aws)
+            if owner and owner not in self.plans and garbage.is_orphaned(owner, self._cluster):
+                self._released.add(owner)
+                self._orphans[entry["name"]] = owner
+                with self._session(owner) as (session, _):
+                    delete_service(session, entry)
+        for entry in self._inventory.everything(GROUPS, 0):
+            if (owner := garbage.our_group_owner(entry, self._aws)) and self._is_garbage(
+                entry, owner
+            ):
+                what = f"target group {entry['name']}"
+                self._plan(owner).changes.append(Change("delete", what, "DeleteTargetGroup"))
+
+    def _is_garbage(self, entry: Json, owner: names.Owner) -> bool:
+        plan = self.plans.get(owner)
+        if plan and plan.error:
+            return False
+        if owner in self._released:
+            return True
+        if not garbage.is_idle(entry) and owner not in self._moved:
+            return False
+        siblings = own_groups(Session(owner, self._aws, self._inventory))
+        return not garbage.is_wanted(entry, siblings, owner, self._cluster, self._aws)
+
+    def _plan(self, owner: names.Owner) -> Plan:
+        return self.plans.setdefault(owner, Plan(owner.kind, owner.namespace, owner.name))
+
+    @contextmanager
+    def _session(self, owner: names.Owner) -> Iterator[tuple[Session, Report]]:
+        plan, report = self._plan(owner), Report()
+        self._aws.changes = plan.changes
+        try:
+            yield Session(owner, self._aws, self._inventory), report
+        except (Pending, Refusal) as obstacle:
+            plan.notes.append(str(obstacle))
+        except AwsError as error:
+            plan.error = str(error)
+        verdicts = [report.refusal or report.programmed, *report.unresolved]
+        plan.notes += [verdict.message for verdict in verdicts if not verdict.ok]
+        plan.notes += [*report.target_problems, *(found.message for found in report.warnings)]

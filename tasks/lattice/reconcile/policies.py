@@ -1,0 +1,146 @@
+"""Run a policy or a ServiceNetwork, and report on it in the same two conditions.
+
+`Accepted` says whether the object can apply, and `Programmed` whether AWS now matches it.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from datetime import UTC, datetime
+
+from app.api import Conflict, Context, NotFound, Object, Requeue
+from tasks.lattice.act import networks
+from tasks.lattice.act.policy_handler import Effect
+from tasks.lattice.act.policy_resources import P, require_target
+from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.decide.groups import check_probe, policy_problem
+from tasks.lattice.decide.targeting import label, ranked, require_first
+from tasks.lattice.model import names
+from tasks.lattice.model.aws import TargetGroupPolicy
+from tasks.lattice.model.base import Resource
+from tasks.lattice.model.desired import Json, Refusal, Verdict
+from tasks.lattice.model.policies import Policy
+from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Lifecycle, Rejected, inherited
+from tasks.lattice.report.status import Verdicts, with_verdicts
+
+_ACCEPTED = Verdict(True, "Accepted")
+_PROGRAMMED = Verdict(True, "Programmed")
+_NOT_ACCEPTED = Verdict(False, "Invalid", "What was applied before is unchanged.")
+_LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
+
+
+class _Ledger:
+    def __init__(self, ctx: Context, finalizer: str) -> None:
+        self._ctx, self._finalizer = ctx, finalizer
+
+    def hold(self) -> None:
+        self._ctx.set_finalizer(self._finalizer, present=True)
+
+    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
+        def change(found: Object) -> Json | None:
+            left = ",".join(sorted(inherited(found.annotations).difference(settled)))
+            wanted = {**annotations, INHERITED: left or None}
+            differing = {k: v for k, v in wanted.items() if found.annotations.get(k) != v}
+            return {"metadata": {"annotations": differing}} if differing else None
+
+        self._ctx.edit(change)
+
+    def hand_over(self, heir: Policy, id_: str) -> None:
+        meta = heir.metadata
+        patch = {
+            "resourceVersion": meta.resource_version,
+            "annotations": {INHERITED: ",".join(sorted(inherited(meta.annotations) | {id_}))},
+            "finalizers": list(dict.fromkeys([*meta.finalizers, self._finalizer])),
+        }
+        where = (names.AWS_API, heir.kind, meta.namespace, meta.name)
+        try:
+            self._ctx.kube.patch(*where, {"metadata": patch})
+        except (Conflict, NotFound):
+            raise Pending(f"Handing over to {label(heir)}.") from None
+
+
+def reconcile_policy(effect: Effect[P], found: Object, run: Run) -> Requeue | None:
+    policy, ledger = effect.model.model_validate(found), _Ledger(run.ctx, effect.finalizer)
+    lifecycle = Lifecycle(effect, policy, _session(found, run), run.cluster, ledger)
+    return _reported(found, run.ctx, effect.finalizer, lifecycle.converge)
+
+
+def reconcile_network(found: Object, run: Run) -> Requeue | None:
+    meta, session = Resource.model_validate(found).metadata, _session(found, run)
+
+    def converge() -> None:
+        if not meta.deletion_timestamp:
+            run.ctx.set_finalizer(networks.FINALIZER, present=True)
+            network = networks.ensure_network(session, meta)
+            run.ctx.set_status(serviceNetworkARN=network["arn"], serviceNetworkID=network["id"])
+        elif networks.FINALIZER in meta.finalizers:
+            networks.remove_network(session, run.cluster, meta.name)
+
+    return _reported(found, run.ctx, networks.FINALIZER, converge)
+
+
+def reconcile_group_policy(found: Object, run: Run) -> None:
+    """Only reports. The policy is applied by the routes and exports that use its target."""
+    policy = TargetGroupPolicy.model_validate(found)
+    if policy.metadata.deletion_timestamp:
+        return
+    ref = policy.spec.target_ref
+    listed = run.cluster.list(names.AWS_API, policy.kind, found.namespace)
+    try:
+        if problem := policy_problem(policy.spec):
+            raise Refusal("Invalid", problem)
+        check_probe(policy.spec, "Invalid")
+        require_target(policy, run.cluster)
+        rivals = ranked(map(TargetGroupPolicy.model_validate, listed), ref.kind, ref.name)
+        require_first(policy, rivals)
+        verdict = _ACCEPTED
+    except Refusal as refusal:
+        verdict = Verdict(False, refusal.reason, str(refusal))
+    _write_status(found, run.ctx, {"Accepted": verdict})
+
+
+def _session(found: Object, run: Run) -> Session:
+    return run.session(names.Owner(found["kind"], found.namespace, found.name))
+
+
+def _reported(
+    found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
+) -> Requeue | None:
+    def report(accepted: Verdict, programmed: Verdict) -> None:
+        _write_status(found, ctx, {"Accepted": accepted, "Programmed": programmed})
+
+    try:
+        converge()
+    except Refusal as refusal:
+        report(Verdict(False, refusal.reason, str(refusal)), _NOT_ACCEPTED)
+        # The cause may lie in AWS, where no Kubernetes event announces its end.
+        may_pass = isinstance(refusal, Rejected) or refusal.reason == "Conflicted"
+        return Requeue(_MOST_POLL_SECONDS) if may_pass else None
+    except Pending as pending:
+        report(_ACCEPTED, Verdict(False, "Pending", str(pending)))
+        return Requeue(_poll_seconds(ctx.latest))
+    except AwsError as error:
+        report(_ACCEPTED, Verdict(False, "Failed", str(error)))
+        ctx.event("FailedReconcile", str(error), warning=True)
+        raise
+    if "deletionTimestamp" in found.metadata:
+        ctx.set_finalizer(finalizer, present=False)
+    else:
+        report(_ACCEPTED, _PROGRAMMED)
+    return None
+
+
+def _write_status(found: Object, ctx: Context, verdicts: Verdicts) -> None:
+    old = ctx.latest.status.get("conditions") or []
+    new = with_verdicts(old, verdicts, found.metadata["generation"])
+    ctx.set_status(conditions=new)
+    if new != old and not (accepted := verdicts["Accepted"]).ok:
+        ctx.event(accepted.reason, accepted.message, warning=True)
+
+
+def _poll_seconds(found: Object) -> float:
+    """The longer an object has waited, the less often it looks."""
+    programmed = next(c for c in found.status["conditions"] if c["type"] == "Programmed")
+    since = max(programmed["lastTransitionTime"], found.metadata.get("deletionTimestamp", ""))
+    waited = datetime.now(UTC) - datetime.fromisoformat(since)
+    return min(max(waited.total_seconds() / 5, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS)

@@ -1,0 +1,123 @@
+"""Open a pod's readiness gate once Lattice would send it traffic. An open gate is never closed.
+
+The key is an EndpointSlice, so no pod is watched and a route's run never waits for a probe.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from app.api import Condition, Conflict, NotFound, Object, Requeue, with_conditions
+from tasks.lattice.aws.errors import NOT_FOUND, tolerating
+from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
+from tasks.lattice.aws.listing import GROUPS
+from tasks.lattice.decide.groups import exported_service
+from tasks.lattice.decide.readiness import GATE, gate_verdict
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Json, Verdict
+from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
+from tasks.lattice.reconcile.context import Run
+
+_LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.5, 10
+
+
+def unready_pods(piece: Json) -> dict[str, str]:
+    """The name and uid of each pod that is neither ready nor going away."""
+    return {
+        endpoint["targetRef"]["name"]: endpoint["targetRef"].get("uid", "")
+        for endpoint in _pod_endpoints(piece)
+        # With publishNotReadyAddresses, only `serving` tells the truth.
+        if False in map((state := endpoint.get("conditions") or {}).get, ("ready", "serving"))
+        and not state.get("terminating")
+    }
+
+
+def reconcile_gates(piece: Object, run: Run) -> Requeue | None:
+    pods = (run.ctx.get("v1", "Pod", name) for name in unready_pods(piece))
+    waiting = [pod for pod in pods if pod and _is_gated(pod)]
+    if not waiting:
+        return None
+    probes = _Probes(run, piece.namespace)
+    closed = [pod for pod in waiting if not _report(run, pod, probes.verdict(pod))]
+    if not closed:
+        return None
+    newest = max(pod.metadata["creationTimestamp"] for pod in closed)
+    age = datetime.now(UTC) - datetime.fromisoformat(newest)
+    return Requeue(min(max(age.total_seconds() / 10, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS))
+
+
+class _Probes:
+    """What Lattice says of one namespace's pods. Each target group is read once."""
+
+    def __init__(self, run: Run, namespace: str) -> None:
+        self._run, self._namespace = run, namespace
+        self._targets: dict[str, list[Json]] = {}
+        self._services: dict[str, set[str]] = {}
+        for piece in run.cluster.list(SLICE_API, "EndpointSlice", namespace):
+            for endpoint in _pod_endpoints(piece):
+                service = Object(piece).labels.get(SLICE_LABEL, "")
+                self._services.setdefault(endpoint["targetRef"]["name"], set()).add(service)
+        settings = run.settings
+        self._groups = [
+            entry
+            for entry in run.inventory.everything(GROUPS, USUAL_AGE_SECONDS)
+            if entry["vpcIdentifier"] == settings.cluster_vpc_id
+            and entry["tags"].get(names.CLUSTER_NAME) == settings.cluster_name
+            and entry["tags"].get(names.SERVICE_NAMESPACE) == namespace
+        ]
+
+    def verdict(self, pod: Object) -> Verdict:
+        services = self._services.get(pod.name, set())
+        groups = {
+            entry["name"]: self._read(entry)
+            for entry in self._groups
+            if self._service_of(entry["tags"]) in services
+        }
+        return gate_verdict({address["ip"] for address in pod.status.get("podIPs", [])}, groups)
+
+    def _service_of(self, tags: Mapping[str, str]) -> str:
+        name = tags.get(names.SERVICE_NAME, "")
+        if tags.get(names.SOURCE_TYPE) != names.EXPORT:
+            return name
+        export = self._run.cluster.get(names.AWS_API, names.EXPORT, self._namespace, name)
+        return exported_service(name, Object(export or {}).annotations)
+
+    def _read(self, group: Json) -> Sequence[Json]:
+        if (id_ := group["id"]) not in self._targets:
+            self._targets[id_] = []
+            with tolerating(NOT_FOUND):
+                self._targets[id_] = self._run.aws.items("ListTargets", targetGroupIdentifier=id_)
+        return self._targets[id_]
+
+
+def _pod_endpoints(piece: Json) -> Iterator[Json]:
+    for endpoint in piece.get("endpoints") or []:
+        if (ref := endpoint.get("targetRef") or {}).get("kind") == "Pod" and ref.get("name"):
+            yield endpoint
+
+
+def _is_gated(pod: Object) -> bool:
+    has_gate = {"conditionType": GATE} in pod.spec.get("readinessGates", [])
+    conditions = pod.status.get("conditions", [])
+    return has_gate and not any((c["type"], c["status"]) == (GATE, "True") for c in conditions)
+
+
+def _report(run: Run, pod: Object, verdict: Verdict) -> bool:
+    """Return whether the pod needs nothing more."""
+    old = pod.status.get("conditions", [])
+    said = [(c.get("reason"), c.get("message")) for c in old if c["type"] == GATE]
+    if not verdict.ok and said == [(verdict.reason, verdict.message)]:
+        return False
+    patch = {
+        # The whole list is sent, so it must not have changed under us.
+        "metadata": {"resourceVersion": pod.metadata["resourceVersion"]},
+        "status": {
+            "conditions": with_conditions(
+                old, [Condition(GATE, verdict.ok, verdict.reason, verdict.message)]
+            )
+        },
+    }
+    try:
+        run.ctx.kube.patch("v1", "Pod", pod.namespace, pod.name, patch, "status")
+    except (Conflict, NotFound):
+        return False
+    return verdict.ok

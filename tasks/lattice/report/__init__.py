@@ -1,0 +1,1 @@
+"""Tell people what happened: status, Events and metrics."""

@@ -32,7 +32,7 @@ _CHATTY = ("boto3", "botocore", "celery", "kombu", "kubernetes", "urllib3")
 _NO_CAUSE_FOR_ALARM = re.compile(r"Requeuing undeliverable|In Celery 5\.1 we introduced")
 
 
-class Settings(Protocol):
+class TelemetrySettings(Protocol):
     """The part of the engine's settings that is used here."""
 
     @property
@@ -52,7 +52,7 @@ class Settings(Protocol):
 class _Formatter(logging.Formatter):
     """One JSON object per line, or in DEV_MODE the same fields for a person to read."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TelemetrySettings) -> None:
         super().__init__()
         self._replica, self._plain = settings.replica, settings.dev_mode
 
@@ -71,7 +71,7 @@ class _Formatter(logging.Formatter):
         return json.dumps(line | ({"stacktrace": trace} if trace else {}), default=str)
 
 
-def set_up_logging(settings: Settings) -> None:
+def set_up_logging(settings: TelemetrySettings) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(settings))
     handler.addFilter(lambda record: not _NO_CAUSE_FOR_ALARM.search(str(record.msg)))
@@ -82,7 +82,7 @@ def set_up_logging(settings: Settings) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
-def serve(settings: Settings, *, alive: Probe, ready: Probe) -> None:
+def serve(settings: TelemetrySettings, *, alive: Probe, ready: Probe) -> None:
     """Serve /metrics on METRICS_PORT, and /healthz and /readyz on HEALTH_PORT."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -99,7 +99,10 @@ def serve(settings: Settings, *, alive: Probe, ready: Probe) -> None:
 
 
 def _listen(
-    settings: Settings, name: str, port: int, routes: Mapping[str, Callable[[], tuple[int, bytes]]]
+    settings: TelemetrySettings,
+    name: str,
+    port: int,
+    routes: Mapping[str, Callable[[], tuple[int, bytes]]],
 ) -> int:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

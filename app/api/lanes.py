@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from app.api.definition import Definition
 from app.core.keys import Kind
-from app.fleet.routes import Route
+from app.fleet.routes import KindRouting
 
 
 def with_separate_lanes(definitions: Mapping[Kind, Definition]) -> dict[Kind, Definition]:
@@ -40,7 +40,7 @@ def possible_lanes(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
 
 
 def chosen_lanes(
-    definitions: Mapping[Kind, Definition], routes: Mapping[Kind, Route]
+    definitions: Mapping[Kind, Definition], routes: Mapping[Kind, KindRouting]
 ) -> dict[Kind, str]:
     """The lane in which each kind's keys arrive, as far as the watcher has said."""
     possible = possible_lanes(definitions)

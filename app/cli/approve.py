@@ -28,7 +28,7 @@ def approve(id: Id) -> None:
     from redis import RedisError
 
     from app.cli.connection import connect
-    from app.fleet.queue import Request
+    from app.fleet.queue import RunRequest
 
     with connect() as fleet:
         approval = _find(fleet, id)
@@ -36,7 +36,7 @@ def approve(id: Id) -> None:
             fleet.approvals.approve(request)
             print(printable(f"Approved: {request.summary}"))
         try:
-            fleet.queue.add_all(Request(key) for key in approval.keys)
+            fleet.queue.add_all(RunRequest(key) for key in approval.keys)
         except RedisError:
             typer.echo("Redis did not answer, so the fleet will notice at its next look.", err=True)
 

@@ -67,14 +67,14 @@ def requeue(
     from app.cli.connection import connect
     from app.cli.targets import find_all, find_object
     from app.core.priority import Priority
-    from app.fleet.queue import Request
+    from app.fleet.queue import RunRequest
 
     with connect() as fleet:
         if name or "/" in kind:
             keys, priority = [find_object(fleet, kind, name, namespace).key], Priority.URGENT
         else:
             keys, priority = find_all(fleet, kind, namespace, everywhere), Priority.BULK
-        fleet.queue.add_all(Request(key, priority, verify=True) for key in keys)
+        fleet.queue.add_all(RunRequest(key, priority, verify=True) for key in keys)
     for key in keys:
         print(f"{key.label} requeued")
     if not keys:

@@ -13,7 +13,7 @@ from app.core.keys import Kind
 from app.fleet.epoch import current_epoch
 from app.fleet.ownership import read_ownership
 from app.fleet.roster import Replica
-from app.fleet.routes import Route, read_routes, why_refused
+from app.fleet.routes import KindRouting, read_routes, why_refused
 from app.fleet.survey import Survey
 from app.kube.approvals import ApprovalStore
 from app.kube.lease import LEASE, looks_held
@@ -99,7 +99,7 @@ def no_leader(fleet: Fleet) -> bool:
 
 
 def _problems(
-    fleet: Fleet, routes: Mapping[Kind, Route], replicas: Sequence[Replica]
+    fleet: Fleet, routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica]
 ) -> Iterator[str]:
     """What keeps the fleet as a whole from working, each with its remedy."""
     if full := fleet.store.why_full():
@@ -115,7 +115,7 @@ def _problems(
     yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))
 
 
-def _mismatches(routes: Mapping[Kind, Route], replicas: Sequence[Replica]) -> Iterator[str]:
+def _mismatches(routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica]) -> Iterator[str]:
     """Where the watcher's CONTROLLERS and the workers' do not meet."""
     unserved = [
         k for k, route in routes.items() if not any(r.runs(k, route.lane) for r in replicas)

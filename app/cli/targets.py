@@ -7,7 +7,7 @@ from app.api.definition import JOB_NAME
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import Key, Kind
-from app.fleet.routes import Route, read_routes
+from app.fleet.routes import KindRouting, read_routes
 from app.kube.errors import KindNotServed
 from app.kube.transport import Json, default_namespace
 
@@ -16,7 +16,7 @@ NO_WATCHER = "No watcher has used this Redis yet. Start `reconfleet watch`, or c
 
 class Target(NamedTuple):
     key: Key
-    route: Route
+    route: KindRouting
     body: Json
     """Empty for a job."""
 
@@ -56,7 +56,7 @@ def find_all(fleet: Fleet, word: str, namespace: str | None, everywhere: bool) -
     return keys
 
 
-def _kinds(fleet: Fleet, word: str) -> dict[Kind, Route]:
+def _kinds(fleet: Fleet, word: str) -> dict[Kind, KindRouting]:
     """Two API groups may have a kind of the same name."""
     routes = read_routes(fleet.store)
     if not routes:
@@ -76,7 +76,7 @@ def _kinds(fleet: Fleet, word: str) -> dict[Kind, Route]:
     return matching
 
 
-def _nouns(fleet: Fleet, kind: Kind, route: Route) -> tuple[str, ...]:
+def _nouns(fleet: Fleet, kind: Kind, route: KindRouting) -> tuple[str, ...]:
     if not route.api_version:
         return (route.name,)
     with contextlib.suppress(KindNotServed):

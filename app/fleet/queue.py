@@ -22,7 +22,7 @@ _BATCH = 200
 _ERROR_CHARACTERS = 2000
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     key: Key
     priority: Priority = Priority.URGENT
     verify: bool = False
@@ -63,9 +63,9 @@ class WorkQueue:
         self._store = store
 
     def add(self, key: Key, priority: Priority = Priority.URGENT, *, verify: bool = False) -> None:
-        self.add_all([Request(key, priority, verify)])
+        self.add_all([RunRequest(key, priority, verify)])
 
-    def add_all(self, requests: Iterable[Request]) -> None:
+    def add_all(self, requests: Iterable[RunRequest]) -> None:
         entries = ((str(r.key), r.key.shard, r.priority, r.verify, r.source) for r in requests)
         while batch := list(islice(entries, _BATCH)):
             self._store.run("add", entries=batch)

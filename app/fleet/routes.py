@@ -13,7 +13,7 @@ from app.fleet.survey import Survey
 
 
 @dataclass(frozen=True)
-class Route:
+class KindRouting:
     """The first release fails on an entry with any other field, and reads these in an upgrade."""
 
     name: str
@@ -26,7 +26,7 @@ class Route:
     """Empty for a job, which has no object."""
 
 
-def publish_routes(store: RedisStore, routes: Mapping[Kind, Route]) -> None:
+def publish_routes(store: RedisStore, routes: Mapping[Kind, KindRouting]) -> None:
     entries = {str(kind): json.dumps(asdict(route)) for kind, route in routes.items()}
     dropped = {old.name for old in read_routes(store).values()} - {r.name for r in routes.values()}
     unwatched = [key for key in Survey(store).stalled() if key.type not in routes]
@@ -39,9 +39,11 @@ def publish_routes(store: RedisStore, routes: Mapping[Kind, Route]) -> None:
         transaction.execute()
 
 
-def read_routes(store: RedisStore) -> dict[Kind, Route]:
+def read_routes(store: RedisStore) -> dict[Kind, KindRouting]:
     entries = store.redis.hgetall("rf:routes").items()
-    return {Kind(*str(kind).split("/")): Route(**json.loads(entry)) for kind, entry in entries}
+    return {
+        Kind(*str(kind).split("/")): KindRouting(**json.loads(entry)) for kind, entry in entries
+    }
 
 
 def grant_permit(store: RedisStore, name: str, seconds: float) -> None:

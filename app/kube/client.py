@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from app.core.keys import Key
-from app.kube.discovery import Discovery, Resource
+from app.kube.discovery import ApiResource, Discovery
 from app.kube.errors import Conflict, KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
 
@@ -38,7 +38,7 @@ class Kube:
         twin._timeout_seconds = seconds
         return twin
 
-    def resource(self, api_version: str, kind: str) -> Resource:
+    def resource(self, api_version: str, kind: str) -> ApiResource:
         return self._discovery.find(api_version, kind)
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:

@@ -13,7 +13,7 @@ from app.kube.transport import Json, Transport
 
 
 @dataclass(frozen=True)
-class Resource:
+class ApiResource:
     api_version: str
     kind: str
     plural: str
@@ -30,9 +30,9 @@ class Resource:
 class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._found: dict[tuple[str, str], Resource] = {}
+        self._found: dict[tuple[str, str], ApiResource] = {}
 
-    def find(self, api_version: str, kind: str) -> Resource:
+    def find(self, api_version: str, kind: str) -> ApiResource:
         """Prefer the version asked for, and fall back on any other that serves the kind."""
         if known := self._found.get((api_version, kind)):
             return known
@@ -78,12 +78,12 @@ class Discovery:
         return list(self._transport.send("GET", _root(api_version))["resources"])
 
 
-def _look_in(entries: list[Json], api_version: str, kind: str) -> Resource | None:
+def _look_in(entries: list[Json], api_version: str, kind: str) -> ApiResource | None:
     names = {entry["name"] for entry in entries}
     for entry in entries:
         if entry["kind"] == kind and "/" not in (plural := entry["name"]):
             has_status, short = f"{plural}/status" in names, tuple(entry.get("shortNames", ()))
-            return Resource(api_version, kind, plural, entry["namespaced"], has_status, short)
+            return ApiResource(api_version, kind, plural, entry["namespaced"], has_status, short)
     return None
 
 

@@ -22,7 +22,7 @@ _RETRY_SECONDS = (0.2, 0.5, 1, 2, 3)
 _SILENT_SECONDS = 120
 
 
-class Listener(Protocol):
+class EventHandler(Protocol):
     def listed(self, objects: Iterator[Json]) -> None:
         """Take every object that exists. If the iterator raises, the list was not whole."""
 
@@ -37,7 +37,7 @@ class Informer:
         kube: Kube,
         api_version: str,
         kind: str,
-        listener: Listener,
+        listener: EventHandler,
         *,
         namespace: str = "",
         labels: str = "",

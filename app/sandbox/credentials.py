@@ -20,14 +20,14 @@ from app.sandbox.ports import LOOPBACK
 
 
 @dataclass(frozen=True)
-class Credentials:
+class ClusterCredentials:
     certificate: Path
     key: Path
     signing_key: Path
     token_file: Path
 
     @classmethod
-    def load_or_create(cls, directory: Path, host: str) -> "Credentials":
+    def load_or_create(cls, directory: Path, host: str) -> "ClusterCredentials":
         directory.mkdir(mode=0o700, exist_ok=True)
         names = ("server.crt", "server.key", "service-accounts.key", "tokens.csv")
         credentials = cls(*(directory / name for name in names))

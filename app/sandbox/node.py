@@ -24,7 +24,7 @@ _POD_NETWORK = ipaddress.ip_network("10.244.0.0/14")
 log = logging.getLogger(__name__)
 
 
-class Runtime(Protocol):
+class PodRuntime(Protocol):
     """Runs pods. Its methods must not block: it calls `Node.refresh` when an answer changes."""
 
     def run(self, pod: dict[str, Any]) -> bool:
@@ -36,7 +36,7 @@ class Runtime(Protocol):
 
 class Node:
     def __init__(self, kubeconfig: Path) -> None:
-        self.runtime: Runtime | None = None
+        self.runtime: PodRuntime | None = None
         self._api = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
         self._api.api_client.configuration.retries = False
         self._hosts = itertools.count(1)

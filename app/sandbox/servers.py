@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.sandbox.binaries import tool
-from app.sandbox.credentials import Credentials
+from app.sandbox.credentials import ClusterCredentials
 from app.sandbox.ports import LOOPBACK, resolve
 from app.sandbox.process import Process
 
@@ -42,7 +42,7 @@ def etcd(directory: Path, port: int, peer_port: int) -> Process:
 
 
 def apiserver(
-    directory: Path, host: str, port: int, etcd_port: int, credentials: Credentials
+    directory: Path, host: str, port: int, etcd_port: int, credentials: ClusterCredentials
 ) -> Process:
     argv = [
         str(tool("kube-apiserver")),
@@ -110,7 +110,7 @@ class HttpProbe:
     host: str
     port: int
     path: str
-    credentials: Credentials | None = None
+    credentials: ClusterCredentials | None = None
 
     def __call__(self) -> bool:
         headers = {}

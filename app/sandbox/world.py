@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Self
 
 from app.sandbox import binaries, definitions, servers
-from app.sandbox.credentials import Credentials, write_private
+from app.sandbox.credentials import ClusterCredentials, write_private
 from app.sandbox.errors import SandboxError
 from app.sandbox.node import Node
 from app.sandbox.ports import LOOPBACK, Address, Ports
@@ -53,7 +53,7 @@ class Sandbox:
     """
 
     node: Node
-    credentials: Credentials
+    credentials: ClusterCredentials
 
     def __init__(
         self,
@@ -157,7 +157,9 @@ class Sandbox:
         self.ports = ports = {name: self.free_port() for name in ("etcd", "etcd-peer", "redis")}
         ports["apiserver"] = self._reserved.reserve(host, self._address.api_port)
         ports["simulator"] = self._reserved.reserve(host, self._address.lattice_port)
-        self.credentials = credentials = Credentials.load_or_create(home / "credentials", host)
+        self.credentials = credentials = ClusterCredentials.load_or_create(
+            home / "credentials", host
+        )
         server = f"https://{host}:{ports['apiserver']}"
         write_private(self._kubeconfig, credentials.kubeconfig(server))
         write_private(home / _TOKEN_FILE, secrets.token_urlsafe())

@@ -6,17 +6,19 @@ from collections.abc import Iterable
 
 from app.core.keys import Key
 from app.core.priority import Priority
-from app.fleet.queue import Request
+from app.fleet.queue import RunRequest
 
 _BATCH = 200
 
 
 class Outbox:
     def __init__(self) -> None:
-        self._waiting: dict[Priority, dict[Key, Request]] = {priority: {} for priority in Priority}
+        self._waiting: dict[Priority, dict[Key, RunRequest]] = {
+            priority: {} for priority in Priority
+        }
         self._changed = threading.Condition()
 
-    def put(self, requests: Iterable[Request]) -> None:
+    def put(self, requests: Iterable[RunRequest]) -> None:
         with self._changed:
             for request in requests:
                 waiting = self._waiting[request.priority]
@@ -24,7 +26,7 @@ class Outbox:
                 waiting[request.key] = request._replace(verify=verify)
             self._changed.notify()
 
-    def take(self, wait_seconds: float) -> list[Request]:
+    def take(self, wait_seconds: float) -> list[RunRequest]:
         """A batch of the most urgent keys. Put it back if it cannot be delivered."""
         with self._changed:
             self._changed.wait_for(lambda: any(self._waiting.values()), wait_seconds)

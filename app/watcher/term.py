@@ -16,7 +16,7 @@ from app.core.keys import Key, Kind
 from app.core.priority import Priority
 from app.core.threads import keep_running
 from app.fleet.epoch import current_epoch
-from app.fleet.queue import Request
+from app.fleet.queue import RunRequest
 from app.fleet.routes import publish_routes, read_routes
 from app.fleet.survey import Survey
 from app.kube.approvals import ApprovalStore
@@ -93,7 +93,7 @@ class Term:
             # Until the first lists end there is nothing to add: every key is about to be.
             if keys and self._settled.is_set():
                 self._outbox.put(
-                    Request(key, self._priority(key, kind), source=f"{kind}/{path[0]}")
+                    RunRequest(key, self._priority(key, kind), source=f"{kind}/{path[0]}")
                     for key in keys
                 )
 
@@ -139,7 +139,7 @@ class Term:
             publish_routes(self._fleet.store, routes)
             # An object that was deleted while no watcher led must run once, to lose its mark.
             stalled = Survey(self._fleet.store).stalled()
-            self._outbox.put(Request(key, Priority.ROUTINE) for key in stalled)
+            self._outbox.put(RunRequest(key, Priority.ROUTINE) for key in stalled)
             self._epoch = epoch.id
             count = self._add_every_key(self._definitions)
             self._add_keys_with_approval_requests()
@@ -152,7 +152,7 @@ class Term:
             kube, namespace = self._fleet.kube.with_timeout(2), self._fleet.settings.namespace
             keys = {request.key for request in ApprovalStore(kube, namespace).requests()}
             ours = (key for key in keys if key.type in self._definitions)
-            self._outbox.put(Request(key, Priority.ROUTINE, verify=True) for key in ours)
+            self._outbox.put(RunRequest(key, Priority.ROUTINE, verify=True) for key in ours)
 
     def _resync(self) -> None:
         now = time.monotonic()
@@ -165,7 +165,7 @@ class Term:
                 keys += self._index.keys(kind)
             if seconds := self._definitions[kind].resync_seconds:
                 self._resync_at[kind] = time.monotonic() + seconds * random.uniform(1, 1.2)
-        self._outbox.put(Request(key, Priority.ROUTINE, verify=True) for key in keys)
+        self._outbox.put(RunRequest(key, Priority.ROUTINE, verify=True) for key in keys)
         return len(keys)
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from app.core.keys import Key
 from app.core.priority import Priority
-from app.fleet.queue import Request, WorkQueue
+from app.fleet.queue import RunRequest, WorkQueue
 from app.fleet.roster import Roster
 from app.fleet.store import RedisStore
 from app.kube.client import Kube
@@ -142,7 +142,9 @@ class Scene:
         drained_at = time.time()
         with self._store() as store:
             queue = WorkQueue(store)
-            queue.add_all(Request(Key.parse(key), Priority.ROUTINE, verify=True) for key in before)
+            queue.add_all(
+                RunRequest(Key.parse(key), Priority.ROUTINE, verify=True) for key in before
+            )
         try:
             until(self._drained, patience_seconds)
         except AssertionError:

@@ -20,7 +20,7 @@ from app.fleet.store import RedisStore
 from app.kube.client import Kube
 from app.sandbox.credentials import write_private
 from app.sandbox.demo.samples import apply_samples
-from app.sandbox.demo.verdict import Verdict
+from app.sandbox.demo.verdict import DemoCheck
 from app.sandbox.errors import SandboxError
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
 from app.sandbox.simulator.control import Simulator
@@ -47,7 +47,7 @@ def run_demo(*, keep: bool) -> None:
             console.print(f"Applying the samples. Each simulated AWS call takes {_LATENCY_MS} ms")
             began, kube = time.monotonic(), Kube(world.env["KUBECONFIG"])
             apply_samples(world.env)
-            _wait_for(Verdict(kube, simulator), world, fleet)
+            _wait_for(DemoCheck(kube, simulator), world, fleet)
             seconds = time.monotonic() - began
             console.print("", _shares(fleet), "", _workspaces(kube), "", sep="\n")
             counts = {operation: count["calls"] for operation, count in simulator.calls().items()}
@@ -94,7 +94,7 @@ def _start(world: Sandbox, fleet: LocalFleet) -> str:
     return f"http://127.0.0.1:{port}"
 
 
-def _wait_for(verdict: Verdict, world: Sandbox, fleet: LocalFleet) -> None:
+def _wait_for(verdict: DemoCheck, world: Sandbox, fleet: LocalFleet) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with Progress("{task.description}", BarColumn(), MofNCompleteColumn()) as progress:
         bars = {kind: progress.add_task(kind, total=n) for kind, n in verdict.totals.items()}

@@ -17,7 +17,7 @@ _REQUESTS = {
 _PODS = 2
 
 
-class Verdict:
+class DemoCheck:
     def __init__(self, kube: Kube, simulator: Simulator) -> None:
         self._kube, self._simulator = kube, simulator
         judged = [s for s in samples() if s["kind"] in (*_REQUESTS, "Workspace")]

@@ -13,26 +13,32 @@ from typing import Any, TypeVar
 from app.sandbox.simulator.config import Config
 from app.sandbox.simulator.errors import invalid, not_found, over_quota
 from app.sandbox.simulator.keyring import Keyring
-from app.sandbox.simulator.resources import Certificate, Json, Resource, Service, next_serial
+from app.sandbox.simulator.resources import (
+    Json,
+    StoredCertificate,
+    StoredResource,
+    StoredService,
+    next_serial,
+)
 from app.sandbox.simulator.table import T, Table, read_page
 from app.sandbox.simulator.tag_index import Tagged, TagIndex
 
-R = TypeVar("R", bound=Resource)
+R = TypeVar("R", bound=StoredResource)
 
 
 class Account:
     def __init__(self) -> None:
         self.config = Config()
         self.now = time.monotonic()
-        self.by_id: dict[str, Resource] = {}
-        self.by_name: dict[tuple[type[Resource], str], Resource] = {}
-        self.by_domain: dict[str, list[Service]] = {}
-        self.certificates: Table[Certificate] = Table()
+        self.by_id: dict[str, StoredResource] = {}
+        self.by_name: dict[tuple[type[StoredResource], str], StoredResource] = {}
+        self.by_domain: dict[str, list[StoredService]] = {}
+        self.certificates: Table[StoredCertificate] = Table()
         self.tag_index = TagIndex()
         self.keyring = Keyring()
         # Set for the length of a call that a create_failed fault strikes.
         self.creation_failure: str | None = None
-        self._tables: defaultdict[type[Resource], Table[Any]] = defaultdict(Table)
+        self._tables: defaultdict[type[StoredResource], Table[Any]] = defaultdict(Table)
         self._pending: list[tuple[float, int, Callable[[], object]]] = []
         self._indexed_at: dict[str, float] = {}
 
@@ -59,12 +65,12 @@ class Account:
             raise not_found(kind.kind, identifier)
         return found
 
-    def check_quota(self, kind: type[Resource], quota: str, wanted: int) -> None:
+    def check_quota(self, kind: type[StoredResource], quota: str, wanted: int) -> None:
         limit = getattr(self.config.quotas, quota)
         if wanted > limit:
             raise over_quota(kind.kind, quota, limit)
 
-    def add_named(self, resource: Resource, params: Json, quota: str) -> None:
+    def add_named(self, resource: StoredResource, params: Json, quota: str) -> None:
         """Add a resource whose name is unique in the account."""
         kind = type(resource)
         if rival := self.by_name.get((kind, resource.name)):
@@ -73,12 +79,12 @@ class Account:
         self.add(resource, params)
         self.by_name[kind, resource.name] = resource
 
-    def add(self, resource: Resource, params: Json) -> None:
+    def add(self, resource: StoredResource, params: Json) -> None:
         self.retag(resource, params.get("tags", {}))
         self.by_id[resource.id] = resource
         self._tables[type(resource)].add(resource)
 
-    def remove(self, resource: Resource) -> None:
+    def remove(self, resource: StoredResource) -> None:
         del self.by_id[resource.id]
         self.by_name.pop((type(resource), resource.name), None)
         self._tables[type(resource)].discard(resource)
@@ -89,7 +95,7 @@ class Account:
 
         self._index_later(resource, unindex)
 
-    def retag(self, resource: Resource, tags: dict[str, str]) -> None:
+    def retag(self, resource: StoredResource, tags: dict[str, str]) -> None:
         if reserved := [key for key in tags if key.lower().startswith("aws:")]:
             raise invalid(f"The tag key {reserved[0]} is reserved for AWS")
         self.check_quota(type(resource), "tags_per_resource", len(tags))
@@ -97,13 +103,13 @@ class Account:
         entry = Tagged(resource.serial, resource.arn, resource.arn_type, tags)
         self._index_later(resource, lambda: self.tag_index.put(entry))
 
-    def _index_later(self, resource: Resource, change: Callable[[], None]) -> None:
+    def _index_later(self, resource: StoredResource, change: Callable[[], None]) -> None:
         # Shortening the lag must not let a change overtake an earlier one to the same resource.
         due = max(self.now + self.config.tag_lag_seconds, self._indexed_at.get(resource.id, 0))
         self._indexed_at[resource.id] = due
         heappush(self._pending, (due, next_serial(), change))
 
-    def begin_creation(self, resource: Resource) -> None:
+    def begin_creation(self, resource: StoredResource) -> None:
         outcome = {"status": "ACTIVE"}
         if self.creation_failure is not None:
             outcome = {"status": "CREATE_FAILED", "failureMessage": self.creation_failure}
@@ -115,7 +121,9 @@ class Account:
         resource.fields["status"] = "CREATE_IN_PROGRESS"
         self.after(self.config.create_seconds, finish)
 
-    def begin_deletion(self, resource: Resource, detach: Callable[[], None] | None = None) -> Json:
+    def begin_deletion(
+        self, resource: StoredResource, detach: Callable[[], None] | None = None
+    ) -> Json:
         def finish() -> None:
             if detach:
                 detach()

@@ -5,12 +5,18 @@ from functools import partial
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.errors import invalid
-from app.sandbox.simulator.resources import Json, Listener, Rule, Service, TargetGroup
+from app.sandbox.simulator.resources import (
+    Json,
+    StoredListener,
+    StoredRule,
+    StoredService,
+    TargetGroup,
+)
 
 _DEFAULT_WEIGHT = 100
 
 
-def checked_action(account: Account, listener: Listener, action: Json) -> Json:
+def checked_action(account: Account, listener: StoredListener, action: Json) -> Json:
     """Return the action as Lattice stores it: groups by id, each with a weight."""
     if "fixedResponse" in action:
         if listener.fields["protocol"] == "TLS_PASSTHROUGH":
@@ -29,7 +35,7 @@ def checked_action(account: Account, listener: Listener, action: Json) -> Json:
     return {"forward": {"targetGroups": list(weighted.values())}}
 
 
-def _check_group(listener: Listener, group: TargetGroup) -> None:
+def _check_group(listener: StoredListener, group: TargetGroup) -> None:
     group.require_active()
     if group.service not in (None, listener.service):
         raise group.conflict("is in use by another service")
@@ -43,13 +49,15 @@ def _check_group(listener: Listener, group: TargetGroup) -> None:
         raise invalid(f"The {version} target group {group.id} needs an HTTPS listener")
 
 
-def check_group_quota(account: Account, service: Service, changes: Mapping[Rule, Json]) -> None:
+def check_group_quota(
+    account: Account, service: StoredService, changes: Mapping[StoredRule, Json]
+) -> None:
     """Refuse to give rules, old or new, actions that take the service over its quota."""
     wanted = _group_ids({**_actions(service), **changes}.values())
     account.check_quota(TargetGroup, "target_groups_per_service", len(wanted))
 
 
-def relink(account: Account, service: Service, release_seconds: float = 0) -> None:
+def relink(account: Account, service: StoredService, release_seconds: float = 0) -> None:
     """Mark the groups that the service's rules now use, and free those that they do not."""
     before = service.groups
     ids = _group_ids(_actions(service).values())
@@ -62,14 +70,14 @@ def relink(account: Account, service: Service, release_seconds: float = 0) -> No
         account.after(release_seconds, partial(_release, service, group))
 
 
-def _release(service: Service, group: TargetGroup) -> None:
+def _release(service: StoredService, group: TargetGroup) -> None:
     # A new listener may have taken the group up again during the wait.
     if group.service is service and group not in service.groups:
         group.service = None
         group.fields["serviceArns"] = []
 
 
-def _actions(service: Service) -> dict[Rule, Json]:
+def _actions(service: StoredService) -> dict[StoredRule, Json]:
     return {
         rule: rule.fields["action"] for listener in service.listeners for rule in listener.rules
     }

@@ -14,11 +14,11 @@ from app.sandbox.simulator.call_log import CallLog
 from app.sandbox.simulator.config import Fault
 from app.sandbox.simulator.control import LoggedCall
 from app.sandbox.simulator.crowd import Crowd, without_empties
-from app.sandbox.simulator.errors import AwsError, conflict
+from app.sandbox.simulator.errors import ApiError, conflict
 from app.sandbox.simulator.faults import BATCHES, ArmedFault, TokenBucket
 from app.sandbox.simulator.model import Operation
 from app.sandbox.simulator.operations import identity
-from app.sandbox.simulator.resources import ID_PATTERN, Json, Service
+from app.sandbox.simulator.resources import ID_PATTERN, Json, StoredService
 from app.sandbox.simulator.wire import Reply, Request, Router, decode, encode, encode_error
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Cloud:
         operation = self.router.route(request)
         if operation is None:
             message = f"No operation answers {request.target or request.method} {request.url}"
-            return encode_error("lattice", AwsError("UnknownOperationException", message))
+            return encode_error("lattice", ApiError("UnknownOperationException", message))
         self.account.catch_up()
         text = unquote(request.url) + request.body
         call = self._describe(operation, request, text)
@@ -67,7 +67,7 @@ class Cloud:
             self._admit(operation.api.name)
             fault = next((f.fault for f in self._faults if f.strikes(operation.name, text)), None)
             fields = self._run(operation, request, fault)
-        except AwsError as error:
+        except ApiError as error:
             call["error"] = error.code
             reply = encode_error(operation.api.name, error)
         else:
@@ -87,7 +87,7 @@ class Cloud:
         """Answer as the Pod Identity agent, which is no AWS API and so is not logged."""
         try:
             issued = identity.pod_identity(self.account, request.authorization)
-        except AwsError as error:
+        except ApiError as error:
             return Reply(error.status, f"{error.code}: {error.message}")
         return Reply(200, json.dumps(issued), {"Content-Type": "application/json"})
 
@@ -100,13 +100,13 @@ class Cloud:
 
     def _admit(self, api: str) -> None:
         if api == "tagging" and not self.account.config.tagging_api:
-            raise AwsError("AccessDeniedException", "The Tagging API is turned off")
+            raise ApiError("AccessDeniedException", "The Tagging API is turned off")
         if api in self._buckets and not self._buckets[api].admits(self.account.now):
-            raise AwsError(_THROTTLED[api], "Rate exceeded")
+            raise ApiError(_THROTTLED[api], "Rate exceeded")
 
     def _run(self, operation: Operation, request: Request, fault: Fault | None) -> Json:
         if fault and fault.effect == "error":
-            raise AwsError(fault.error, fault.message)
+            raise ApiError(fault.error, fault.message)
         failing = fault is not None and fault.effect == "create_failed"
         self.account.creation_failure = fault.message if fault and failing else None
         try:
@@ -116,18 +116,18 @@ class Cloud:
                 items = params[BATCHES[operation.name]]
                 return {"successful": [], "unsuccessful": [item | failure for item in items]}
             return self._run_once(operation, params)
-        except AwsError as error:
+        except ApiError as error:
             if operation.api.name == "tagging":
-                raise AwsError("InvalidParameterException", error.message) from None
+                raise ApiError("InvalidParameterException", error.message) from None
             raise
         except Exception as error:
             log.exception("The simulator failed on %s", operation.name)
-            raise AwsError("InternalServerException", f"Simulator bug: {error!r}") from error
+            raise ApiError("InternalServerException", f"Simulator bug: {error!r}") from error
 
     def _run_once(self, operation: Operation, params: Json) -> Json:
         """Run the handler, unless the client token shows that this call is a repeat."""
         if operation.handler is None:
-            raise AwsError("UnknownOperationException", f"{operation.name} is not simulated")
+            raise ApiError("UnknownOperationException", f"{operation.name} is not simulated")
         handler = operation.handler
         if self._crowd:
             handler = partial(self._crowd.handle, operation, handler)
@@ -166,5 +166,5 @@ class Cloud:
         call["resources"].append(identifier)
         resource = self.account.by_id.get(identifier)
         service = getattr(resource, "service", resource)
-        if call["service"] is None and isinstance(service, Service):
+        if call["service"] is None and isinstance(service, StoredService):
             call["service"] = service.name

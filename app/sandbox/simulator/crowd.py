@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from app.sandbox.simulator.account import Account
-from app.sandbox.simulator.errors import AwsError
+from app.sandbox.simulator.errors import ApiError
 from app.sandbox.simulator.model import Operation
 from app.sandbox.simulator.resources import ID_PATTERN, Json
 from app.sandbox.simulator.strangers import Strangers
@@ -60,7 +60,7 @@ class Crowd:
         if not self.named_in(repr(params)):
             return handler(own, params)
         if operation.writes:
-            raise AwsError("AccessDeniedException", "The resource belongs to someone else")
+            raise ApiError("AccessDeniedException", "The resource belongs to someone else")
         if operation.name == "GetResources":
             key, ours = "ResourceTagMappingList", handler(own, params)
             return ours | {key: handler(self._account, params)[key] + ours[key]}

@@ -19,7 +19,7 @@ _STATUSES = {
 }
 
 
-class AwsError(Exception):
+class ApiError(Exception):
     def __init__(self, code: str, message: str, **details: str) -> None:
         super().__init__(message)
         self.code = code
@@ -28,22 +28,22 @@ class AwsError(Exception):
         self.status = _STATUSES.get(code, 400)
 
 
-def invalid(message: str, reason: str = "fieldValidationFailed") -> AwsError:
-    return AwsError("ValidationException", message, reason=reason)
+def invalid(message: str, reason: str = "fieldValidationFailed") -> ApiError:
+    return ApiError("ValidationException", message, reason=reason)
 
 
-def not_found(kind: str, identifier: str) -> AwsError:
+def not_found(kind: str, identifier: str) -> ApiError:
     message = f"{kind} {identifier} does not exist"
-    return AwsError("ResourceNotFoundException", message, resourceId=identifier, resourceType=kind)
+    return ApiError("ResourceNotFoundException", message, resourceId=identifier, resourceType=kind)
 
 
-def conflict(kind: str, identifier: str, problem: str) -> AwsError:
+def conflict(kind: str, identifier: str, problem: str) -> ApiError:
     message = f"{kind} {identifier} {problem}"
-    return AwsError("ConflictException", message, resourceId=identifier, resourceType=kind)
+    return ApiError("ConflictException", message, resourceId=identifier, resourceType=kind)
 
 
-def over_quota(kind: str, quota: str, limit: int) -> AwsError:
-    return AwsError(
+def over_quota(kind: str, quota: str, limit: int) -> ApiError:
+    return ApiError(
         "ServiceQuotaExceededException",
         f"The quota {quota} of {limit} would be exceeded",
         resourceType=kind,

@@ -9,15 +9,15 @@ from app.sandbox.simulator.operations import networks, targets
 from app.sandbox.simulator.resources import (
     Guardable,
     Json,
-    Listener,
     Network,
-    Resource,
-    Rule,
-    Service,
     ServiceAssociation,
+    StoredListener,
+    StoredResource,
+    StoredRule,
+    StoredService,
+    StoredVpcAssociation,
     Subscription,
     TargetGroup,
-    VpcAssociation,
 )
 
 
@@ -26,10 +26,10 @@ def state(account: Account) -> Json:
         "serviceNetworks": [_guardable(n) | networks.describe(n) for n in account.all(Network)],
         "services": [
             _guardable(service) | {"listeners": [_listener(each) for each in service.listeners]}
-            for service in account.all(Service)
+            for service in account.all(StoredService)
         ],
         "serviceAssociations": _each(account.all(ServiceAssociation)),
-        "vpcAssociations": _each(account.all(VpcAssociation)),
+        "vpcAssociations": _each(account.all(StoredVpcAssociation)),
         "targetGroups": [
             _tagged(group) | {"targets": _targets(account, group)}
             for group in account.all(TargetGroup)
@@ -39,11 +39,11 @@ def state(account: Account) -> Json:
     }
 
 
-def _tagged(resource: Resource) -> Json:
+def _tagged(resource: StoredResource) -> Json:
     return resource.fields | {"tags": resource.tags}
 
 
-def _each(resources: Iterable[Resource]) -> list[Json]:
+def _each(resources: Iterable[StoredResource]) -> list[Json]:
     return [_tagged(resource) for resource in resources]
 
 
@@ -55,7 +55,7 @@ def _policy(resource: Guardable) -> str | None:
     return resource.policy["policy"] if resource.policy else None
 
 
-def _listener(listener: Listener) -> Json:
+def _listener(listener: StoredListener) -> Json:
     return _tagged(listener) | {"rules": _each(listener.by_priority()[:-1])}
 
 
@@ -98,21 +98,21 @@ def resolve(account: Account, probe: Probe) -> Resolution:
     )
 
 
-def _service(account: Account, name: str) -> Service | None:
-    found = account.by_name.get((Service, name)) or account.by_id.get(name.rpartition("/")[2])
-    if isinstance(found, Service):
+def _service(account: Account, name: str) -> StoredService | None:
+    found = account.by_name.get((StoredService, name)) or account.by_id.get(name.rpartition("/")[2])
+    if isinstance(found, StoredService):
         return found
     host = name.lower()
     holders = account.by_domain.get(host) or account.by_domain.get(f"*.{host.partition('.')[2]}")
     return holders[0] if holders else None
 
 
-def _listener_on(service: Service, port: int | None) -> Listener | None:
+def _listener_on(service: StoredService, port: int | None) -> StoredListener | None:
     by_port = {listener.fields["port"]: listener for listener in service.listeners}
     return by_port.get(min(by_port, default=None) if port is None else port)
 
 
-def _matches(rule: Rule, probe: Probe) -> bool:
+def _matches(rule: StoredRule, probe: Probe) -> bool:
     match = rule.fields.get("match", {}).get("httpMatch", {})
     if match.get("method") not in (None, "", probe.method):
         return False

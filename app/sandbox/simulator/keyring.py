@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from app.sandbox.simulator.errors import AwsError
+from app.sandbox.simulator.errors import ApiError
 from app.sandbox.simulator.resources import Json
 
 _ISSUED_PREFIX = "ASIASIM"
@@ -37,7 +37,7 @@ class Keyring:
             session.expires = datetime.now(UTC)
 
     def check(self, api: str, key: str, token: str | None, static_keys: list[str] | None) -> None:
-        """Raise AwsError unless the key may call. With no `static_keys`, any such key may."""
+        """Raise ApiError unless the key may call. With no `static_keys`, any such key may."""
         session = self._sessions.get(key)
         if session:
             known = token == session.token
@@ -46,7 +46,7 @@ class Keyring:
             known = listed and not key.startswith(_ISSUED_PREFIX)
         if not known:
             code = "InvalidClientTokenId" if api == "sts" else "UnrecognizedClientException"
-            raise AwsError(code, "The security token included in the request is invalid.")
+            raise ApiError(code, "The security token included in the request is invalid.")
         if session and session.expires <= datetime.now(UTC):
             code = "ExpiredToken" if api == "sts" else "ExpiredTokenException"
-            raise AwsError(code, "The security token included in the request is expired")
+            raise ApiError(code, "The security token included in the request is expired")

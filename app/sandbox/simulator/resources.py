@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, ClassVar
 
 from app.sandbox.simulator.control import ACCOUNT_ID, REGION
-from app.sandbox.simulator.errors import AwsError, conflict
+from app.sandbox.simulator.errors import ApiError, conflict
 from app.sandbox.simulator.table import Table
 
 Json = dict[str, Any]
@@ -26,7 +26,7 @@ def timestamp() -> str:
 
 
 @dataclass(eq=False)
-class Resource:
+class StoredResource:
     kind: ClassVar[str]
     id_prefix: ClassVar[str]
     arn_type: ClassVar[str]
@@ -55,7 +55,7 @@ class Resource:
     def update(self, changes: Json) -> None:
         self.fields.update(changes, lastUpdatedAt=timestamp())
 
-    def conflict(self, problem: str) -> AwsError:
+    def conflict(self, problem: str) -> ApiError:
         return conflict(self.kind, self.id, problem)
 
     def require_active(self) -> None:
@@ -68,7 +68,7 @@ class Resource:
 
 
 @dataclass(eq=False)
-class Guardable(Resource):
+class Guardable(StoredResource):
     """A service or a network: either takes an auth policy and access logs."""
 
     kind = "RESOURCE"
@@ -88,31 +88,31 @@ class Network(Guardable):
     id_prefix = "sn"
     arn_type = "servicenetwork"
 
-    vpcs: Table[VpcAssociation] = field(default_factory=Table, init=False)
+    vpcs: Table[StoredVpcAssociation] = field(default_factory=Table, init=False)
 
 
 @dataclass(eq=False)
-class Service(Guardable):
+class StoredService(Guardable):
     kind = "SERVICE"
     id_prefix = "svc"
     arn_type = "service"
 
-    listeners: Table[Listener] = field(default_factory=Table, init=False)
+    listeners: Table[StoredListener] = field(default_factory=Table, init=False)
     groups: set[TargetGroup] = field(default_factory=set, init=False)
 
 
 @dataclass(eq=False)
-class ServiceAssociation(Resource):
+class ServiceAssociation(StoredResource):
     kind = "SERVICE_NETWORK_SERVICE_ASSOCIATION"
     id_prefix = "snsa"
     arn_type = "servicenetworkserviceassociation"
 
     network: Network
-    service: Service
+    service: StoredService
 
 
 @dataclass(eq=False)
-class VpcAssociation(Resource):
+class StoredVpcAssociation(StoredResource):
     kind = "SERVICE_NETWORK_VPC_ASSOCIATION"
     id_prefix = "snva"
     arn_type = "servicenetworkvpcassociation"
@@ -121,7 +121,7 @@ class VpcAssociation(Resource):
 
 
 @dataclass(eq=False)
-class Subscription(Resource):
+class Subscription(StoredResource):
     kind = "ACCESS_LOG_SUBSCRIPTION"
     id_prefix = "als"
     arn_type = "accesslogsubscription"
@@ -130,36 +130,36 @@ class Subscription(Resource):
 
 
 @dataclass(eq=False)
-class Listener(Resource):
+class StoredListener(StoredResource):
     kind = "LISTENER"
     id_prefix = "listener"
     arn_type = "listener"
 
-    service: Service
-    rules: Table[Rule] = field(default_factory=Table, init=False)
+    service: StoredService
+    rules: Table[StoredRule] = field(default_factory=Table, init=False)
 
     def arn_base(self) -> str:
         return f"{self.service.arn}/"
 
-    def by_priority(self) -> list[Rule]:
+    def by_priority(self) -> list[StoredRule]:
         """The rules in the order that they are tried, ending with the default rule."""
         return sorted(self.rules, key=lambda rule: rule.fields["priority"])
 
 
 @dataclass(eq=False)
-class Rule(Resource):
+class StoredRule(StoredResource):
     kind = "RULE"
     id_prefix = "rule"
     arn_type = "rule"
 
-    listener: Listener
+    listener: StoredListener
 
     def arn_base(self) -> str:
         return f"{self.listener.arn}/"
 
 
 @dataclass(eq=False)
-class Target:
+class StoredTarget:
     id: str
     port: int | None
     checked_at: float
@@ -168,18 +168,18 @@ class Target:
 
 
 @dataclass(eq=False)
-class TargetGroup(Resource):
+class TargetGroup(StoredResource):
     kind = "TARGET_GROUP"
     id_prefix = "tg"
     arn_type = "targetgroup"
 
-    targets: Table[Target] = field(default_factory=Table, init=False)
-    by_address: dict[tuple[str, int | None], Target] = field(default_factory=dict, init=False)
-    service: Service | None = field(default=None, init=False)
+    targets: Table[StoredTarget] = field(default_factory=Table, init=False)
+    by_address: dict[tuple[str, int | None], StoredTarget] = field(default_factory=dict, init=False)
+    service: StoredService | None = field(default=None, init=False)
     checked_at: float = field(default=0, init=False)
 
 
 @dataclass(eq=False)
-class Certificate:
+class StoredCertificate:
     fields: Json
     serial: int = field(default_factory=next_serial)

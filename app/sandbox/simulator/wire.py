@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qs, unquote
 from xml.sax.saxutils import escape
 
-from app.sandbox.simulator.errors import AwsError, invalid
+from app.sandbox.simulator.errors import ApiError, invalid
 from app.sandbox.simulator.model import Api, Operation
 from app.sandbox.simulator.operations import (
     certificates,
@@ -125,7 +125,7 @@ def _from_form(operation: Operation, request: Request) -> Json:
     params = {name: values[0] for name, values in _form(request).items()}
     for name in operation.api.shapes[operation.spec["input"]["shape"]].get("required", ()):
         if name not in params:
-            raise AwsError("ValidationError", f"{name} is required")
+            raise ApiError("ValidationError", f"{name} is required")
     return params
 
 
@@ -160,7 +160,7 @@ def encode(operation: Operation, fields: Json) -> Reply:
     return Reply(status, body, {"Content-Type": _json_type(operation.api.name)})
 
 
-def encode_error(api: str, error: AwsError) -> Reply:
+def encode_error(api: str, error: ApiError) -> Reply:
     if api == "sts":
         fields = {"Type": "Sender", "Code": error.code, "Message": error.message}
         return _xml(error.status, "ErrorResponse", "Error", fields)

@@ -12,7 +12,7 @@ from app.cli import main
 from app.core.keys import SHARDS, Kind
 from app.core.priority import Priority
 from app.fleet.queue import WorkQueue
-from app.fleet.routes import Route, publish_routes
+from app.fleet.routes import KindRouting, publish_routes
 from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
@@ -154,7 +154,7 @@ def test_routing_that_another_watcher_overwrote_is_put_back_with_the_dropped_key
     store = RedisStore(Settings(redis_url=fleet.env["REDIS_URL"]))
     probes.put("a", value=1)
     probes.settle()
-    publish_routes(store, {Kind("example.org", "Theirs"): Route("theirs", "theirs")})
+    publish_routes(store, {Kind("example.org", "Theirs"): KindRouting("theirs", "theirs")})
     probes.put("a", value=2)
     probes.settle()
     assert "lacks Theirs.example.org, whose keys are dropped" in fleet.watchers[0].log_text()

@@ -8,7 +8,7 @@ from app.cli.report import read_status
 from app.cli.status import render_status
 from app.core.keys import Kind
 from app.fleet.roster import Replica
-from app.fleet.routes import Route, publish_routes, refuse_permit
+from app.fleet.routes import KindRouting, publish_routes, refuse_permit
 from app.kube.lease import KubeLease
 from app.settings import Settings
 from app.watcher.election import LEASE_NAME
@@ -29,7 +29,7 @@ def lease(sandbox, kube):
 def fleet(sandbox, lease):
     env = sandbox.env
     made = Fleet(Settings(redis_url=env["REDIS_URL"], kubeconfig=env["KUBECONFIG"]))
-    publish_routes(made.store, {THING: Route("thing", "thing")})
+    publish_routes(made.store, {THING: KindRouting("thing", "thing")})
     assert problems(made) == []
     return made
 
@@ -64,6 +64,6 @@ def test_a_worker_that_lists_no_kinds_is_taken_to_run_its_lanes(fleet):
 
 
 def test_a_replaced_controller_that_runs_is_a_problem(fleet):
-    publish_routes(fleet.store, {THING: Route("thing", "thing", permit="old")})
+    publish_routes(fleet.store, {THING: KindRouting("thing", "thing", permit="old")})
     refuse_permit(fleet.store, "old", "Scale it to zero.")
     assert problems(fleet) == ["Scale it to zero."]

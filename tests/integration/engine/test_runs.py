@@ -6,7 +6,7 @@ import pytest
 
 from app.api import Controller, PermanentError
 from app.core.keys import Key
-from app.fleet.routes import Route, publish_routes
+from app.fleet.routes import KindRouting, publish_routes
 from app.fleet.survey import Survey
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
@@ -77,7 +77,7 @@ def test_a_permanent_error_is_a_stall_until_the_object_is_gone(run, key, probes)
 
 def test_a_run_stops_writing_when_its_permit_lapses(run, key, probes):
     def write(ctx):
-        publish_routes(ctx._fleet.store, {key.type: Route("probe", "probe", permit="lapsed")})
+        publish_routes(ctx._fleet.store, {key.type: KindRouting("probe", "probe", permit="lapsed")})
         ctx._lease.hold.renew()
         ctx.set_status(value=1)
 

@@ -8,13 +8,13 @@ import pytest
 from app.core.keys import Key, Kind
 from app.fleet.epoch import current_epoch, open_epoch
 from app.fleet.queue import WorkQueue
-from app.fleet.routes import Route, publish_routes
+from app.fleet.routes import KindRouting, publish_routes
 from app.fleet.store import RedisStore
 from app.sandbox import servers
 from app.sandbox.ports import Ports
 from app.settings import Settings
 
-ROUTES = {Kind("example.org", "Thing"): Route("thing", "things")}
+ROUTES = {Kind("example.org", "Thing"): KindRouting("thing", "things")}
 Message = namedtuple("Message", "key queue priority")
 
 

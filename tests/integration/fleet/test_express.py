@@ -4,7 +4,7 @@ import json
 
 from app.core.keys import Key
 from app.core.priority import Priority
-from app.fleet.queue import Request
+from app.fleet.queue import RunRequest
 from app.fleet.survey import Survey
 from tests.support.waiting import until
 
@@ -13,7 +13,7 @@ KEY = Key("example.org", "Thing", "shop", "a")
 
 def requests(prefix, count, priority, source):
     return [
-        Request(KEY._replace(name=f"{prefix}{n}"), priority, source=source) for n in range(count)
+        RunRequest(KEY._replace(name=f"{prefix}{n}"), priority, source=source) for n in range(count)
     ]
 
 

@@ -7,8 +7,8 @@ from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
 from app.fleet.holds import Keeper
-from app.fleet.queue import Request, Vacancy, WorkQueue
-from app.fleet.routes import Route, grant_permit, publish_routes, read_routes, refuse_permit
+from app.fleet.queue import RunRequest, Vacancy, WorkQueue
+from app.fleet.routes import KindRouting, grant_permit, publish_routes, read_routes, refuse_permit
 from app.fleet.survey import Survey
 from tests.support.waiting import until
 
@@ -58,10 +58,10 @@ def test_a_users_change_overtakes_the_resync_of_the_same_key(queue, take):
 
 def test_a_sources_backlog_is_bulk_and_other_sources_stay_urgent(queue, take):
     keys = [KEY._replace(name=f"k{n}") for n in range(8)]
-    queue.add_all(Request(key, source="busy") for key in keys[:6])
-    queue.add_all([Request(keys[6], source="calm")])
+    queue.add_all(RunRequest(key, source="busy") for key in keys[:6])
+    queue.add_all([RunRequest(keys[6], source="calm")])
     queue.claim(keys[0])
-    queue.add_all([Request(keys[7], source="busy")])
+    queue.add_all([RunRequest(keys[7], source="busy")])
     by_key = sorted(take())
     assert [message.priority for message in by_key] == [0, 0, 0, 0, 3, 3, 0, 0]
 
@@ -138,7 +138,7 @@ def vacancy(shard, slots=1):
 def test_free_slots_borrow_changes_that_have_waited_and_leave_resyncs(queue, take):
     keys = [KEY._replace(name=f"k{n}") for n in range(4)]
     free = min(set(range(64)) - {key.shard for key in keys})
-    queue.add_all([Request(keys[0], Priority.ROUTINE), *map(Request, keys[1:])])
+    queue.add_all([RunRequest(keys[0], Priority.ROUTINE), *map(RunRequest, keys[1:])])
     assert until(lambda: queue.borrow(vacancy(free, slots=2))) == 2
     assert queue.borrow(vacancy(free, slots=2)) == 0  # It now has changes of its own.
     messages = take()
@@ -154,7 +154,7 @@ def test_an_unsharded_kind_and_a_fresh_change_are_not_borrowed(queue, store):
     queue.add(KEY)
     make_due(60_000)
     assert queue.borrow(vacancy(KEY.shard + 1)) == 0
-    publish_routes(store, {KEY.type: Route("thing", "things", sharded=False)})
+    publish_routes(store, {KEY.type: KindRouting("thing", "things", sharded=False)})
     store.redis.rename(QUEUE, "things.0")
     make_due(-60_000)
     assert queue.borrow(vacancy(KEY.shard + 1)) == 0
@@ -209,13 +209,13 @@ def test_a_snapshot_starts_an_epoch_in_which_its_ghost_lease_gives_way(queue, st
 
 
 def test_an_unsharded_kind_uses_shard_0(queue, take, store):
-    publish_routes(store, {KEY.type: Route("thing", "things", sharded=False)})
+    publish_routes(store, {KEY.type: KindRouting("thing", "things", sharded=False)})
     queue.add(KEY)
     assert (KEY.shard != 0, take()[0].queue) == (True, "things.0")
 
 
 def test_keys_wait_for_their_permit(queue, take, store):
-    publish_routes(store, {KEY.type: Route("thing", "things", permit="old")})
+    publish_routes(store, {KEY.type: KindRouting("thing", "things", permit="old")})
     queue.add(KEY)
     assert (take(), queue.claim(KEY)) == ([], None)
     grant_permit(store, "old", 60)
@@ -232,7 +232,7 @@ def test_a_name_is_only_ever_text(queue, take, store):
 
 
 def test_a_lease_follows_its_permit_and_a_flush_alone_takes_none_away(queue, store):
-    routes = {KEY.type: Route("thing", "things", permit="old")}
+    routes = {KEY.type: KindRouting("thing", "things", permit="old")}
     publish_routes(store, routes)
     grant_permit(store, "old", 60)
     queue.add(KEY)

@@ -13,7 +13,7 @@ import pytest
 
 from app.core.errors import FleetError
 from app.kube.client import Kube
-from app.sandbox.credentials import Credentials
+from app.sandbox.credentials import ClusterCredentials
 from tasks.lattice.webhook import Certificate, Webhook
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
@@ -113,7 +113,7 @@ def test_bad_requests_and_silent_clients_stop_nothing(webhook):
 
 def test_a_renewed_certificate_is_used_at_once(webhook, certificates, tmp_path):
     assert webhook.gates("default") is None
-    renewed = Credentials.load_or_create(tmp_path / "renewed", "127.0.0.1")
+    renewed = ClusterCredentials.load_or_create(tmp_path / "renewed", "127.0.0.1")
     (certificates / "tls.key").write_bytes(renewed.key.read_bytes())
     assert webhook.gates("default") is None, "half a renewal keeps the old pair"
     (certificates / "tls.crt").write_bytes(renewed.certificate.read_bytes())

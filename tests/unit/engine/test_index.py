@@ -5,7 +5,7 @@ import pytest
 from app.api import Controller, Object
 from app.core.keys import Kind
 from app.core.priority import Priority
-from app.fleet.queue import Request
+from app.fleet.queue import RunRequest
 from app.watcher.index import Index
 from app.watcher.outbox import Outbox
 from tasks.lattice.model import names
@@ -103,9 +103,15 @@ def test_an_object_that_breaks_a_dependency_function_still_runs(change, caplog):
 
 def test_the_outbox_gives_urgent_keys_first_and_keeps_a_wish_to_verify():
     outbox, old, new = Outbox(), APP.key("a", "old"), APP.key("a", "new")
-    outbox.put([Request(old, Priority.ROUTINE, True), Request(old, Priority.ROUTINE), Request(new)])
+    outbox.put(
+        [
+            RunRequest(old, Priority.ROUTINE, True),
+            RunRequest(old, Priority.ROUTINE),
+            RunRequest(new),
+        ]
+    )
     batches = [outbox.take(0) for _ in range(3)]
-    assert batches == [[Request(new)], [Request(old, Priority.ROUTINE, True)], []]
+    assert batches == [[RunRequest(new)], [RunRequest(old, Priority.ROUTINE, True)], []]
 
 
 def test_secrets_are_watched_without_their_values_unless_they_are_the_controlled_kind():

@@ -6,8 +6,8 @@ from uuid import uuid4
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.control import ACCOUNT_ID, REGION
-from app.sandbox.simulator.errors import AwsError, invalid, not_found
-from app.sandbox.simulator.resources import Certificate, Json, Service
+from app.sandbox.simulator.errors import ApiError, invalid, not_found
+from app.sandbox.simulator.resources import Json, StoredCertificate, StoredService
 from app.sandbox.simulator.table import read_page
 
 _VALID_SECONDS = 365 * 24 * 3600
@@ -45,7 +45,7 @@ def request_certificate(account: Account, params: Json) -> Json:
         "NotBefore": now,
         "NotAfter": now + _VALID_SECONDS,
     }
-    account.certificates.add(Certificate(fields))
+    account.certificates.add(StoredCertificate(fields))
     return fields
 
 
@@ -59,7 +59,7 @@ def list_certificates(account: Account, params: Json) -> Json:
     # ACM hides other key types from callers who do not ask for them.
     key_types = params.get("Includes", {}).get("keyTypes") or ["RSA_1024", "RSA_2048"]
 
-    def after(serial: int) -> Iterator[Certificate]:
+    def after(serial: int) -> Iterator[StoredCertificate]:
         for each in account.certificates.after(serial):
             if each.fields["Status"] in statuses and each.fields["KeyAlgorithm"] in key_types:
                 yield each
@@ -80,22 +80,22 @@ def list_certificates(account: Account, params: Json) -> Json:
 def delete_certificate(account: Account, params: Json) -> Json:
     certificate = _certificate(account, params)
     if users := _users(account, certificate):
-        raise AwsError("ResourceInUseException", f"The certificate is in use by {users[0]}")
+        raise ApiError("ResourceInUseException", f"The certificate is in use by {users[0]}")
     account.certificates.discard(certificate)
     return {}
 
 
-def _lookup(account: Account, arn: str) -> Certificate | None:
+def _lookup(account: Account, arn: str) -> StoredCertificate | None:
     return next((c for c in account.certificates if c.fields["CertificateArn"] == arn), None)
 
 
-def _certificate(account: Account, params: Json) -> Certificate:
+def _certificate(account: Account, params: Json) -> StoredCertificate:
     certificate = _lookup(account, params["CertificateArn"])
     if certificate is None:
         raise not_found("CERTIFICATE", params["CertificateArn"])
     return certificate
 
 
-def _users(account: Account, certificate: Certificate) -> list[str]:
+def _users(account: Account, certificate: StoredCertificate) -> list[str]:
     arn = certificate.fields["CertificateArn"]
-    return [s.arn for s in account.all(Service) if s.fields.get("certificateArn") == arn]
+    return [s.arn for s in account.all(StoredService) if s.fields.get("certificateArn") == arn]

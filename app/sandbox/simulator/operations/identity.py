@@ -2,7 +2,7 @@
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.control import ACCOUNT_ID
-from app.sandbox.simulator.errors import AwsError
+from app.sandbox.simulator.errors import ApiError
 from app.sandbox.simulator.resources import Json
 
 
@@ -24,14 +24,14 @@ def assume_role(account: Account, params: Json) -> Json:
 
 def assume_role_with_web_identity(account: Account, params: Json) -> Json:
     if not _trusts(account, params["WebIdentityToken"]):
-        raise AwsError("InvalidIdentityToken", "The web identity token could not be validated")
+        raise ApiError("InvalidIdentityToken", "The web identity token could not be validated")
     return assume_role(account, params)
 
 
 def pod_identity(account: Account, token: str) -> Json:
     """What the agent on an EKS node answers to a pod's token."""
     if not _trusts(account, token):
-        raise AwsError("InvalidTokenException", "The service account token is not valid")
+        raise ApiError("InvalidTokenException", "The service account token is not valid")
     issued = account.keyring.issue(account.config.credential_seconds)
     issued["Token"] = issued.pop("SessionToken")
     return issued | {"AccountId": ACCOUNT_ID}

@@ -3,20 +3,20 @@
 from app.sandbox.simulator.account import Account, pick
 from app.sandbox.simulator.actions import check_group_quota, checked_action, relink
 from app.sandbox.simulator.errors import invalid, not_found
-from app.sandbox.simulator.resources import Json, Listener, Rule, Service
+from app.sandbox.simulator.resources import Json, StoredListener, StoredRule, StoredService
 
 _DEFAULT_RULE = {"name": "default", "isDefault": True, "priority": 99999}
 
 
-def find_listener(account: Account, params: Json) -> Listener:
-    service = account.find(Service, params["serviceIdentifier"])
-    listener = account.find(Listener, params["listenerIdentifier"])
+def find_listener(account: Account, params: Json) -> StoredListener:
+    service = account.find(StoredService, params["serviceIdentifier"])
+    listener = account.find(StoredListener, params["listenerIdentifier"])
     if listener.service is not service:
-        raise not_found(Listener.kind, listener.id)
+        raise not_found(StoredListener.kind, listener.id)
     return listener
 
 
-def remove_listener(account: Account, listener: Listener) -> None:
+def remove_listener(account: Account, listener: StoredListener) -> None:
     for rule in listener.rules:
         account.remove(rule)
     account.remove(listener)
@@ -25,15 +25,17 @@ def remove_listener(account: Account, listener: Listener) -> None:
 
 
 def create_listener(account: Account, params: Json) -> Json:
-    service = account.find(Service, params["serviceIdentifier"])
+    service = account.find(StoredService, params["serviceIdentifier"])
     service.require_active()
     fields = {"port": 80 if params["protocol"] == "HTTP" else 443}
     references = {"serviceId": service.id, "serviceArn": service.arn}
-    listener = Listener(fields | references | pick(params, "name", "protocol", "port"), service)
+    listener = StoredListener(
+        fields | references | pick(params, "name", "protocol", "port"), service
+    )
     _check_place(account, listener)
     action = checked_action(account, listener, params["defaultAction"])
     listener.fields["defaultAction"] = action
-    default = Rule(_DEFAULT_RULE | {"action": action}, listener)
+    default = StoredRule(_DEFAULT_RULE | {"action": action}, listener)
     check_group_quota(account, service, {default: action})
     account.add(listener, params)
     account.add(default, {})
@@ -43,7 +45,7 @@ def create_listener(account: Account, params: Json) -> Json:
     return listener.fields
 
 
-def _check_place(account: Account, listener: Listener) -> None:
+def _check_place(account: Account, listener: StoredListener) -> None:
     service = listener.service
     passthrough = listener.fields["protocol"] == "TLS_PASSTHROUGH"
     if passthrough and "customDomainName" not in service.fields:
@@ -52,7 +54,7 @@ def _check_place(account: Account, listener: Listener) -> None:
         for unique in ("name", "port"):
             if other.fields[unique] == listener.fields[unique]:
                 raise other.conflict(f"already has the {unique} {other.fields[unique]}")
-    account.check_quota(Listener, "listeners_per_service", len(service.listeners) + 1)
+    account.check_quota(StoredListener, "listeners_per_service", len(service.listeners) + 1)
 
 
 def get_listener(account: Account, params: Json) -> Json:
@@ -60,7 +62,9 @@ def get_listener(account: Account, params: Json) -> Json:
 
 
 def list_listeners(account: Account, params: Json) -> Json:
-    return account.listing(params, account.find(Service, params["serviceIdentifier"]).listeners)
+    return account.listing(
+        params, account.find(StoredService, params["serviceIdentifier"]).listeners
+    )
 
 
 def update_listener(account: Account, params: Json) -> Json:

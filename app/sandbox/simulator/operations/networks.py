@@ -6,10 +6,10 @@ from app.sandbox.simulator.errors import invalid
 from app.sandbox.simulator.resources import (
     Json,
     Network,
-    Resource,
-    Service,
     ServiceAssociation,
-    VpcAssociation,
+    StoredResource,
+    StoredService,
+    StoredVpcAssociation,
 )
 
 _VPC_OPTIONS = ("securityGroupIds", "privateDnsEnabled", "dnsOptions")
@@ -54,7 +54,7 @@ def delete_service_network(account: Account, params: Json) -> Json:
 
 def create_service_network_service_association(account: Account, params: Json) -> Json:
     network = _network(account, params)
-    service = account.find(Service, params["serviceIdentifier"])
+    service = account.find(StoredService, params["serviceIdentifier"])
     service.require_active()
     if any(other.network is network for other in service.associations):
         raise service.conflict(f"is already associated with {network.id}")
@@ -70,7 +70,7 @@ def create_service_network_service_association(account: Account, params: Json) -
     return association.fields
 
 
-def _check_domain(account: Account, network: Network, service: Service) -> None:
+def _check_domain(account: Account, network: Network, service: StoredService) -> None:
     domain = service.fields.get("customDomainName", "").lower()
     for holder in account.by_domain.get(domain, []):
         if any(other.network is network for other in holder.associations):
@@ -87,7 +87,7 @@ def list_service_network_service_associations(account: Account, params: Json) ->
         if network is None:
             raise invalid("Give serviceNetworkIdentifier or serviceIdentifier")
         return account.listing(params, network.associations)
-    associations = account.find(Service, params["serviceIdentifier"]).associations
+    associations = account.find(StoredService, params["serviceIdentifier"]).associations
     return account.page(
         params,
         lambda serial: (a for a in associations.after(serial) if network in (None, a.network)),
@@ -109,12 +109,12 @@ def delete_service_network_service_association(account: Account, params: Json) -
 def create_service_network_vpc_association(account: Account, params: Json) -> Json:
     network = _network(account, params)
     vpc = params["vpcIdentifier"]
-    for other in account.all(VpcAssociation):
+    for other in account.all(StoredVpcAssociation):
         if other.fields["vpcId"] == vpc:
             raise other.conflict(f"already associates {vpc} with {other.network.id}")
     fields = {"vpcId": vpc, "createdBy": ACCOUNT_ID, "securityGroupIds": []}
     fields |= pick(params, *_VPC_OPTIONS) | _reference("serviceNetwork", network)
-    association = VpcAssociation(fields, network)
+    association = StoredVpcAssociation(fields, network)
     account.add(association, params)
     network.vpcs.add(association)
     account.begin_creation(association)
@@ -130,7 +130,7 @@ def list_service_network_vpc_associations(account: Account, params: Json) -> Jso
     if "serviceNetworkIdentifier" in params:
         associations = _network(account, params).vpcs
     elif vpc:
-        associations = account.all(VpcAssociation)
+        associations = account.all(StoredVpcAssociation)
     else:
         raise invalid("Give serviceNetworkIdentifier or vpcIdentifier")
     return account.page(
@@ -163,9 +163,9 @@ def _service_association(account: Account, params: Json) -> ServiceAssociation:
     return account.find(ServiceAssociation, params["serviceNetworkServiceAssociationIdentifier"])
 
 
-def _vpc_association(account: Account, params: Json) -> VpcAssociation:
-    return account.find(VpcAssociation, params["serviceNetworkVpcAssociationIdentifier"])
+def _vpc_association(account: Account, params: Json) -> StoredVpcAssociation:
+    return account.find(StoredVpcAssociation, params["serviceNetworkVpcAssociationIdentifier"])
 
 
-def _reference(role: str, resource: Resource) -> Json:
+def _reference(role: str, resource: StoredResource) -> Json:
     return {f"{role}Id": resource.id, f"{role}Name": resource.name, f"{role}Arn": resource.arn}

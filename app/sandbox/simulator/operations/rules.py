@@ -4,9 +4,9 @@ from collections import Counter
 
 from app.sandbox.simulator.account import Account, pick
 from app.sandbox.simulator.actions import check_group_quota, checked_action, relink
-from app.sandbox.simulator.errors import AwsError, invalid, not_found
+from app.sandbox.simulator.errors import ApiError, invalid, not_found
 from app.sandbox.simulator.operations.listeners import find_listener
-from app.sandbox.simulator.resources import Json, Listener, Rule
+from app.sandbox.simulator.resources import Json, StoredListener, StoredRule
 
 
 def create_rule(account: Account, params: Json) -> Json:
@@ -14,11 +14,11 @@ def create_rule(account: Account, params: Json) -> Json:
     if listener.fields["protocol"] == "TLS_PASSTHROUGH":
         raise invalid("A TLS_PASSTHROUGH listener has only its default rule")
     fields = {"name": params["name"], "isDefault": False}
-    rule = Rule(fields | _checked_changes(account, listener, params), listener)
+    rule = StoredRule(fields | _checked_changes(account, listener, params), listener)
     for unique in ("name", "priority"):
         _check_unique(rule, unique, params[unique])
     # The default rule, which is free, stands in for the new one in this count.
-    account.check_quota(Rule, "rules_per_listener", len(listener.rules))
+    account.check_quota(StoredRule, "rules_per_listener", len(listener.rules))
     check_group_quota(account, listener.service, {rule: rule.fields["action"]})
     account.add(rule, params)
     listener.rules.add(rule)
@@ -46,12 +46,12 @@ def update_rule(account: Account, params: Json) -> Json:
 def batch_update_rule(account: Account, params: Json) -> Json:
     """Apply the sound updates together, so that rules can swap priorities."""
     listener = find_listener(account, params)
-    planned: dict[Rule, Json] = {}
+    planned: dict[StoredRule, Json] = {}
     failures = []
     for update in params["rules"]:
         try:
             rule, changes = _plan_update(account, listener, update, planned)
-        except AwsError as error:
+        except ApiError as error:
             failures.append(_failure(update["ruleIdentifier"], error))
         else:
             planned[rule] = changes
@@ -77,16 +77,16 @@ def delete_rule(account: Account, params: Json) -> Json:
     return {}
 
 
-def _rule(account: Account, listener: Listener, params: Json) -> Rule:
-    rule = account.find(Rule, params["ruleIdentifier"])
+def _rule(account: Account, listener: StoredListener, params: Json) -> StoredRule:
+    rule = account.find(StoredRule, params["ruleIdentifier"])
     if rule.listener is not listener:
-        raise not_found(Rule.kind, rule.id)
+        raise not_found(StoredRule.kind, rule.id)
     return rule
 
 
 def _plan_update(
-    account: Account, listener: Listener, params: Json, planned: dict[Rule, Json]
-) -> tuple[Rule, Json]:
+    account: Account, listener: StoredListener, params: Json, planned: dict[StoredRule, Json]
+) -> tuple[StoredRule, Json]:
     rule = _rule(account, listener, params)
     if rule.fields["isDefault"]:
         raise invalid("The default rule changes only through UpdateListener")
@@ -100,7 +100,7 @@ def _plan_update(
     return rule, changes
 
 
-def _checked_changes(account: Account, listener: Listener, params: Json) -> Json:
+def _checked_changes(account: Account, listener: StoredListener, params: Json) -> Json:
     listener.service.require_active()
     changes = pick(params, "priority")
     if "match" in params:
@@ -119,13 +119,13 @@ def _with_defaults(match: Json) -> Json:
     return stored
 
 
-def _check_unique(rule: Rule, field: str, value: object) -> None:
+def _check_unique(rule: StoredRule, field: str, value: object) -> None:
     for other in rule.listener.rules:
         if other is not rule and other.fields[field] == value:
             raise other.conflict(f"already has the {field} {value}")
 
 
-def _clashing(listener: Listener, planned: dict[Rule, Json]) -> list[Rule]:
+def _clashing(listener: StoredListener, planned: dict[StoredRule, Json]) -> list[StoredRule]:
     """The rules that would move to a priority which another would hold too."""
     final = {rule: (rule.fields | planned.get(rule, {}))["priority"] for rule in listener.rules}
     holders = Counter(final.values())
@@ -133,7 +133,7 @@ def _clashing(listener: Listener, planned: dict[Rule, Json]) -> list[Rule]:
     return [rule for rule in moving if holders[final[rule]] > 1]
 
 
-def _failure(identifier: str, error: AwsError) -> Json:
+def _failure(identifier: str, error: ApiError) -> Json:
     return {
         "ruleIdentifier": identifier,
         "failureCode": error.code,

@@ -7,7 +7,7 @@ from app.sandbox.simulator.control import REGION
 from app.sandbox.simulator.errors import invalid
 from app.sandbox.simulator.operations.certificates import check_certificate
 from app.sandbox.simulator.operations.listeners import remove_listener
-from app.sandbox.simulator.resources import Json, Service
+from app.sandbox.simulator.resources import Json, StoredService
 
 _MUTABLE = ("certificateArn", "authType", "idleTimeoutSeconds", "maxRequestDurationSeconds")
 _DOMAIN = re.compile(r"(\*\.)?([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.|$))+", re.IGNORECASE)
@@ -18,7 +18,9 @@ def create_service(account: Account, params: Json) -> Json:
     if domain and not _DOMAIN.fullmatch(domain):
         raise invalid(f"customDomainName {domain!r} is not a domain name")
     check_certificate(account, params.get("certificateArn"), domain)
-    service = Service({"authType": "NONE"} | pick(params, "name", "customDomainName", *_MUTABLE))
+    service = StoredService(
+        {"authType": "NONE"} | pick(params, "name", "customDomainName", *_MUTABLE)
+    )
     unique = service.id.removeprefix("svc-")
     service.fields["dnsEntry"] = {
         "domainName": f"{service.name}-{unique}.7d67968.vpc-lattice-svcs.{REGION}.on.aws",
@@ -32,15 +34,15 @@ def create_service(account: Account, params: Json) -> Json:
 
 
 def get_service(account: Account, params: Json) -> Json:
-    return account.find(Service, params["serviceIdentifier"]).fields
+    return account.find(StoredService, params["serviceIdentifier"]).fields
 
 
 def list_services(account: Account, params: Json) -> Json:
-    return account.listing(params, account.all(Service))
+    return account.listing(params, account.all(StoredService))
 
 
 def update_service(account: Account, params: Json) -> Json:
-    service = account.find(Service, params["serviceIdentifier"])
+    service = account.find(StoredService, params["serviceIdentifier"])
     service.require_active()
     check_certificate(account, params.get("certificateArn"), service.fields.get("customDomainName"))
     service.update(pick(params, *_MUTABLE))
@@ -50,7 +52,7 @@ def update_service(account: Account, params: Json) -> Json:
 
 
 def delete_service(account: Account, params: Json) -> Json:
-    service = account.find(Service, params["serviceIdentifier"])
+    service = account.find(StoredService, params["serviceIdentifier"])
     if service.associations:
         raise service.conflict("is associated with a service network")
 
@@ -67,6 +69,6 @@ def delete_service(account: Account, params: Json) -> Json:
     return account.begin_deletion(service, detach)
 
 
-def _domains(service: Service) -> list[str]:
+def _domains(service: StoredService) -> list[str]:
     names = [service.fields["dnsEntry"]["domainName"], service.fields.get("customDomainName")]
     return [name.lower() for name in names if name]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.control import ACCOUNT_ID
-from app.sandbox.simulator.errors import AwsError, invalid, not_found
-from app.sandbox.simulator.resources import Json, Resource
+from app.sandbox.simulator.errors import ApiError, invalid, not_found
+from app.sandbox.simulator.resources import Json, StoredResource
 from app.sandbox.simulator.table import read_page
 from app.sandbox.simulator.tag_index import Tagged
 
@@ -30,10 +30,10 @@ def untag_resource(account: Account, params: Json) -> Json:
     return {}
 
 
-def _resource(account: Account, params: Json) -> Resource:
+def _resource(account: Account, params: Json) -> StoredResource:
     arn = params["resourceArn"]
     if arn.split(":")[4] != ACCOUNT_ID:
-        raise AwsError("AccessDeniedException", f"{arn} belongs to another account")
+        raise ApiError("AccessDeniedException", f"{arn} belongs to another account")
     resource = account.by_id.get(arn.rpartition("/")[2])
     if resource is None or resource.arn != arn:
         raise not_found("RESOURCE", arn)

@@ -6,7 +6,7 @@ from ipaddress import ip_address, ip_network
 
 from app.sandbox.simulator.account import Account
 from app.sandbox.simulator.operations.target_groups import find_group
-from app.sandbox.simulator.resources import Json, Target, TargetGroup
+from app.sandbox.simulator.resources import Json, StoredTarget, TargetGroup
 
 Address = tuple[str, int | None]
 
@@ -22,11 +22,11 @@ _REASONS = {
 }
 
 
-def describe(account: Account, group: TargetGroup, target: Target) -> Json:
+def describe(account: Account, group: TargetGroup, target: StoredTarget) -> Json:
     return {"id": target.id, "port": target.port, "status": _health(account, group, target)}
 
 
-def _health(account: Account, group: TargetGroup, target: Target) -> str:
+def _health(account: Account, group: TargetGroup, target: StoredTarget) -> str:
     if target.draining:
         return "DRAINING"
     if group.service is None:
@@ -50,7 +50,7 @@ def register_targets(account: Account, params: Json) -> Json:
     for address in new:
         if address in known:
             _forget(group, known[address])
-        known[address] = Target(*address, account.now + account.config.healthy_seconds)
+        known[address] = StoredTarget(*address, account.now + account.config.healthy_seconds)
         group.targets.add(known[address])
     return reply
 
@@ -71,17 +71,17 @@ def list_targets(account: Account, params: Json) -> Json:
     group = find_group(account, params)
     wanted = {_address(group, target) for target in params.get("targets", [])}
 
-    def after(serial: int) -> Iterator[Target]:
+    def after(serial: int) -> Iterator[StoredTarget]:
         return (t for t in group.targets.after(serial) if not wanted or (t.id, t.port) in wanted)
 
-    def summary(target: Target) -> Json:
+    def summary(target: StoredTarget) -> Json:
         fields = describe(account, group, target)
         return fields | {"reasonCode": _REASONS[fields["status"]]}
 
     return account.page(params, after, summary)
 
 
-def _forget(group: TargetGroup, target: Target) -> None:
+def _forget(group: TargetGroup, target: StoredTarget) -> None:
     # The address may have been registered again while this target drained.
     if group.by_address.get((target.id, target.port)) is target:
         del group.by_address[target.id, target.port]

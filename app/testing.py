@@ -28,7 +28,8 @@ _T = TypeVar("_T")
 class Harness:
     """Runs `controllers`, written as in CONTROLLERS, for the length of a `with`.
 
-    `crds` is a file or folder of CRDs to install, and `env` is added to the fleet's environment.
+    `crds` is a file or folder of CRDs to install, beside those of the plug-ins that it runs. `env`
+    is added to the fleet's environment, and `replicas` is the number of workers.
     Starting takes several seconds, so share one between tests. The namespace is `default` unless
     another is given.
     """
@@ -39,8 +40,9 @@ class Harness:
         *,
         crds: str | Path | None = None,
         env: Mapping[str, str] | None = None,
+        replicas: int = 1,
     ) -> None:
-        self._arguments = [controllers, *([str(crds)] if crds else [])]
+        self._arguments = [controllers, str(replicas), *([str(crds)] if crds else [])]
         self._env = dict(env or {})
         self._cleanup = ExitStack()
 

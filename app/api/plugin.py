@@ -57,7 +57,7 @@ class Plugin:
 
     `controllers` may be a function that returns them, if they depend on settings. `settings` is the
     class of those settings, so that a mistyped name gets a warning. `permissions` are checked by
-    `doctor` and printed by `rbac`. The sandbox installs the CRDs in the file or folder `crds`.
+    `doctor` and printed by `rbac`. `Harness` installs the CRDs in the file or folder `crds`.
     `replaces` names the Lease of an older controller: nothing runs while that one holds it.
     """
 

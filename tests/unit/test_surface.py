@@ -16,9 +16,9 @@ import app.testing
 import app.watcher.metrics
 import app.worker.replica
 import tasks.lattice.report.metrics  # noqa: F401
-from app.api.loading import setting_names
+from app.api.loading import known_plugins
 from app.cli import cli
-from app.settings import EnvSettings
+from app.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,10 +55,8 @@ def commands():
 
 
 def settings():
-    names = setting_names()
-    for group in EnvSettings.__subclasses__():
+    for group in (Settings, *(plugin.settings for plugin in known_plugins())):
         for name, field in group.model_fields.items():
-            assert name.upper() in names
             yield f"setting {name.upper()}" + ("" if field.is_required() else f"={field.default}")
 
 
@@ -122,9 +120,11 @@ def test_the_settings_page_gives_only_what_exists_with_its_real_default():
     assert [line for line in said if line not in real] == []
 
 
-@pytest.mark.parametrize("name", ["mirror.py", "test_mirror.py"])
+@pytest.mark.parametrize(
+    "name", ["mirror/mirror.py", "mirror/test_mirror.py", "buckets/buckets.py"]
+)
 def test_the_manual_quotes_the_example_as_it_is(name):
-    assert (ROOT / "examples/mirror" / name).read_text() in MANUAL
+    assert (ROOT / "examples" / name).read_text() in MANUAL
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

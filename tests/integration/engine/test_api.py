@@ -1,0 +1,214 @@
+"""The public API keeps its contracts, and the reference's examples are true."""
+
+import doctest
+import json
+import re
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from app.api import Change, Controller, Job, Key, Object, Plugin
+from app.cli import cli
+from app.fleet.survey import Survey
+from app.watcher.index import Index
+from tests.support.fleet import ROOT, first_install
+from tests.support.inline import Inline
+from tests.support.probes import API, crd
+from tests.unit.test_surface import python_names
+
+REFERENCE = ROOT / "docs/api.md"
+SHARED = "reconfleet.io/cleanup"
+
+
+@pytest.fixture
+def fleet(sandbox, probes):
+    """Makes a function that runs a Probe by name, as one fleet would."""
+    first_install(sandbox)
+
+    def make(reconcile=lambda *_: None, *, cleanup=None, namespace="", **options):
+        controller = Controller(API, "Probe", **options)
+        controller.reconcile(reconcile)
+        if cleanup:
+            controller.cleanup(cleanup)
+        inline = Inline(sandbox, [controller], pod_namespace=namespace)
+
+        def run(name="a", **flags):
+            inline.definitions[kind].selects = controller._definition.selects
+            return inline.run(kind.key(probes.namespace, name), **flags)
+
+        kind = controller._definition.type
+        run.controller, run.fleet, run.definitions = controller, inline.fleet, inline.definitions
+        return run
+
+    probes.put("a")
+    return make
+
+
+def finalizers(probes, name="a"):
+    return probes.get(name)["metadata"].get("finalizers", [])
+
+
+def patch(probes, **metadata):
+    probes.kube.patch(API, "Probe", probes.namespace, "a", {"metadata": metadata})
+
+
+def config_map(probes, **fields):
+    metadata = {"namespace": probes.namespace, "name": "c"}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **fields}
+
+
+def data(probes):
+    return probes.kube.get("v1", "ConfigMap", probes.namespace, "c").get("data")
+
+
+def test_the_examples_of_the_reference_run_as_shown(sandbox, kube, monkeypatch):
+    kube.apply(json.loads(json.dumps(crd("Widget")).replace("test.reconfleet.io", "example.org")))
+    sandbox.kubectl("wait", "crd", "widgets.example.org", "--for=condition=Established")
+    metadata = {"namespace": "default", "name": "a"}
+    head = {"apiVersion": "example.org/v1", "kind": "Widget", "metadata": metadata}
+    kube.apply(head | {"spec": {"size": 1}})
+    monkeypatch.setenv("KUBECONFIG", sandbox.env["KUBECONFIG"])
+    first_install(sandbox)
+    controller, results = Controller("example.org/v1", "Widget"), []
+
+    @controller.reconcile
+    def run_examples(widget, ctx):
+        names = {"widget": widget, "ctx": ctx}
+        results.append(doctest.testfile(str(REFERENCE), module_relative=False, globs=names))
+
+    assert (
+        Inline(sandbox, [controller]).run(Key("example.org", "Widget", "default", "a")).error
+        is None
+    )
+    assert (results[0].failed, results[0].attempted > 60) == (0, True)
+
+
+def test_every_public_name_has_an_example():
+    examples = "".join(
+        e.source for e in doctest.DocTestParser().get_examples(REFERENCE.read_text())
+    )
+    words = set(
+        re.findall(r"\w+", examples + Path(ROOT, "examples/buckets/buckets.py").read_text())
+    )
+    names = (line.partition("(")[0] for line in python_names() if "app.api" in line)
+    fields_of_examples = {"group", "resource", "verbs"}  # Permission's, which are given in order.
+    assert [
+        name for name in names if name.rpartition(".")[2] not in words | fields_of_examples
+    ] == []
+
+
+def test_a_fleet_without_a_cleanup_leaves_another_fleets_finalizer(fleet, probes):
+    cleaned = []
+    one, other = (
+        fleet(cleanup=lambda *_: cleaned.append(1), namespace="one"),
+        fleet(namespace="two"),
+    )
+    one()
+    probes.kube.delete(API, "Probe", probes.namespace, "a")
+    other()
+    assert finalizers(probes) == [SHARED]
+    one()
+    assert (probes.get("a"), cleaned) == (None, [1])
+
+
+def test_an_object_waits_for_the_cleanup_of_each_fleet(fleet, probes):
+    one, two = (fleet(cleanup=lambda *_: None, namespace=name) for name in ("one", "two"))
+    one(), two()
+    probes.kube.delete(API, "Probe", probes.namespace, "a")
+    assert "the fleet in the namespace two" in one().stalled
+    two()
+    assert probes.get("a") is None
+
+
+@pytest.mark.parametrize("options", [{}, {"finalizer": "example.org/own"}])
+def test_an_object_with_the_first_releases_finalizer_still_finishes(fleet, probes, options):
+    cleaned = []
+    patch(probes, finalizers=[SHARED])
+    probes.kube.delete(API, "Probe", probes.namespace, "a")
+    fleet(cleanup=lambda *_: cleaned.append(1), **options)()
+    assert (probes.get("a"), cleaned) == (None, [1])
+
+
+def test_a_finalizer_with_its_own_name_replaces_the_shared_one(fleet, probes):
+    fleet(cleanup=lambda *_: None)()
+    fleet(cleanup=lambda *_: None, finalizer="example.org/own")()
+    assert finalizers(probes) == ["example.org/own"]
+
+
+@pytest.mark.parametrize("adopt", [False, True])
+def test_what_someone_else_made_is_owned_only_when_adopted(fleet, probes, adopt):
+    probes.kube.apply(config_map(probes, data={"theirs": "1"}), manager="kubectl")
+    more = {"adopt": True} if adopt else {}
+    outcome = fleet(lambda _, ctx: ctx.apply("v1", "ConfigMap", "c", owned=True, **more) and None)()
+    found = probes.kube.get("v1", "ConfigMap", probes.namespace, "c")
+    assert ("ownerReferences" in found["metadata"]) == adopt
+    assert adopt or "was not made for Probe" in outcome.error
+
+
+def applying(probe, ctx):
+    ctx.apply("v1", "ConfigMap", "c", owned=True, data=dict.fromkeys(probe.spec["keys"], "1"))
+
+
+def test_two_objects_keep_their_own_fields_of_one_config_map(fleet, probes):
+    run = fleet(applying)
+    for name in "ab":
+        probes.put(name, keys=[name, f"{name}2"])
+        assert run(name).error is None
+    probes.put("a", keys=["a"])
+    run("a")
+    assert sorted(data(probes)) == ["a", "b", "b2"]
+
+
+def test_fields_that_the_first_release_applied_are_handed_over(fleet, probes):
+    probes.kube.apply(config_map(probes, data={"kept": "1", "dropped": "1"}))
+    run = fleet(applying)
+    for keys in (["kept", "dropped"], ["kept"]):
+        probes.put("a", keys=keys)
+        assert run().error is None
+    assert data(probes) == {"kept": "1"}
+
+
+def test_only_selected_objects_get_a_run_and_a_finalizer(fleet, probes):
+    calls = []
+    run = fleet(lambda *_: calls.append("reconcile"), cleanup=lambda *_: calls.append("cleanup"))
+    run.controller.selects(lambda probe: "ours" in probe.labels)
+    run()
+    index, [kind] = Index(run.definitions), run.definitions
+
+    def is_woken():
+        return bool(index.update(kind, (probes.namespace, "a"), Object(probes.get("a"))))
+
+    assert (calls, finalizers(probes), is_woken()) == ([], [], False)
+    for value, held in (("yes", [SHARED]), (None, [])):
+        patch(probes, labels={"ours": value})
+        assert is_woken()
+        run()
+        assert finalizers(probes) == held
+    assert calls == ["reconcile", "cleanup"]
+
+
+def test_a_dependency_function_that_raises_shows_in_an_event_and_explain(fleet, probes, sandbox):
+    run = fleet()
+    run.controller.depends_on("v1", "Secret")(lambda probe: [probe.spec["missing"]])
+    run()
+    [event] = probes.kube.list("v1", "Event", probes.namespace)
+    said = CliRunner().invoke(cli, ["explain", "probe/a", "-n", probes.namespace], env=sandbox.env)
+    for text in (event["message"], said.stdout):
+        assert "for Secret raised KeyError: 'missing'" in text
+
+
+def test_the_requests_of_an_object_that_has_gone_are_withdrawn(fleet, probes):
+    run = fleet(lambda _, ctx: ctx.ask_approval([Change("Melt it")]) and None)
+    run()
+    assert len(run.fleet.approvals.requests()) == 1
+    probes.clear()
+    run()
+    assert (run.fleet.approvals.requests(), Survey(run.fleet.store).stalled()) == ([], {})
+
+
+@pytest.mark.parametrize("every", [None, 30])
+def test_a_job_comes_back_only_if_it_has_a_period(sandbox, every):
+    first_install(sandbox)
+    inline = Inline(sandbox, Plugin("jobs", [Job("Sweep", lambda ctx: None, every=every)]))
+    assert inline.run(Key("reconfleet.io", "Sweep", "", "fleet")).after_seconds == every

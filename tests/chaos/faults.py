@@ -239,6 +239,7 @@ def _delete_class(scene, blow):
 def _refuse_routes(scene, blow):
     """Undone only once the breaker has tripped, so that the mistake has had its full effect."""
     edit = scene.churn.admit if blow.name == "listener typo" else scene.churn.label_namespace
+    _await_serving(scene)
     edit({"mseh": "yes"} if blow.name == "listener typo" else {})
     _await_approval(scene, "Disconnect")
     edit()
@@ -246,11 +247,22 @@ def _refuse_routes(scene, blow):
 
 def _empty_cluster(scene, blow):
     """The fleet finds every route gone at once, as on a cluster that is not restored yet."""
+    _await_serving(scene)
     with scene.churn.paused():
         with scene.api_link.cut():
             backup = scene.churn.lose_routes()
         _await_approval(scene, "Delete service")
         scene.churn.restore_routes(backup)
+
+
+def _await_serving(scene):
+    """A mistake can only trip the breaker if there are services for it to hit."""
+
+    def nearly_every_route_to_serve():
+        associations = scene.simulator.state()["serviceAssociations"]
+        return len(associations) >= len(scene.churn.routes) - 1 and not scene.churn.approvals()
+
+    until(nearly_every_route_to_serve, 300)
 
 
 def _await_approval(scene, verb):

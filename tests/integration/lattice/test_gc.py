@@ -67,7 +67,7 @@ def test_a_failed_read_keeps_its_group_and_holds_up_no_other(shop, operation):
 
 
 def test_a_group_is_judged_by_its_own_kind_of_route(shop):
-    shop.apply(m.group_policy("grpc", "a", protocolVersion="GRPC"))
+    shop.apply(m.group_policy("grpc", "a", protocolVersion="GRPC"), m.gateway(listeners=[m.HTTPS]))
     shop.sim.configure(faults=[{"operation": "CreateRule", "error": "ValidationException"}])
     with pytest.raises(AwsError):
         shop.deploy(m.route("r", m.rule("a")))

@@ -104,8 +104,11 @@ class Editor:
         route = self.objects.get((kind, name))
         listeners = self.objects["Gateway", "mesh"]["spec"]["listeners"]
         ports = [found["port"] for found in listeners if found["protocol"] in PROTOCOLS[kind]]
-        if not (route and ports):
+        if not route:
             assert self.shop.resolve(name)["service"] is None
+            return
+        if not ports:
+            assert not self.shop.resolve(name)["reachable"]
             return
         rules = route["spec"]["rules"]
         if kind == "TLSRoute" and self.expected(rules[0]) == 500:

@@ -34,17 +34,18 @@ def start(runtime: Runtime) -> None:
 def controllers() -> list[Controller]:
     settings = TerraformSettings.load()
     sharded = Runtime.load().settings["ENABLE_WORKSPACE_SHARDING"]
-    declare = partial(Controller, sharded=sharded, max_backoff=60, during_deletion=True)
-    worker = cache(partial(LocalWorker, settings=settings))
+    new_controller = partial(Controller, sharded=sharded, max_backoff=60, during_deletion=True)
 
-    def run(found: Object, ctx: Context) -> Requeue | None:
-        cluster = ClusterClient(ctx.kube, ctx.runtime)
-        after = reconcile_workspace(Workspace(found), cluster, settings, worker(ctx.runtime))
-        return None if after is None else Requeue(after)
+    @cache
+    def worker_of(runtime: Runtime) -> LocalWorker:
+        return LocalWorker(runtime, settings)
+
+    def reconcile(found: Object, ctx: Context) -> Requeue | None:
+        return reconcile_workspace(Workspace(found), ctx, settings, worker_of(ctx.runtime))
 
     declared = []
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():
-        workspaces = declare(
+        workspaces = new_controller(
             api_version,
             kinds.WORKSPACE,
             lane="workspace",
@@ -52,16 +53,16 @@ def controllers() -> list[Controller]:
             timeout=settings.workspace_timeout + OVERTIME_SECONDS,
             view=_workspace_view,
         )
-        workspaces.reconcile(run)
+        workspaces.reconcile(reconcile)
         _watch_inputs(workspaces)
         declared.append(workspaces)
         for kind in config_kinds:
-            needs = partial(_references, kind)
-            workspaces.depends_on(api_version, kind, view=_spec, transitive=True)(needs)
-            configs = declare(api_version, kind, lane="providerconfig")
+            referenced = partial(_references, kind)
+            workspaces.depends_on(api_version, kind, view=_spec, transitive=True)(referenced)
+            configs = new_controller(api_version, kind, lane="providerconfig")
             configs.reconcile(reconcile_config)
-            configs.depends_on("v1", "Secret")(lambda found: _paths(secrets_of(found)))
-            configs.triggered_by(api_version, kinds.USAGE)(partial(_used, kind))
+            configs.depends_on("v1", "Secret")(lambda found: _namespaced_names(secrets_of(found)))
+            configs.triggered_by(api_version, kinds.USAGE)(partial(_config_used_by, kind))
             declared.append(configs)
     return declared
 
@@ -94,15 +95,15 @@ def _references(kind: str, workspace: Object) -> list[str]:
     with suppress(WorkspaceError):  # Its own run reports a bad spec.
         for key in Workspace(workspace).references():
             keys.append(key)
-    return _paths(key for key in keys if key.kind == kind)
+    return _namespaced_names(key for key in keys if key.kind == kind)
 
 
-def _used(kind: str, usage: Object) -> list[str]:
+def _config_used_by(kind: str, usage: Object) -> list[str]:
     config = config_of(usage)
-    return _paths([config] if config.kind == kind else [])
+    return _namespaced_names([config] if config.kind == kind else [])
 
 
-def _paths(keys: Iterable[Key]) -> list[str]:
+def _namespaced_names(keys: Iterable[Key]) -> list[str]:
     return [f"{key.namespace}/{key.name}" for key in keys]
 
 

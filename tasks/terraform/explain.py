@@ -19,8 +19,8 @@ from tasks.terraform.model.workspace import Workspace
 _BLOCKING_MESSAGES = ("halted: ", "the state is locked ", "the state of CLI workspace ")
 
 
-def obstacles(runtime: Runtime, workspace_json: Json) -> list[str]:
-    workspace = Workspace(workspace_json)
+def obstacles(runtime: Runtime, raw: Json) -> list[str]:
+    workspace = Workspace(raw)
     found = list(_blocking_conditions(workspace))
     try:
         found += _runs_and_locks(ClusterClient(runtime.kube, runtime), workspace)

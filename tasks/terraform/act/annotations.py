@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from tasks.terraform.decide.steps import check_unchanged
 from tasks.terraform.engine.tracked import TrackedWorkspace
-from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import Json
 from tasks.terraform.model.workspace import Workspace
 
@@ -17,10 +16,8 @@ class AnnotationWriter:
         self.own_runs: set[str] = set()
         """The annotations of the runs that this pass has started or taken over."""
 
-    def write_if_unchanged(
-        self, annotations: Mapping[str, str | None], *, finalizer: bool = True
-    ) -> None:
-        """Write, or raise `Postponed` if something that the pass decided on has changed.
+    def write_if_unchanged(self, annotations: Mapping[str, str | None]) -> None:
+        """Add the finalizer and write, or raise `Pending` if what the pass decided on has changed.
 
         If two replicas both believe that the Workspace is theirs, only one gets past this.
         """
@@ -28,11 +25,21 @@ class AnnotationWriter:
         def change(latest: Workspace) -> Json | None:
             check_unchanged(self.tracked.initial, latest, self.own_runs)
             changes = _changes(latest, annotations)
-            metadata: Json = {"annotations": changes} if changes else {}
-            if finalizer != (kinds.FINALIZER in latest.finalizers):
-                others = [name for name in latest.finalizers if name != kinds.FINALIZER]
-                metadata["finalizers"] = [*others, kinds.FINALIZER] if finalizer else others
-            return {"metadata": metadata} if metadata else None
+            return {"metadata": {"annotations": changes}} if changes else None
+
+        self.tracked.add_finalizer()
+        self.tracked.edit(change)
+
+    def finish_deletion(self) -> None:
+        """Let a deleted Workspace go, or raise `Pending` if what the pass decided on has changed.
+
+        `set_finalizer` would not do: after a conflict it tries again without that check. Ours is
+        the only finalizer, since a destroy waits for the others and no more can be added.
+        """
+
+        def change(latest: Workspace) -> Json:
+            check_unchanged(self.tracked.initial, latest, self.own_runs)
+            return {"metadata": {"finalizers": []}}
 
         self.tracked.edit(change)
 

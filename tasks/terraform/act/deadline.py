@@ -7,8 +7,9 @@ and its record on the Workspace keeps other replicas away while it finishes.
 from collections.abc import Callable
 from time import monotonic
 
+from app.api import Pending
 from tasks.terraform.model.durations import format_duration
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.errors import WorkspaceError
 
 KILL_AFTER_SECONDS = 300
 """How long a signalled CLI has to save its state."""
@@ -52,5 +53,5 @@ class Deadline:
         if self._stop_seen is None and self._stopping():
             self._stop_seen = now
         if self._stop_seen is not None and now - self._stop_seen >= drain_seconds():
-            return Postponed("the worker is stopping")
+            return Pending("the worker is stopping")
         return None

@@ -1,12 +1,13 @@
 """Keep a ProviderConfig for as long as a Workspace uses it, since a destroy needs it too."""
 
 from collections.abc import Iterable
+from http import HTTPStatus
 
-from app.api import Key, NotFound
+from app.api import Key, KubeError, NotFound, Pending
 from tasks.terraform.decide.provider_config import check_accepts_user
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import Json, key_of
 from tasks.terraform.model.provider_config import config_of, usage_for
 from tasks.terraform.model.resources import ProviderConfigSpec
@@ -34,15 +35,15 @@ def _protect(workspace: Workspace, cluster: ClusterClient) -> Json:
     """
     key, usage = workspace.config_key, cluster.get(workspace.usage_key)
 
-    def add_finalizer(config: Json) -> Json | None:
+    def read_with_finalizer() -> Json:
+        config = _read(key, cluster)
+        if "deletionTimestamp" not in config["metadata"]:
+            config = _add_finalizer(config, cluster)
         check_accepts_user(config, workspace, usage)
-        finalizers = config["metadata"].get("finalizers", [])
-        if kinds.IN_USE_FINALIZER in finalizers or "deletionTimestamp" in config["metadata"]:
-            return None
-        return {"metadata": {"finalizers": [*finalizers, kinds.IN_USE_FINALIZER]}}
+        return config
 
     try:
-        config = cluster.edit(_read(key, cluster), add_finalizer)
+        config = read_with_finalizer()
         if usage is not None and config_of(usage) == key:
             return config
         metadata, fields = usage_for(workspace)
@@ -50,13 +51,23 @@ def _protect(workspace: Workspace, cluster: ClusterClient) -> Json:
             cluster.create(workspace.usage_key, metadata, **fields)
         else:
             cluster.patch(workspace.usage_key, {"metadata": metadata, **fields})
-        return cluster.edit(_read(key, cluster), add_finalizer)
+        return read_with_finalizer()
     except NotFound:
-        raise Postponed(f"{key.label} was deleted just now") from None
+        raise Pending(f"{key.label} was deleted just now") from None
     except WorkspaceError:
         # A Workspace that has applied nothing must not hold up the deletion.
         if not workspace.history.has_run and (recorded := cluster.get(workspace.usage_key)):
             cluster.delete(workspace.usage_key, recorded)
+        raise
+
+
+def _add_finalizer(config: Json, cluster: ClusterClient) -> Json:
+    try:
+        return cluster.kube.set_finalizer(config, kinds.IN_USE_FINALIZER, present=True)
+    except KubeError as error:
+        # An object whose deletion has just begun takes no new finalizer.
+        if error.status in (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):
+            raise Pending(f"{key_of(config).label} changed just now: {error}") from None
         raise
 
 

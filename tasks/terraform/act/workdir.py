@@ -18,7 +18,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from app.api import Pending
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.state import ERRORED_STATE
 
 INIT_RECORD = ".terraform/terraform.tfstate"
@@ -95,7 +96,7 @@ class WorkDir:
 
 @contextlib.contextmanager
 def lock_workdir(root: Path, uid: str, stale_after_seconds: float = math.inf) -> Iterator[WorkDir]:
-    """Lock a Workspace's directories, or raise `Postponed` if a process here still has them."""
+    """Lock a Workspace's directories, or raise `Pending` if a process here still has them."""
     private = root / f"{uid}{_PRIVATE}"
     try:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -148,7 +149,7 @@ def _lock(descriptor: int, path: Path, stale_after_seconds: float) -> None:
                 f"halted: a process of an earlier pass still holds {path}, long past the timeout. "
                 "Find it with `fuser`, and send it one SIGTERM."
             ) from None
-    raise Postponed(f"a process of an earlier pass on this host still holds {path}")
+    raise Pending(f"a process of an earlier pass on this host still holds {path}")
 
 
 def _token(descriptor: int) -> str:

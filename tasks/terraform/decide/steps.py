@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
+from app.api import Pending
 from tasks.terraform.decide.locks import UnfinishedRun
 from tasks.terraform.decide.policy import Permissions
 from tasks.terraform.model import records
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import INIT, History
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
@@ -51,13 +52,13 @@ def is_known_empty(history: History) -> bool:
 
 
 def check_unchanged(initial: Workspace, latest: Workspace, own_runs: Collection[str]) -> None:
-    """Raise `Postponed` if the Workspace was edited, or another replica began a run on it."""
+    """Raise `Pending` if the Workspace was edited, or another replica began a run on it."""
     if _decision_inputs(latest) != _decision_inputs(initial):
-        raise Postponed("it changed during the pass")
+        raise Pending("it changed during the pass")
     for key, value in latest.annotations.items():
         foreign = key.startswith(records.RUN_PREFIX) and key not in own_runs
         if foreign and initial.annotations.get(key) != value:
-            raise Postponed("another replica is running it")
+            raise Pending("another replica is running it")
 
 
 def _decision_inputs(workspace: Workspace) -> object:

@@ -1,18 +1,15 @@
 """Read and write Kubernetes objects by `Key`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from app.api import Conflict, Key, Kind, KubeClient, NotFound, Runtime
-from tasks.terraform.model.errors import Postponed
-from tasks.terraform.model.keys import Json, api_version_of, key_of
-
-_CONFLICT_ATTEMPTS = 5
+from app.api import Key, Kind, KubeClient, Runtime
+from tasks.terraform.model.keys import Json, api_version_of
 
 
 @dataclass(frozen=True)
 class ClusterClient:
-    """During a run, each request first checks that the run still holds its lease."""
+    """Addresses objects by `Key`. In a run, each request first checks the run's lease."""
 
     kube: KubeClient
     runtime: Runtime
@@ -36,26 +33,6 @@ class ClusterClient:
     def patch(self, key: Key, patch: Json) -> Json:
         return self.kube.patch(*_address(key), patch)
 
-    def edit(self, found: Json, change: Callable[[Json], Json | None], part: str = "") -> Json:
-        """Write the change that `change` makes of `found`, if any, and return the new object.
-
-        If someone else wrote first, `change` is asked again with what they wrote. It returns a
-        merge patch, or for the part `status` the whole status, since a merge patch cannot carry
-        an output that holds a null. Raises NotFound if the object has gone.
-        """
-        key, uid = key_of(found), found["metadata"]["uid"]
-        for _ in range(_CONFLICT_ATTEMPTS):
-            if not (wanted := change(found)):
-                return found
-            try:
-                return self.kube.patch(*_address(key), _conditional(found, wanted, part), part)
-            except Conflict:
-                fresh = self.get(key)
-            if fresh is None or fresh["metadata"]["uid"] != uid:
-                raise NotFound(f"{key.label} was deleted.", 404)
-            found = fresh
-        raise Postponed(f"something else keeps changing {key.label}")
-
     def delete(self, key: Key, seen: Json) -> None:
         """Delete an object. Raises Conflict if it has changed since it was `seen`."""
         self.kube.delete(*_address(key), resourceVersion=seen["metadata"]["resourceVersion"])
@@ -66,14 +43,3 @@ class ClusterClient:
 
 def _address(key: Key) -> tuple[str, str, str, str]:
     return api_version_of(key.type), key.kind, key.namespace, key.name
-
-
-def _conditional(found: Json, wanted: Json, part: str) -> Json | list[Json]:
-    """Return a patch that the API server refuses with a conflict if `found` is out of date."""
-    version = found["metadata"]["resourceVersion"]
-    if part == "status":
-        return [
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-            {"op": "add", "path": "/status", "value": wanted},
-        ]
-    return {**wanted, "metadata": wanted.get("metadata", {}) | {"resourceVersion": version}}

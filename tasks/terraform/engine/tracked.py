@@ -3,15 +3,20 @@
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
-from app.api import KubeError, NotFound
+from app.api import Conflict, KubeError, NotFound, Pending
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model.errors import WorkspaceGone
 from tasks.terraform.model.keys import Json
+from tasks.terraform.model.kinds import FINALIZER
 from tasks.terraform.model.workspace import Workspace
 
 
 class TrackedWorkspace:
-    """Each write raises `WorkspaceGone` if the object was deleted, or a namesake replaced it."""
+    """Writes to a Workspace, and keeps its latest version.
+
+    Each write raises `WorkspaceGone` if the object was deleted or another took its name, and
+    `Pending` if other writers keep getting there first.
+    """
 
     def __init__(self, workspace: Workspace, cluster: ClusterClient) -> None:
         self.initial = workspace
@@ -20,14 +25,22 @@ class TrackedWorkspace:
         """As of the pass's last write."""
         self._cluster = cluster
 
-    def edit(self, change: Callable[[Workspace], Json | None], part: str = "") -> None:
-        """Write without losing anyone else's update. See `ClusterClient.edit`."""
+    def edit(self, change: Callable[[Workspace], Json | None]) -> None:
+        """Send the merge patch that `change` makes. See `KubeClient.edit`."""
 
         def on_latest(found: Json) -> Json | None:
             self.latest = Workspace(found)
             return change(self.latest)
 
-        self._write(lambda: self._cluster.edit(self.latest.raw, on_latest, part))
+        self._write(lambda: self._cluster.kube.edit(self.latest.raw, on_latest))
+
+    def edit_status(self, change: Callable[[Json], Json]) -> None:
+        """Replace the status fields that `change` returns. See `KubeClient.edit_status`."""
+        self._write(lambda: self._cluster.kube.edit_status(self.latest.raw, change))
+
+    def add_finalizer(self) -> None:
+        kube = self._cluster.kube
+        self._write(lambda: kube.set_finalizer(self.latest.raw, FINALIZER, present=True))
 
     def annotate_unguarded(self, annotations: Mapping[str, str | None]) -> None:
         """Set annotations, even if the object has changed or the run has lost its lease."""
@@ -45,4 +58,7 @@ class TrackedWorkspace:
                 found = self._cluster.unguarded.get(self.initial.key)
                 if found is None or found["metadata"]["uid"] != self.initial.uid:
                     raise WorkspaceGone(self.initial.key.label) from None
+                # An object that is being deleted takes no new finalizer.
+                if isinstance(error, Conflict) or Workspace(found).deleting != self.latest.deleting:
+                    raise Pending("it changed during the pass") from None
             raise

@@ -1,27 +1,16 @@
 """The conditions that Crossplane reports, with its types and reasons."""
 
-from dataclasses import dataclass
+from app.api import Condition
 
-
-@dataclass(frozen=True)
-class CrossplaneCondition:
-    type: str
-    holds: bool
-    reason: str
-    message: str = ""
-
-
-AVAILABLE = CrossplaneCondition("Ready", True, "Available")
-CREATING = CrossplaneCondition("Ready", False, "Creating")
-DELETING = CrossplaneCondition("Ready", False, "Deleting")
-SYNCED = CrossplaneCondition("Synced", True, "ReconcileSuccess")
-PAUSED = CrossplaneCondition(
+AVAILABLE = Condition("Ready", True, "Available")
+CREATING = Condition("Ready", False, "Creating")
+DELETING = Condition("Ready", False, "Deleting")
+SYNCED = Condition("Synced", True, "ReconcileSuccess")
+PAUSED = Condition(
     "Synced", False, "ReconcilePaused", "Paused by its annotation or its management policies."
 )
-IN_USE = CrossplaneCondition(
-    "Terminating", True, "InUse", "Deletion waits for the Workspaces that use it."
-)
+IN_USE = Condition("Terminating", True, "InUse", "Deletion waits for the Workspaces that use it.")
 
 
-def failed(message: str) -> CrossplaneCondition:
-    return CrossplaneCondition("Synced", False, "ReconcileError", message)
+def failed(message: str) -> Condition:
+    return Condition("Synced", False, "ReconcileError", message)

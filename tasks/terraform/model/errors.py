@@ -12,9 +12,5 @@ class WorkspaceError(FleetError):
         self.event_message = event_message or message
 
 
-class Postponed(Exception):
-    """Nothing is wrong, but the pass cannot go on now. It is tried again shortly."""
-
-
 class WorkspaceGone(Exception):
     """The Workspace was removed during the pass."""

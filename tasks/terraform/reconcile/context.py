@@ -53,7 +53,7 @@ def open_context(
     settings: TerraformSettings,
     worker: LocalWorker,
 ) -> Iterator[WorkspaceContext]:
-    """Hold the work directory for a pass. Raises `Postponed` if an earlier run is still going."""
+    """Hold the work directory for a pass. Raises `Pending` if an earlier run is still going."""
     workspace, namespace = tracked.initial, worker.state_namespace
     stale_after_seconds = settings.workspace_timeout + OVERTIME_SECONDS
     with lock_workdir(settings.xp_tf_dir, workspace.uid, stale_after_seconds) as workdir:

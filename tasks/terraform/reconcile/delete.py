@@ -30,7 +30,7 @@ def delete_workspace(ctx: WorkspaceContext) -> None:
         remove_empty_state(ctx.cli.supplied, ctx.cluster)
     if record := ctx.history.record:
         ctx.claims.release(record.address, ctx.workspace)
-    ctx.annotations.write_if_unchanged({}, finalizer=False)
+    ctx.annotations.finish_deletion()
     if allowed.destroy or not ctx.cli.workdir.state_files():
         ctx.cli.workdir.remove()
 

@@ -1,5 +1,7 @@
 """Reconcile one ProviderConfig: count its users, and let it be deleted only when it has none."""
 
+from functools import partial
+
 from app.api import Context, Object, Requeue
 from tasks.terraform.act.provider_config import delete_usages
 from tasks.terraform.decide.provider_config import count_usages, count_workspaces, is_orphaned
@@ -7,7 +9,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import key_of
 from tasks.terraform.read.provider_config import list_usages, list_workspaces
-from tasks.terraform.report.status import config_status_patch
+from tasks.terraform.report.status import config_status
 
 _RECOUNT_SECONDS = 2
 _MANY_USERS, _DEBOUNCE_SECONDS_PER_USER, _LONGEST_DEBOUNCE_SECONDS = 10, 0.1, 30
@@ -27,7 +29,7 @@ def reconcile_config(config: Object, ctx: Context) -> Requeue | None:
         return None
     if not deleting:
         ctx.set_finalizer(kinds.IN_USE_FINALIZER, present=True)
-    ctx.kube.edit(ctx.latest, lambda latest: config_status_patch(Object(latest), users), "status")
+    ctx.edit_status(partial(config_status, config, users))
     # Each new usage causes a run that lists them all.
     if not deleting and (known := config.status.get("users", 0)) >= _MANY_USERS:
         ctx.debounce(min(known * _DEBOUNCE_SECONDS_PER_USER, _LONGEST_DEBOUNCE_SECONDS))

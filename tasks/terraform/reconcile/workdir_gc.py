@@ -7,13 +7,13 @@ is recorded and its unsaved state is kept, which lets the Workspace's new replic
 import logging
 from pathlib import Path
 
+from app.api import Pending
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.state.journal import RUN_NOTE, RunJournal
 from tasks.terraform.act.workdir import WorkDir, list_workdirs, lock_workdir
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.engine.worker import LocalWorker
-from tasks.terraform.model.errors import Postponed
 from tasks.terraform.model.keys import workspace_key
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.report.status import StatusReporter
@@ -45,7 +45,7 @@ def collect_workdirs(
                 _recover(workdir, uid, cluster, worker)
                 if expired and not workdir.state_files():
                     workdir.remove()
-        except Postponed:
+        except Pending:
             continue
         except Exception as error:
             log.warning("Cannot tidy %s, and will try again: %s", root / uid, error)

@@ -2,7 +2,6 @@
 
 import logging
 import traceback
-from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from app.api import Condition, FleetError, Object, with_conditions
@@ -10,10 +9,8 @@ from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.model import conditions, limits
-from tasks.terraform.model.conditions import CrossplaneCondition
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import Json
-from tasks.terraform.model.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -28,22 +25,18 @@ class StatusReporter:
         self._tracked = tracked
         self._cluster = cluster
 
-    def update(self, *updates: CrossplaneCondition, at_provider: Json | None = None) -> None:
+    def update(self, *updates: Condition, at_provider: Json | None = None) -> None:
         """Set these conditions and keep the others. Nothing is written if nothing changes."""
         generation = self._tracked.initial.metadata["generation"]
+        fields: Json = {"observedGeneration": generation}
+        if at_provider is not None:
+            fields["atProvider"] = at_provider
 
-        def change(latest: Workspace) -> Json | None:
-            old = latest.status
-            new = {
-                **old,
-                "conditions": _merged(old.get("conditions") or [], updates, generation),
-                "observedGeneration": generation,
-            }
-            if at_provider is not None:
-                new["atProvider"] = at_provider
-            return None if new == old else new
+        def change(old: Json) -> Json:
+            merged = with_conditions(old.get("conditions"), updates, generation)
+            return fields | {"conditions": merged}
 
-        self._tracked.edit(change, "status")
+        self._tracked.edit_status(change)
 
     def event(self, reason: str, message: str) -> None:
         self._cluster.event(self._tracked.initial.raw, reason, message, warning=False)
@@ -72,21 +65,13 @@ class StatusReporter:
         return f"{self.step} failed: {_shorten(self.redactor(cause))}"
 
 
-def config_status_patch(config: Object, users: int) -> Json | None:
-    """Return the merge patch that brings a ProviderConfig's status up to date, if it needs one."""
-    new = {**config.status, "users": users}
-    if "deletionTimestamp" in config.metadata:
-        existing, generation = new.get("conditions", []), config.metadata["generation"]
-        new["conditions"] = _merged(existing, [conditions.IN_USE], generation)
-    return None if new == config.status else {"status": new}
-
-
-def _merged(
-    existing: Sequence[Json], updates: Iterable[CrossplaneCondition], generation: int
-) -> list[Json]:
-    """Return `existing` with `updates` in place. A condition that is unchanged keeps its time."""
-    wanted = (Condition(new.type, new.holds, new.reason, new.message) for new in updates)
-    return with_conditions(existing, wanted, generation)
+def config_status(config: Object, users: int, old: Json) -> Json:
+    """Return the fields of a ProviderConfig's status that we write, given its `old` status."""
+    if "deletionTimestamp" not in config.metadata:
+        return {"users": users}
+    generation = config.metadata["generation"]
+    merged = with_conditions(old.get("conditions"), [conditions.IN_USE], generation)
+    return {"users": users, "conditions": merged}
 
 
 def _shorten(text: str) -> str:

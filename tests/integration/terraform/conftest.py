@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from app.api import Runtime
 from tasks.terraform.plugin import plugin
 from tests.integration.terraform.project import Project, recording_cli
 from tests.support.fleet import first_install, running_fleet
@@ -14,6 +15,10 @@ from tests.support.inline import Inline
 
 class Replica(Inline):
     """A replica in the test's own process, which runs an object when it is told to."""
+
+    @property
+    def runtime(self):
+        return Runtime(self.fleet)
 
     def attempt(self, handle):
         return self.run(handle.key)

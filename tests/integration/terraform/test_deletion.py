@@ -78,7 +78,7 @@ def test_a_destroy_waits_for_other_finalizers(project, replica):
     workspace.delete()
     replica.converge(workspace)
     assert project.resources() == {"greeting": "ok"}
-    assert obstacles(replica.fleet, workspace.read()) == [
+    assert obstacles(replica.runtime, workspace.read()) == [
         "Its destroy waits for these finalizers to go: example.test/backup."
     ]
     workspace.patch({"metadata": {"finalizers": [FINALIZER]}})

@@ -2,7 +2,7 @@ from tasks.terraform.doctor import checks
 
 
 def problems(replica):
-    return {name: problem for name, problem in checks(replica.fleet) if problem}
+    return {name: problem for name, problem in checks(replica.runtime) if problem}
 
 
 def test_each_fault_of_the_host_or_the_cluster_is_named(project, replica, monkeypatch):

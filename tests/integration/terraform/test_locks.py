@@ -95,7 +95,7 @@ def test_a_replica_waits_for_an_apply_even_when_redis_has_forgotten_it(
     gate.wait()
     second.fleet.store.redis.flushdb()
     assert second.converge(workspace).after_seconds == 2
-    (said,) = obstacles(second.fleet, workspace.read())
+    (said,) = obstacles(second.runtime, workspace.read())
     assert said.startswith("Its apply on a has been running for")
     gate.open()
     run.result()
@@ -114,7 +114,7 @@ def test_a_killed_clis_lock_is_released_and_every_launch_has_the_same_environmen
     kill_cli(project)
     assert "killed by signal 9" in run.result()
     (lock,) = project.held_locks
-    assert f"left the state lock {lock}" in obstacles(replica.fleet, workspace.read())[-1]
+    assert f"left the state lock {lock}" in obstacles(replica.runtime, workspace.read())[-1]
     gate.open()
     replica.converge(workspace)
     assert lock in workspace.events["ReleasedStateLock"]
@@ -221,7 +221,7 @@ def test_a_persons_live_lock_survives_even_after_a_crash_of_ours(project, replic
             theirs.wait()
             (lock,) = project.held_locks
             assert f"ID {lock}, age " in replica.fail(workspace)
-            assert f"`force-unlock {lock}`" in obstacles(replica.fleet, workspace.read())[-1]
+            assert f"`force-unlock {lock}`" in obstacles(replica.runtime, workspace.read())[-1]
             assert project.held_locks == [lock]
         finally:
             theirs.open()

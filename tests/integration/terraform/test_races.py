@@ -3,7 +3,7 @@
 import pytest
 
 from app.kube.conditions import timestamp
-from tasks.terraform.model.kinds import NAMESPACED_API
+from tasks.terraform.model.kinds import FINALIZER, NAMESPACED_API
 from tests.integration.terraform.project import GREETING
 
 
@@ -78,3 +78,13 @@ def test_a_workspace_cannot_move_to_a_provider_config_that_is_being_deleted(proj
     config.delete()
     workspace.patch({"spec": {"providerConfigRef": {"kind": "ProviderConfig", "name": "own"}}})
     assert "is being deleted" in replica.fail(workspace)
+
+
+def test_a_deleted_workspace_that_is_edited_at_the_last_moment_keeps_its_finalizer(
+    project, replica, before
+):
+    workspace = project.add_workspace(metadata={"finalizers": [FINALIZER]})
+    workspace.delete()
+    before("PATCH", "/workspaces/app", lambda: workspace.annotate("crossplane.io/paused", "true"))
+    replica.converge(workspace)
+    assert workspace.read()["metadata"]["finalizers"] == [FINALIZER]

@@ -39,7 +39,7 @@ def test_lost_state_halts_both_apply_and_destroy_until_it_is_given_up(project, r
     )
     error = replica.fail(workspace)
     assert "halted: it was applied before" in error
-    (said,) = obstacles(replica.fleet, workspace.read())
+    (said,) = obstacles(replica.runtime, workspace.read())
     assert said.startswith("At its last pass, it halted: it was applied before")
     workspace.delete()
     assert "halted" in replica.fail(workspace)
@@ -105,7 +105,7 @@ def test_a_state_that_could_not_be_saved_is_pushed_by_another_replica(project, n
     assert kept.startswith("reconfleet-unsaved-")
 
     other = new_replica("b")
-    assert "could not save its state" in obstacles(other.fleet, workspace.read())[0]
+    assert "could not save its state" in obstacles(other.runtime, workspace.read())[0]
     other.fail(workspace)
     assert project.names("v1", "Secret") == [kept]
     store.down = False
@@ -143,13 +143,13 @@ def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica
     local = project.add_workspace(GREETING + 'terraform {\n backend "local" {}\n}', "local")
     for workspace in (cached, local):
         replica.converge(workspace)
-    settings, fleet = TerraformSettings.load(), replica.fleet
+    settings, runtime = TerraformSettings.load(), replica.runtime
     for idle_seconds, kept in ((3600, [True, True]), (0, [False, True])):
         collect_workdirs(
             settings.xp_tf_dir,
             idle_seconds,
-            ClusterClient(fleet.kube, fleet),
-            LocalWorker(fleet, settings),
+            ClusterClient(runtime.kube, runtime),
+            LocalWorker(runtime, settings),
         )
         assert [project.work_directory(w).exists() for w in (cached, local)] == kept
     project.launched()

@@ -3,10 +3,11 @@ import sys
 
 import pytest
 
+from app.api import Pending
 from tasks.terraform.act.cli.process import Launcher
 from tasks.terraform.act.workdir import lock_workdir
 from tasks.terraform.model import limits
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.errors import WorkspaceError
 
 STUBBORN = """
 import pathlib, signal, time
@@ -27,7 +28,7 @@ def test_a_child_gets_one_signal_however_often_it_is_objected_to(tmp_path):
 
     def watch():
         if (tmp_path / "ready").exists():
-            objections.append(Postponed("stop"))
+            objections.append(Pending("stop"))
         if len(objections) == 4:
             (tmp_path / "release").touch()
         return objections[-1] if objections else None
@@ -39,7 +40,7 @@ def test_a_child_gets_one_signal_however_often_it_is_objected_to(tmp_path):
 
 def test_a_child_that_ignores_its_signal_is_killed_after_the_grace(tmp_path):
     def watch():
-        return Postponed("stop") if (tmp_path / "ready").exists() else None
+        return Pending("stop") if (tmp_path / "ready").exists() else None
 
     assert run(tmp_path, STUBBORN, watch, grace_seconds=0.2).crashed
 
@@ -65,7 +66,7 @@ def test_a_value_that_no_command_line_can_hold_is_explained(tmp_path):
 def test_a_work_directory_has_one_holder_and_keeps_its_token(tmp_path):
     with (
         lock_workdir(tmp_path, "uid") as first,
-        pytest.raises(Postponed),
+        pytest.raises(Pending),
         lock_workdir(tmp_path, "uid"),
     ):
         pass

@@ -7,10 +7,10 @@ atomic. It never expires: it lapses when the Workspace that it names is gone.
 
 from dataclasses import dataclass
 
-from app.api import Conflict, Key
+from app.api import Conflict, Key, Pending
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
-from tasks.terraform.model.errors import Postponed, WorkspaceError
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import LEASE, workspace_key
 from tasks.terraform.model.workspace import Workspace
 
@@ -35,7 +35,7 @@ class StateClaims:
                 precondition = {"resourceVersion": claim["metadata"]["resourceVersion"]}
                 self.cluster.patch(key, {"metadata": precondition, "spec": spec})
         except Conflict:
-            raise Postponed("another Workspace is claiming its state") from None
+            raise Pending("another Workspace is claiming its state") from None
 
     def release(self, address: str, workspace: Workspace) -> None:
         key = self._key(address)

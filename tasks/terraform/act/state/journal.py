@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
-from app.api import KubeError
+from app.api import KubeError, Pending
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.commands import Command, Terraform
@@ -31,7 +31,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import records
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, StopCheck
-from tasks.terraform.model.errors import Postponed, WorkspaceError, WorkspaceGone
+from tasks.terraform.model.errors import WorkspaceError, WorkspaceGone
 from tasks.terraform.model.keys import POD
 from tasks.terraform.model.records import INIT, RunRecord
 
@@ -76,11 +76,11 @@ class RunJournal:
         """Earlier runs that never recorded their result."""
 
     def check_earlier_runs(self) -> None:
-        """Fill `unfinished`, and raise `Postponed` if one of those runs is still going."""
+        """Fill `unfinished`, and raise `Pending` if one of those runs is still going."""
         self.unfinished = [self._judge(run) for run in self._runs()]
         for earlier in self.unfinished:
             if earlier.liveness is Liveness.ALIVE:
-                raise Postponed(f"its {earlier.run.command} on {earlier.run.replica} is running")
+                raise Pending(f"its {earlier.run.command} on {earlier.run.replica} is running")
         # Bound the annotations. Keep the oldest harmless runs too: they most likely hold the lock.
         harmless = [u for u in self.unfinished if u.run.harmless and not u.run.unsaved]
         others = [u for u in self.unfinished if not (u.run.harmless or u.run.unsaved)]

@@ -189,7 +189,13 @@ def _failure(
         wait = max(wait, error.retry_after_seconds)
     details = {"error": message, "retry_seconds": round(wait, 2)}
     log.error("Reconciler error", extra=details, exc_info=None if expected else error)
-    if context and context.latest and not any(message in said for said in run.warnings):
+    if context and context.latest and not _has_event(run, message, error.__cause__):
         with suppress(Interrupted):
             context.event("ReconcileError", message, warning=True)
     return Outcome(wait, message, stalled)
+
+
+def _has_event(run: ActiveRun, message: str, cause: BaseException | None) -> bool:
+    """Whether the run has recorded a Warning that holds the error's text, or is its cause's."""
+    is_cause_recorded = cause is not None and str(cause) in run.warnings
+    return is_cause_recorded or any(message in warning for warning in run.warnings)

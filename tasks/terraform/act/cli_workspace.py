@@ -17,7 +17,7 @@ from tasks.terraform.decide.continuity import Recovery, check_continuity, recove
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import records
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.records import History, RunRecord, StateRecord
 from tasks.terraform.model.state import TerraformState, parse_state, state_in_secret
 from tasks.terraform.model.workspace import Workspace
@@ -124,7 +124,7 @@ class CliWorkspace:
             store = self.journal.unsaved_store(run)
             document = store.load()
             if document is None:
-                raise WorkspaceError(
+                raise Halted(
                     f"halted: the {run.command} on {run.replica} could not save its state, and "
                     "errored.tfstate has not left that replica yet. If the file is lost, import "
                     f"what it made and remove the annotation {run.key}."
@@ -140,7 +140,7 @@ class CliWorkspace:
         if unsaved and unsaved.lineage:
             decision = recovery(unsaved, self.read(), same_backend=same_backend)
         if decision is Recovery.REFUSE:
-            raise WorkspaceError(
+            raise Halted(
                 f"halted: the state that the {run.command} on {run.replica} could not save is in "
                 f"{kept_in.label}, but it is encrypted, or the backend now holds a different or "
                 f"newer one. Merge them by hand, then remove the annotation {run.key}."

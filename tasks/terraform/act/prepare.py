@@ -26,7 +26,7 @@ from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, 
 from tasks.terraform.decide.environment import inherited_environment, launch_environment
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.diagnostics import CommandFailed
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.inputs import Inputs, Revision
 
 _MODULE_NOTE = "module.json"
@@ -224,7 +224,7 @@ def _initialise(
                 raise
         except CommandFailed as failure:
             if "state migration" in failure.text and (files := cli.workdir.state_files()):
-                raise WorkspaceError(
+                raise Halted(
                     f"halted: this replica holds a local state, {files[0]}, that its backend does "
                     "not know. `state push` it to the backend, then remove the file."
                 ) from failure

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from app.api import Pending
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.state import ERRORED_STATE
 
 INIT_RECORD = ".terraform/terraform.tfstate"
@@ -145,7 +145,7 @@ def _lock(descriptor: int, path: Path, stale_after_seconds: float) -> None:
         pass
     except BlockingIOError:
         if time.time() - os.fstat(descriptor).st_mtime > stale_after_seconds:
-            raise WorkspaceError(
+            raise Halted(
                 f"halted: a process of an earlier pass still holds {path}, long past the timeout. "
                 "Find it with `fuser`, and send it one SIGTERM."
             ) from None

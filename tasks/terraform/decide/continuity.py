@@ -7,7 +7,7 @@ resources, or none while reporting success. So on any doubt the Workspace halts.
 from enum import Enum
 
 from tasks.terraform.model import kinds
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted
 from tasks.terraform.model.records import FORGET_STATE, History
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
@@ -33,7 +33,7 @@ def check_continuity(history: History, found: TerraformState, *, deleting: bool)
         problem = f"its state had lineage {lineage}, but the backend now holds {found.lineage}"
     else:
         problem = f"it was applied before, but its state (lineage {lineage}) is missing or empty"
-    raise WorkspaceError(
+    raise Halted(
         f"halted: {problem}. Restore the backend settings, the external name or the state. To go "
         f"on with the state as it is, set the annotation {FORGET_STATE}={lineage or _UNRECORDED}."
     )
@@ -47,7 +47,7 @@ def check_no_create_pending(workspace: Workspace) -> None:
     )
     # They are RFC 3339 times from one writer, which sort as text.
     if pending > max(results):
-        raise WorkspaceError(
+        raise Halted(
             "halted: provider-terraform was stopped during its first apply, so the state may "
             f"lack resources that exist. Check, then remove the annotation {kinds.CREATE_PENDING}."
         )

@@ -12,5 +12,9 @@ class WorkspaceError(FleetError):
         self.event_message = event_message or message
 
 
+class Halted(WorkspaceError):
+    """A failure that lasts until a person acts. The engine counts the Workspace as stalled."""
+
+
 class WorkspaceGone(Exception):
     """The Workspace was removed during the pass."""

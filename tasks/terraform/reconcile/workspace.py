@@ -8,7 +8,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import conditions, kinds
-from tasks.terraform.model.errors import WorkspaceGone
+from tasks.terraform.model.errors import WorkspaceError, WorkspaceGone
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.apply import plan_and_apply
 from tasks.terraform.reconcile.context import open_context
@@ -60,5 +60,6 @@ def _reconcile(
             interval and seconds_until_poll(workspace.uid, time.time(), interval, jitter)
         )
     # Raised out here, so that the unredacted error is not its context in a traceback.
-    status.failure(failure)
-    raise failure
+    status.failure(failure, ctx)
+    # The cause is the Event's text, which may be shorter. The engine looks for it there.
+    raise failure from WorkspaceError(failure.event_message)

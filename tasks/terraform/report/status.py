@@ -4,12 +4,12 @@ import logging
 import traceback
 from typing import Literal
 
-from app.api import Condition, FleetError, Object, with_conditions
+from app.api import Condition, Context, FleetError, Object, with_conditions
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.model import conditions, limits
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.keys import Json
 
 log = logging.getLogger(__name__)
@@ -51,15 +51,19 @@ class StatusReporter:
             log.error("%s", self.redactor("".join(traceback.format_exception(error))))
             cause = f"{type(error).__name__}: {error}"
         event = error.event_message if isinstance(error, WorkspaceError) else cause
-        return WorkspaceError(self._message(cause), event_message=self._message(event))
+        kind = Halted if isinstance(error, Halted) else WorkspaceError
+        return kind(self._message(cause), event_message=self._message(event))
 
-    def failure(self, error: WorkspaceError) -> None:
-        """Put an error from `redacted` in the Synced condition and in an Event."""
+    def failure(self, error: WorkspaceError, ctx: Context) -> None:
+        """Put an error from `redacted` in the Synced condition and an Event, and mark a halt."""
+        if isinstance(error, Halted):
+            ctx.stall(str(error))
         self.update(conditions.failed(str(error)))
         reason = f"Cannot{self.step.capitalize()}ExternalResource"
         if self.step == "connect":
             reason = "CannotConnectToProvider"
-        self.warning(reason, error.event_message)
+        # Through the context, so that the engine adds no Event of its own.
+        ctx.event(reason, error.event_message, warning=True)
 
     def _message(self, cause: str) -> str:
         return f"{self.step} failed: {_shorten(self.redactor(cause))}"

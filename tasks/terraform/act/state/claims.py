@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from app.api import Conflict, Key, Pending
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted
 from tasks.terraform.model.keys import LEASE, workspace_key
 from tasks.terraform.model.workspace import Workspace
 
 
-class StateTaken(WorkspaceError):
+class StateTaken(Halted):
     """Another Workspace owns the state."""
 
 

@@ -31,7 +31,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import records
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, StopCheck
-from tasks.terraform.model.errors import WorkspaceError, WorkspaceGone
+from tasks.terraform.model.errors import Halted, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.keys import POD
 from tasks.terraform.model.records import INIT, RunRecord
 
@@ -51,7 +51,7 @@ ReadResults = Callable[[], Mapping[str, str | None]]
 """Reads what a command has done, and returns the annotations that record it."""
 
 
-class StateLocked(WorkspaceError):
+class StateLocked(Halted):
     """The state's lock is not ours to release."""
 
 

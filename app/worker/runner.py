@@ -76,17 +76,13 @@ class Runner:
             return None if self._fleet.stopping.is_set() else self._claim_and_run(definition, key)
 
     def _claim_and_run(self, definition: Definition, key: Key) -> Outcome | None:
-        fields = log_fields.set(
-            {"controller": definition.name, "key": str(key), "shard": key.shard}
-        )
-        try:
-            lease = self._fleet.queue.claim(key)
-            return self._run_leased(definition, lease) if lease else None
-        except RedisError as error:
-            log.warning("%s", self._fleet.store.unreachable(error))
-            return None
-        finally:
-            log_fields.reset(fields)
+        with log_fields(controller=definition.name, key=str(key), shard=key.shard):
+            try:
+                lease = self._fleet.queue.claim(key)
+                return self._run_leased(definition, lease) if lease else None
+            except RedisError as error:
+                log.warning("%s", self._fleet.store.unreachable(error))
+                return None
 
     def _run_leased(self, definition: Definition, lease: Lease) -> Outcome:
         name, began = definition.name, time.monotonic()

@@ -1,8 +1,10 @@
 """One process's connections to the cluster and to the other replicas. Internal."""
 
 import threading
-from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+
+from redis import RedisError
 
 from app.core.threads import keep_running
 from app.fleet.holds import Keeper
@@ -15,11 +17,11 @@ from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.settings import Settings
 
-_IDLE_SECONDS = 30
+_PING_SECONDS = 2
 
 
 class Fleet:
-    """Making one connects to nothing."""
+    """Holds the clients, the queue, the lock and the limiter. Making one connects to nothing."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -31,29 +33,23 @@ class Fleet:
         self.roster = Roster(self.store)
         self.stopping = threading.Event()
         """Set at SIGTERM."""
-        self.other_pools: list[Callable[[], object]] = []
-        """For each pool of a controller's own, what closes its idle connections."""
 
     @cached_property
     def kube(self) -> Kube:
-        """Checks no lease. A run uses its context's client instead."""
+        """The Kubernetes client. It checks no lease, so a run uses its context's instead."""
         return Kube(self.settings.kubeconfig)
 
     @cached_property
     def approvals(self) -> ApprovalStore:
         return ApprovalStore(self.kube, self.settings.namespace)
 
-    def close_idle_connections(self) -> None:
-        self.store.close_idle_connections()
-        self.kube.transport.close_idle_connections()
-        for close_idle in self.other_pools:
-            close_idle()
+    def keep_renewal_connection_open(self) -> None:
+        """Connect ahead of need, so that leases are renewed while DNS or Sentinel is away."""
 
-    def keep_pools_small(self) -> None:
-        """Left alone, a pool keeps every connection that its busiest moment opened."""
+        def keep_open() -> None:
+            while not self.stopping.is_set():
+                with suppress(RedisError):  # The roster's thread logs that Redis is away.
+                    self.store.open_renewal_connection()
+                self.stopping.wait(_PING_SECONDS)
 
-        def sweep() -> None:
-            while not self.stopping.wait(_IDLE_SECONDS):
-                self.close_idle_connections()
-
-        keep_running("pools", sweep)
+        keep_running("renewal-connection", keep_open)

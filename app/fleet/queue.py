@@ -81,7 +81,9 @@ class WorkQueue:
         permitted.set()
 
         def renew(epoch: str) -> str | None:
-            kept = self._store.run("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
+            kept = self._store.run_renewal(
+                "renew", key=str(key), shard=key.shard, token=token, epoch=epoch
+            )
             if kept.get("permitted"):
                 permitted.set()
             elif "permitted" in kept:

@@ -48,7 +48,8 @@ class ReaderWriterLock:
 
         def ask(op: str, epoch: str | None = None) -> str | None:
             who = {"name": name or None, "side": side, "token": token, "run": run}
-            answer = self._store.run("lock", op=op, epoch=epoch, **who)
+            send = self._store.run_renewal if op == "renew" else self._store.run
+            answer = send("lock", op=op, epoch=epoch, **who)
             return str(answer["epoch"]) if answer else None
 
         try:

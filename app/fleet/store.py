@@ -6,8 +6,17 @@ from importlib import resources
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from redis import (
+    BlockingConnectionPool,
+    OutOfMemoryError,
+    ReadOnlyError,
+    Redis,
+    RedisError,
+    ResponseError,
+    Sentinel,
+    SentinelConnectionPool,
+)
 from redis import ConnectionError as RedisConnectionError
-from redis import OutOfMemoryError, ReadOnlyError, Redis, RedisError, ResponseError, Sentinel
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.exceptions import NoPermissionError
@@ -19,7 +28,8 @@ from app.settings import Settings
 
 LEASE_SECONDS = 15.0
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
-KEPT_CONNECTIONS = 4
+CONNECTIONS = 32
+"""The most that a process opens for its calls. Renewals have one more, and Celery its own."""
 
 _LEAST_MAJOR_VERSION = 7  # For SET with both NX and GET.
 _ACL = "Give its user the ACL `~* &* +@all`."
@@ -30,7 +40,8 @@ _OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner", "update", "reserv
 
 class RedisStore:
     def __init__(self, settings: Settings, *, lease_seconds: float = LEASE_SECONDS) -> None:
-        self.redis = _connect(settings)
+        self.redis = _connect(settings, CONNECTIONS)
+        self._renewals = _connect(settings, 1)
         self.lease_seconds = lease_seconds
         self.address = without_password(settings.redis_url)
         self._common = {
@@ -43,16 +54,21 @@ class RedisStore:
         self._scripts |= {name: self._script("prelude", name) for name in _OTHER_SCRIPTS}
 
     def run(self, script: str, **arguments: object) -> Any:
-        """The script finds `arguments` in `args`, less those that are None."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return json.loads(self._scripts[script](args=[json.dumps(self._common | given)]))
+        """Run a script, which finds in `args` the `arguments` that are not None."""
+        return self._run_on(self.redis, script, arguments)
 
-    def close_idle_connections(self) -> None:
-        """The last few stay open, so that leases are renewed while DNS or Sentinel is away."""
-        pool: Any = self.redis.connection_pool
-        with pool._lock:
-            for connection in pool._available_connections[:-KEPT_CONNECTIONS]:
-                connection.disconnect()
+    def run_renewal(self, script: str, **arguments: object) -> Any:
+        """Run a script on the connection reserved for renewals, which busy runs cannot take."""
+        return self._run_on(self._renewals, script, arguments)
+
+    def open_renewal_connection(self) -> None:
+        """Open the reserved connection, or replace it if it has broken."""
+        self._renewals.ping()
+
+    def _run_on(self, client: Redis, script: str, arguments: dict[str, object]) -> Any:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        args = [json.dumps(self._common | given)]
+        return json.loads(self._scripts[script](args=args, client=client))
 
     def unreachable(self, error: Exception) -> str:
         if isinstance(error, OutOfMemoryError):
@@ -120,19 +136,24 @@ class RedisStore:
         return self.redis.register_script("".join((folder / f"{p}.lua").read_text() for p in parts))
 
 
-def _connect(settings: Settings) -> Redis:
+class _BlockingSentinelPool(SentinelConnectionPool, BlockingConnectionPool):
+    """Finds the primary through Sentinel, and waits when every connection is in use."""
+
+
+def _connect(settings: Settings, connections: int) -> Redis:
     timeouts: dict[str, Any] = {
         "socket_connect_timeout": CONNECT_SECONDS,
         "socket_timeout": ANSWER_SECONDS,
     }
     options: dict[str, Any] = timeouts | {
         "decode_responses": True,
-        "max_connections": 4096,
+        "max_connections": connections,
+        "timeout": LEASE_SECONDS,  # Of the wait for a free connection.
         # A retry connects anew, which also leaves a primary that has been demoted.
         "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError, ReadOnlyError)),
     }
     if not settings.redis_url.startswith("sentinel://"):
-        return Redis.from_url(settings.redis_url, **options)
+        return Redis.from_pool(BlockingConnectionPool.from_url(settings.redis_url, **options))
     urls = [urlsplit(url) for url in settings.redis_url.split(";")]
     sentinel = Sentinel(
         [(url.hostname or "", url.port or 26379) for url in urls],
@@ -141,6 +162,7 @@ def _connect(settings: Settings) -> Redis:
     )
     primary: Redis = sentinel.master_for(
         settings.redis_sentinel_master,
+        connection_pool_class=_BlockingSentinelPool,
         db=int(urls[0].path.strip("/") or 0),
         username=unquote(urls[0].username or "") or None,
         password=unquote(urls[0].password or "") or None,

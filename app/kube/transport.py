@@ -25,7 +25,8 @@ _CONNECT_SECONDS = 3
 _CREDENTIALS_SECONDS = 5
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_RETRY_AFTER_SECONDS = 60
-_CONNECTIONS = 128
+KEPT_CONNECTIONS = 128
+"""The most that stay open between requests. A request never waits for one."""
 
 
 class Transport:
@@ -33,7 +34,8 @@ class Transport:
         from kubernetes.client.rest import RESTClientObject
 
         self._configuration = _load_configuration(kubeconfig)
-        self._configuration.connection_pool_maxsize = _CONNECTIONS
+        self._configuration.connection_pool_maxsize = KEPT_CONNECTIONS
+        self._configuration.keep_alive = True  # Or a load balancer may drop an idle connection.
         self.host: str = self._configuration.host.rstrip("/")
         server = urllib3.util.parse_url(self.host)
         pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
@@ -100,13 +102,6 @@ class Transport:
         finally:
             response.close()
             response.release_conn()
-
-    def close_idle_connections(self) -> None:
-        """Each stays in the pool, and connects again if it is wanted."""
-        if idle := self._pool.pool:
-            with idle.mutex:
-                for connection in filter(None, idle.queue):
-                    connection.close()
 
     def _open(
         self,

@@ -52,7 +52,6 @@ class Watcher:
             metrics.QueueCollector(self._fleet, self._definitions, lambda: self._term)
         )
         telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
-        self._fleet.keep_pools_small()
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 self._stand()

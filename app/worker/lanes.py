@@ -1,57 +1,30 @@
-"""Give each lane its own limit inside one Celery worker.
+"""Tell Celery's event loop which shards each lane should consume.
 
-Prefetch is counted per broker channel and acknowledgements are late, so a channel whose
-prefetch is the lane's limit is that limit. A full lane asks Redis for nothing, which leaves its
-messages there for whoever owns the shard next.
-
-This leans on internals of Celery and kombu (`create_task_handler`, `active_requests`, `do_restore`,
-`ensure_connected`, `on_send_buffered`, `_brpop_start`, `_on_collect`, `on_tick`), which is why
-their versions are capped. Only the event loop's thread may touch kombu.
+`celery_internals.py` does the consuming, and keeps each lane to its limit.
 """
 
-import contextlib
-import gc
-import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Mapping
-from functools import cache, partial
-from itertools import chain
-from queue import Empty
-from typing import Any
-
-import hiredis
-import kombu
-from celery import bootsteps
-from celery.worker import state
-from kombu.transport import virtual
 
 from app.core.keys import Kind
-from app.core.priority import Priority
-from app.core.sharding import queue_name
-
-log = logging.getLogger(__name__)
-
-_SYNC_SECONDS = 0.2
-_RECONNECT_SECONDS = 1
 
 
 class Assignment:
-    """Passes the wanted shards to the event loop, and its signs of life back."""
+    """The shards that each lane should consume, and when the event loop last applied them."""
 
     def __init__(self, limits: Mapping[str, int]) -> None:
         self.limits = limits
-        """Of every lane that may be wanted."""
+        """The limit of every lane that may be wanted."""
         self.lanes: Mapping[Kind, str] = {}
-        """The one that each kind is using."""
+        """The lane that each kind is using."""
         self.wanted: Mapping[str, frozenset[int]] = {}
         self.synced_at: float | None = None
         self._applied: Mapping[str, frozenset[int]] = self.wanted
         self._changed = threading.Condition()
 
     def change(self, wanted: Mapping[str, frozenset[int]]) -> None:
-        """Return once the event loop has taken the change up, or has had a second to."""
+        """Set the wanted shards, and wait up to a second for the event loop to apply them."""
         with self._changed:
             self.wanted = wanted
             self._changed.wait_for(lambda: self._applied is wanted, 1)
@@ -60,166 +33,3 @@ class Assignment:
         with self._changed:
             self._applied, self.synced_at = applied, time.monotonic()
             self._changed.notify()
-
-
-class _Lane:
-    def __init__(self, name: str, parent: Any) -> None:
-        self._name = name
-        self._queues = parent.app.amqp.queues
-        self._shards: frozenset[int] = frozenset()
-        self._slots = 0
-        self._channel = parent.connection.channel()
-        # Otherwise losing the connection would requeue the messages of running tasks.
-        self._channel.do_restore = False
-        errors = {*parent.connection.connection_errors, *parent.connection.channel_errors}
-        self._errors = tuple(errors - {KeyError})  # Here that is a message with a part missing.
-        self._pop, self._handle = self._channel.handlers["BRPOP"], parent.create_task_handler()
-        self._channel.handlers["BRPOP"] = self._pop_or_drop
-        self._channel._brpop_start = self._ask
-        self._lists: dict[str, list[bytes]] = {}
-        self._consumer = kombu.Consumer(
-            self._channel,
-            queues=[],
-            auto_declare=False,
-            accept=["json"],
-            on_decode_error=parent.on_decode_error,
-            on_message=self._handle_or_drop,
-        )
-
-    def sync(self, shards: frozenset[int], slots: int) -> None:
-        if slots <= 0:
-            shards = frozenset()  # A prefetch of 0 would mean no limit at all.
-        elif slots != self._slots:
-            self._consumer.qos(prefetch_count=slots)
-            self._slots = slots
-        for shard in self._shards - shards:
-            self._consumer.cancel_by_queue(queue_name(self._name, shard))
-        if added := shards - self._shards:
-            for shard in added:
-                self._consumer.add_queue(self._queues[queue_name(self._name, shard)])
-            self._consumer.consume()
-        self._shards = shards
-
-    def _ask(self) -> None:
-        """Send kombu's BRPOP. Naming and packing 256 lists its way is an eighth of a small run."""
-        channel = self._channel
-        if queues := channel._queue_cycle.consume(len(self._shards)):
-            by_priority = zip(*map(self._lists_of, queues), strict=True)
-            command = (b"BRPOP", *chain.from_iterable(by_priority), channel.brpop_timeout)
-            channel._in_poll, channel._brpop_sent_at = channel.client.connection, time.monotonic()
-            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
-            channel.client.connection.send_packed_command([packed])
-
-    def _lists_of(self, queue: str) -> list[bytes]:
-        if queue not in self._lists:
-            self._lists[queue] = [self._channel._q_for_pri(queue, p).encode() for p in Priority]
-        return self._lists[queue]
-
-    def _pop_or_drop(self) -> None:
-        """Left alone, an entry that is not a message would end the worker."""
-        try:
-            self._pop()
-        except (Empty, *self._errors):
-            raise
-        except Exception as error:
-            log.warning("Dropped an entry of the lane %s that is no message: %r", self._name, error)
-
-    def _handle_or_drop(self, message: Any) -> None:
-        try:
-            self._handle(message)
-        except Exception:
-            if not message.acknowledged:
-                message.ack()  # Or it would keep its slot for ever.
-            raise
-
-    def close(self) -> None:
-        """Closing ends an outstanding BRPOP, which would otherwise swallow one more message."""
-        with contextlib.suppress(Exception):  # The connection may be gone already.
-            self._consumer.cancel()
-        for _ in range(2):  # If that BRPOP's answer cannot be read, the first try gets no further.
-            with contextlib.suppress(Exception):
-                self._channel.close()
-
-
-class _QoS(virtual.QoS):  # type: ignore[misc]
-    """kombu's exit hook would keep each channel that fails to close, and its sockets, for ever."""
-
-    def __init__(self, channel: Any) -> None:
-        super().__init__(channel)
-        self._on_collect.cancel()
-
-
-def lanes_step(assignment: Assignment) -> type:
-    virtual.QoS = _QoS  # Which a Redis channel takes when it does not emulate acknowledgements.
-
-    class Lanes(bootsteps.StartStopStep):  # type: ignore[misc]
-        requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
-
-        def __init__(self, parent: Any, **options: Any) -> None:
-            super().__init__(parent, **options)
-            parent.ensure_connected = _connect_patiently
-            self._lanes: dict[str, _Lane] = {}
-            self._carried: set[Any] = set()
-            self._timer: Any = None
-            self._events: Any = None
-            self._poller: Any = None
-
-        def start(self, parent: Any) -> None:
-            gc.collect()  # A lost connection leaves nearly 1 MB in cycles.
-            # After a reconnect the channels are new, and know nothing of tasks that still run.
-            self._carried = set(state.active_requests)
-            self._poller = parent.connection.transport.cycle
-            self._lanes = {name: _Lane(name, parent) for name in assignment.limits}
-            # Sending each of Flower's events alone would cost more than a trivial reconcile.
-            self._events = parent.event_dispatcher
-            self._events.on_send_buffered = None
-            self._sync()
-            self._timer = parent.timer.call_repeatedly(_SYNC_SECONDS, self._sync)
-
-        def stop(self, parent: Any) -> None:
-            if self._timer:
-                self._timer.cancel()
-            lanes, self._lanes = self._lanes, {}
-            for lane in lanes.values():
-                lane.close()
-            if self._poller:
-                _take_off_the_loop(self._poller, parent.hub)
-
-        def shutdown(self, parent: Any) -> None:
-            self.stop(parent)
-            if self._events:
-                self._events.flush()
-
-        def _sync(self) -> None:
-            self._carried = {task for task in self._carried if task in state.active_requests}
-            busy = Counter(_lane_of(task) for task in self._carried)
-            wanted = assignment.wanted
-            for name, lane in self._lanes.items():
-                lane.sync(wanted.get(name, frozenset()), assignment.limits[name] - busy[name])
-            self._events.flush()
-            assignment.confirm(wanted)
-
-    return Lanes
-
-
-def _take_off_the_loop(poller: Any, hub: Any) -> None:
-    """kombu leaves a lost connection's callbacks running, and its channels in memory."""
-    hub.on_tick -= {tick for tick in hub.on_tick if tick.__name__ == "on_poll_start"}
-    for name, timer in vars(poller).items():
-        if name.endswith("_tref") and timer:
-            timer.cancel()
-
-
-def _connect_patiently(connection: Any) -> Any:
-    """Celery's own pause between attempts grows to 30 s, all of it lost once Redis is back."""
-    warn_once = cache(partial(log.warning, "Cannot consume from Redis, and will keep trying: %s"))
-    return connection.ensure_connection(
-        lambda error, _: warn_once(str(error)),
-        interval_start=_RECONNECT_SECONDS,
-        interval_step=0,
-        callback=state.maybe_shutdown,
-    )
-
-
-def _lane_of(task: Any) -> str:
-    return str(task.delivery_info.get("routing_key", "")).rpartition(".")[0]

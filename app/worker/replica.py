@@ -2,15 +2,12 @@
 
 import gc
 import logging
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
-from celery import concurrency, signals
-from celery.utils.nodenames import default_nodename
+from celery import signals
 from kombu import Queue
 from redis import RedisError
 
@@ -25,8 +22,9 @@ from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
 from app.core.threads import keep_running
 from app.fleet.queue import Vacancy
+from app.worker import celery_internals
 from app.worker.admission import Admission
-from app.worker.lanes import Assignment, lanes_step
+from app.worker.lanes import Assignment
 from app.worker.membership import Membership
 from app.worker.replicaset import Siblings
 from app.worker.runner import Runner
@@ -36,8 +34,6 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _WEDGED_SECONDS = 60
 _OVERDUE_SECONDS = 300
-_THREADS_AT_START = 64
-"""More than this start when first needed, as most of a large limit's threads never are."""
 
 
 def declare_queues(celery: Any, lanes: list[str]) -> None:
@@ -55,22 +51,18 @@ class ReplicaWorker:
         self._redis_seen_away = 0.0
         declare_queues(celery, list(self._assignment.limits))
         celery.conf.worker_concurrency = self._threads
-        celery.steps["consumer"].add(lanes_step(self._assignment))
+        celery.steps["consumer"].add(celery_internals.lanes_step(self._assignment))
         signals.setup_logging.connect(self._set_up_logging, weak=False)
         signals.celeryd_init.connect(self._prepare, weak=False)
-        signals.worker_init.connect(self._skip_introductions, weak=False)
+        signals.worker_init.connect(celery_internals.disable_mingle_and_gossip, weak=False)
         signals.celeryd_after_setup.connect(self._deselect_queues, weak=False)
-        signals.worker_ready.connect(self._start_threads, weak=False)
         signals.worker_shutting_down.connect(self._stop, weak=False)
 
     def _set_up_logging(self, **_: object) -> None:
-        """Having a receiver at all stops Celery from installing its own handlers."""
+        """Do nothing. Because the signal has a receiver, Celery installs no handlers of its own."""
 
     def _prepare(self, instance: Any, options: dict[str, Any], **_: object) -> None:
-        instance.quiet = True
-        instance.stats = partial(_without_secrets, instance.stats)
-        if instance.hostname == default_nodename(None):
-            instance.hostname = f"celery@{self._fleet.settings.replica}"
+        celery_internals.configure_worker(instance, self._fleet.settings.replica)
         try:
             self._refuse_overrides(options)
             self._start()
@@ -78,7 +70,6 @@ class ReplicaWorker:
             raise SystemExit(str(error)) from None  # Celery would log an Exception and go on.
 
     def _refuse_overrides(self, options: dict[str, Any]) -> None:
-        pool = concurrency.get_implementation(options.get("pool") or "threads")
         if options.get("queues") or options.get("exclude_queues"):
             raise FleetError("A replica chooses its own queues from the roster. Drop -Q and -X.")
         if (options.get("concurrency") or self._threads) < self._threads:
@@ -86,7 +77,7 @@ class ReplicaWorker:
                 f"The lanes' limits add up to {self._threads} threads. Drop -c, and set "
                 "ROUTE_MAX_CONCURRENT_RECONCILES or WORKSPACE_MAX_CONCURRENT_RECONCILES instead."
             )
-        if pool is not concurrency.get_implementation("threads") or options.get("autoscale"):
+        if not celery_internals.is_threads_pool(options.get("pool")) or options.get("autoscale"):
             raise FleetError("A replica needs Celery's threads pool. Drop -P and --autoscale.")
 
     def _start(self) -> None:
@@ -114,25 +105,10 @@ class ReplicaWorker:
         self._membership = keep_running("roster", membership.keep)
         keep_running("admission", admission.keep)
         keep_running("timer", self._tick)
-        fleet.keep_pools_small()
-
-    def _skip_introductions(self, sender: Any, **_: object) -> None:
-        """Replicas learn of each other through the roster."""
-        sender.options.update(without_mingle=True, without_gossip=True)
+        fleet.keep_renewal_connection_open()
 
     def _deselect_queues(self, **_: object) -> None:
-        """Celery's own consumer must take nothing, or it would ignore the lanes' limits."""
-        queues = self._celery.amqp.queues
-        queues.deselect(list(queues))
-
-    def _start_threads(self, sender: Any, **_: object) -> None:
-        """The pool would add one at each new peak of work, for days, which looks like a leak."""
-        started = threading.Event()
-        try:
-            for _thread in range(min(self._threads, _THREADS_AT_START)):
-                sender.pool.executor.submit(started.wait)
-        finally:
-            started.set()
+        celery_internals.deselect_queues(self._celery)
 
     def _stop(self, **_: object) -> None:
         log.info("Stopping", extra={"running": len(self.runner.deadlines)})
@@ -159,7 +135,7 @@ class ReplicaWorker:
         return vacancies
 
     def _wedged(self) -> str | None:
-        """What only a restart can cure. Redis being away is not that, and nor is draining."""
+        """Return a problem that needs a restart. An outage of Redis or a drain does not."""
         now = time.monotonic()
         for lease, deadline in list(self.runner.deadlines.items()):
             if now > deadline + _OVERDUE_SECONDS:
@@ -170,10 +146,3 @@ class ReplicaWorker:
         if now - max(synced_at, self._redis_seen_away) > _WEDGED_SECONDS:
             return "The consumer has stopped taking messages, although Redis answers."
         return None
-
-
-def _without_secrets(stats: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Flower shows a worker's stats, and the transport's options hold Sentinel's password."""
-    found = stats()
-    found.get("broker", {}).pop("transport_options", None)
-    return found

@@ -1,4 +1,8 @@
-"""Sample what could leak, and say whether it stayed flat."""
+"""Sample what could leak, and say whether it stayed flat or within its bound.
+
+A worker's pools keep what their busiest moment needed, so they may grow, but only by one thread
+for each slot and one connection to each server for each slot.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -6,6 +10,10 @@ from statistics import median
 from urllib.parse import urlsplit
 
 import psutil
+
+from app.fleet.store import CONNECTIONS
+from app.kube.transport import KEPT_CONNECTIONS
+from tests.support.waiting import until
 
 _GROWTH = 1.1
 _COLUMNS = 10
@@ -21,6 +29,13 @@ class Vitals:
         self._peers = {link.port: "Redis" for link in scene.redis.links}
         self._peers[scene.api_link.port] = "Kubernetes"
         self._peers[urlsplit(scene.sandbox.env["LATTICE_ENDPOINT"]).port] = "AWS"
+        slots = sum(until(scene.roster)[0].limits.values())
+        self._allowed_growth = {
+            "worker threads": slots,
+            "worker to Redis": min(slots, CONNECTIONS),
+            "worker to Kubernetes": min(slots, KEPT_CONNECTIONS),
+            "worker to AWS": slots,
+        }
 
     def sample(self):
         elders = {"worker": self._scene.workers[0], "watcher": self._scene.watchers[0]}
@@ -28,11 +43,16 @@ class Vitals:
             process = psutil.Process(elder.pid)
             self._series[f"{name} MiB"].append(process.memory_info().rss / 2**20)
             self._series[f"{name} threads"].append(process.num_threads())
-            self._series[f"{name} descriptors"].append(process.num_fds())
-            sockets = process.net_connections("tcp")
+            descriptors, sockets = process.num_fds(), process.net_connections("tcp")
             peers = Counter(self._peers.get(s.raddr.port) for s in sockets if s.raddr)
-            for peer in dict.fromkeys(self._peers.values()):
-                self._series[f"{_DETAIL}{name} to {peer}"].append(peers[peer])
+            pooled = {peer: peers[peer] for peer in self._peers.values()}
+            if name == "worker":
+                self._series["worker other descriptors"].append(descriptors - sum(pooled.values()))
+            else:
+                self._series["watcher descriptors"].append(descriptors)
+            for peer, count in pooled.items():
+                indent = "" if name == "worker" else _DETAIL
+                self._series[f"{indent}{name} to {peer}"].append(count)
         with self._scene.redis.client() as client:
             self._series["Redis keys"].append(client.dbsize())
 
@@ -44,15 +64,20 @@ class Vitals:
         return "\n".join(lines)
 
     def growing(self):
-        return [n for n, values in self._series.items() if grows(values) and _DETAIL not in n]
+        judged = {name: values for name, values in self._series.items() if _DETAIL not in name}
+        return [n for n, values in judged.items() if grows(values, self._allowed_growth.get(n))]
 
 
-def grows(values):
+def grows(values, allowed=None):
     """Whether the last fifth is a tenth above all of the first half.
+
+    For a pool, give `allowed`: no tenth may then be more than that above the first sample.
 
     A watcher has more threads and sockets while it leads, so its first half has two levels.
     """
     medians = _medians(values)
+    if allowed is not None:
+        return max(medians) > values[0] + allowed
     return min(medians[-2:]) > max(medians[: _COLUMNS // 2]) * _GROWTH
 
 

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help install demo test test-install lint soak bench bench-short
+.PHONY: help install demo test test-install test-upgrade lint soak bench bench-short
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -29,6 +29,9 @@ test: $(VENV)/.installed-test ## Run the tests
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install
+
+test-upgrade: $(VENV)/.installed-test ## Roll a fleet of the last release over to this one
+	$(BIN)/pytest tests/upgrade
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-sandbox ## Check style, types and layers
 	$(BIN)/ruff check .

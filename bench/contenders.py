@@ -40,7 +40,7 @@ class Running:
         for role, processes in self.roles.items():
             for process in processes:
                 if not process.running:
-                    raise BenchError(process.obituary())
+                    raise BenchError(process.exit_report())
                 megabytes = psutil.Process(process.pid).memory_info().rss / 1e6
                 self.peak_megabytes[role] = max(self.peak_megabytes[role], megabytes)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from redis import RedisError
 
 from app.core.threads import keep_running
-from app.fleet.holds import Keeper
+from app.fleet.holds import HoldRenewer
 from app.fleet.limiter import Limiter
 from app.fleet.queue import WorkQueue
 from app.fleet.roster import Roster
@@ -26,9 +26,9 @@ class Fleet:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = RedisStore(settings)
-        self.keeper = Keeper(self.store.lease_seconds)
+        self.renewer = HoldRenewer(self.store.lease_seconds)
         self.queue = WorkQueue(self.store)
-        self.lock = ReaderWriterLock(self.store, self.keeper)
+        self.lock = ReaderWriterLock(self.store, self.renewer)
         self.limiter = Limiter(self.store)
         self.roster = Roster(self.store)
         self.stopping = threading.Event()

@@ -65,7 +65,7 @@ class Approval:
 
 
 def key_label(key: Key) -> str:
-    """A label value for a key, which may itself be too long for one."""
+    """Return a label value for a key, which may itself be too long for one."""
     return _digest(str(key))[:32]
 
 
@@ -75,7 +75,7 @@ def request_name(key: Key, subject_uid: str, change: Change) -> str:
 
 
 def waiting(requests: Iterable[ApprovalRequest]) -> list[Approval]:
-    """One approval for each batch, and for each key whose changes are in none. Oldest first."""
+    """Group waiting requests, oldest first: by batch, or else by key."""
     batches = defaultdict(list)
     for request in sorted(requests, key=lambda request: (request.asked_at, request.name)):
         if not request.approved:
@@ -84,13 +84,13 @@ def waiting(requests: Iterable[ApprovalRequest]) -> list[Approval]:
 
 
 def find(id_: str, requests: Iterable[ApprovalRequest]) -> Approval | None:
-    """The changes that an id stands for, if they all still wait."""
+    """Return the changes that an id stands for, if they all still wait."""
     found = (part for whole in waiting(requests) for part in _parts(whole) if part.id == id_)
     return next(found, None)
 
 
 def _parts(whole: Approval) -> Iterator[Approval]:
-    """Each change alone, each key's changes, and the batch as it was before later ones joined."""
+    """Yield each change alone, each key's changes, and the batch before later ones joined."""
     by_key = defaultdict(list)
     for request in whole.requests:
         by_key[request.key].append(request)

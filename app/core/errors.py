@@ -2,7 +2,7 @@
 
 
 class FleetError(Exception):
-    """Its message names the object or setting, the cause and the remedy."""
+    """An expected failure. Its message names the object or setting, the cause and the remedy."""
 
 
 class Interrupted(BaseException):

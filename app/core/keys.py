@@ -27,7 +27,7 @@ class Kind(NamedTuple):
 
 
 class Key(NamedTuple):
-    """The group is empty for core kinds, and the namespace for cluster-scoped ones."""
+    """Names one object. A core kind has no group, and a cluster-scoped one no namespace."""
 
     group: str
     kind: str
@@ -47,7 +47,7 @@ class Key(NamedTuple):
 
     @property
     def shard(self) -> int:
-        """The same in every process and release, unlike `hash`."""
+        """The key's shard, which is the same in every process and release, unlike `hash`."""
         digest = hashlib.blake2b(str(self).encode(), digest_size=8).digest()
         return int.from_bytes(digest) % SHARDS
 

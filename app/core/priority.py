@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Priority(IntEnum):
-    """The values are the broker's priority steps, and the lowest is served first."""
+    """How soon a key runs. The values are the broker's priority steps, lowest first."""
 
     EXPRESS = -1
     """Traffic is going to the wrong place until this runs, as after an endpoint change."""

@@ -13,7 +13,7 @@ def queue_name(lane: str, shard: int) -> str:
 
 
 def shards_of(replica: str, roster: Collection[str]) -> frozenset[int]:
-    """Replica `i` of `n`, in name order, takes the shards where `shard % n == i`."""
+    """Return a replica's shards. Replica `i` of `n`, in name order, has `shard % n == i`."""
     if replica not in roster:
         return frozenset()
     return frozenset(range(sorted(roster).index(replica), SHARDS, len(roster)))

@@ -17,5 +17,5 @@ def current_epoch(store: RedisStore) -> Epoch:
 
 
 def open_epoch(store: RedisStore, epoch: Epoch) -> None:
-    """Skip the wait. Only safe if no replica can hold anything from an earlier epoch."""
+    """Grant leases at once. Only safe if no replica can hold anything from an earlier epoch."""
     store.run("epoch", open=epoch.id)

@@ -20,7 +20,10 @@ _MARGIN = 0.95
 
 
 class Hold:
-    """`renew` is given the hold's epoch, and returns the current one or None if refused."""
+    """A lease or lock that this process holds, and when it expires.
+
+    `renew` is given the hold's epoch, and returns the current one, or None if Redis refuses.
+    """
 
     def __init__(
         self, epoch: str, asked_at: float, seconds: float, renew: Callable[[str], str | None]
@@ -48,8 +51,8 @@ class Hold:
         return self.valid
 
 
-class Keeper:
-    """Renews from a thread of its own, because Celery's timers stop at SIGTERM."""
+class HoldRenewer:
+    """Renews holds from a thread of its own, because Celery's timers stop at SIGTERM."""
 
     def __init__(self, lease_seconds: float) -> None:
         self._holds: set[Hold] = set()
@@ -58,12 +61,12 @@ class Keeper:
         self._running = False
 
     @contextmanager
-    def keeping(self, hold: Hold) -> Iterator[None]:
+    def renewing(self, hold: Hold) -> Iterator[None]:
         with self._guard:
             self._holds.add(hold)
             if not self._running:
                 self._running = True
-                keep_running("keeper", self._keep)
+                keep_running("renewer", self._keep)
         try:
             yield
         finally:

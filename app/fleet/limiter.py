@@ -21,7 +21,7 @@ _rate = Gauge("reconfleet_api_rate_limit", "Calls a second that the fleet allows
 _granted_rate: ContextVar[float | None] = ContextVar("granted_rate", default=None)
 
 
-class _Gate:
+class _OldestFirstLock:
     """Admits one thread at a time, that of the oldest run first.
 
     Taking turns would end hundreds of runs together, each as late as the last, and leave the
@@ -35,7 +35,7 @@ class _Gate:
 
     @contextmanager
     def entered(self, run_began: float, check: Check = lambda: None) -> Iterator[None]:
-        """`check` is called while waiting, and may raise to give up."""
+        """Hold the lock. `check` is called while waiting, and may raise to give up."""
         turn = threading.Event()
         place = (run_began, next(self._arrivals), turn)
         with self._guard:
@@ -62,7 +62,7 @@ class _Gate:
 class Limiter:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
-        self._gates: dict[tuple[str, Priority], _Gate] = defaultdict(_Gate)
+        self._gates: dict[tuple[str, Priority], _OldestFirstLock] = defaultdict(_OldestFirstLock)
 
     def spend(
         self,

@@ -31,14 +31,14 @@ class RunRequest(NamedTuple):
     """Where the change came from. Only a source's first few waiting keys stay urgent."""
 
 
-class Vacancy(NamedTuple):
+class FreeSlots(NamedTuple):
     """A replica's free slots in one lane."""
 
     lane: str
     names: Sequence[str]
-    """Of the lane's controllers."""
+    """The names of the lane's controllers."""
     shards: Sequence[int]
-    """Those that the replica consumes."""
+    """The shards that the replica consumes."""
     slots: int
 
 
@@ -52,7 +52,7 @@ class Lease:
     failures: int
     waited_seconds: float
     permitted: threading.Event
-    """Clear while the last renewal found that the key's route has lost its permit."""
+    """Clear while the last renewal found that the key's kind has lost its permit."""
     debounced: str = ""
     """The version of the object's spec whose runs are put off, for `debounce_seconds` more."""
     debounce_seconds: float = 0
@@ -71,7 +71,7 @@ class WorkQueue:
             self._store.run("add", entries=batch)
 
     def claim(self, key: Key) -> Lease | None:
-        """None if the key is not due, or someone holds it."""
+        """Take the key's lease. Return None if the key is not due, or someone holds it."""
         token, asked_at = secrets.token_hex(8), time.monotonic()
         granted = self._store.run("claim", key=str(key), token=token)
         if "epoch" not in granted:
@@ -138,10 +138,10 @@ class WorkQueue:
         while self._store.run("tick", limit=_BATCH)["seen"] == _BATCH:
             pass
 
-    def borrow(self, vacancies: Sequence[Vacancy]) -> int:
-        """Bring changes that wait for a busy replica to these slots, and return how many."""
-        offered = [vacancy._asdict() for vacancy in vacancies if vacancy.shards]
-        return int(self._store.run("borrow", vacancies=offered)["moved"]) if offered else 0
+    def borrow(self, free_slots: Sequence[FreeSlots]) -> int:
+        """Move keys that wait for a busy replica to these free slots, and return how many."""
+        offered = [free._asdict() for free in free_slots if free.shards]
+        return int(self._store.run("borrow", free_slots=offered)["moved"]) if offered else 0
 
 
 def _storable(text: str | None) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from app.core.keys import Kind
 from app.fleet.store import RedisStore
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 _STALE_MS = 5000
 
 
@@ -20,7 +20,7 @@ class Replica:
     deployment: str = ""
     """Set if it runs in a pod whose siblings it watches."""
     kinds: list[str] = field(default_factory=list)
-    """Those that it has a controller for. The first release leaves this out."""
+    """The kinds that it has a controller for. The first release leaves this out."""
 
     def runs(self, kind: Kind, lane: str) -> bool:
         return lane in self.shards and (not self.kinds or str(kind) in self.kinds)
@@ -42,7 +42,7 @@ class Roster:
         self._store = store
 
     def beat(self, replica: Replica) -> list[Replica]:
-        """Say that this replica is alive, and return all that are."""
+        """Send this replica's heartbeat, and return all replicas that are alive."""
         return self._run(replica=replica.name, beat=json.dumps(asdict(replica)))
 
     def leave(self, name: str) -> None:

@@ -14,7 +14,10 @@ from app.fleet.survey import Survey
 
 @dataclass(frozen=True)
 class KindRouting:
-    """The first release fails on an entry with any other field, and reads these in an upgrade."""
+    """Says which lane and shards a kind's keys go to.
+
+    Add no field: the first release reads these in an upgrade, and fails on one that it lacks.
+    """
 
     name: str
     """The controller's name in metrics."""

@@ -15,7 +15,7 @@ from prometheus_client import Histogram
 from redis import RedisError
 
 from app.core.errors import FleetError
-from app.fleet.holds import Hold, Keeper
+from app.fleet.holds import Hold, HoldRenewer
 from app.fleet.store import RedisStore
 
 Side = Literal["read", "write"]
@@ -29,9 +29,9 @@ class LockBusy(FleetError):
 
 
 class ReaderWriterLock:
-    def __init__(self, store: RedisStore, keeper: Keeper) -> None:
+    def __init__(self, store: RedisStore, renewer: HoldRenewer) -> None:
         self._store = store
-        self._keeper = keeper
+        self._renewer = renewer
 
     @contextlib.contextmanager
     def holding(
@@ -43,7 +43,7 @@ class ReaderWriterLock:
         check: Callable[[], object] = lambda: None,
         run: str = "",
     ) -> Iterator[Hold]:
-        """`check` is called while waiting, and may raise to give up. Not reentrant."""
+        """Hold one side of a lock, which is not reentrant. `check` may raise to end the wait."""
         token, began = secrets.token_hex(8), time.monotonic()
 
         def ask(op: str, epoch: str | None = None) -> str | None:
@@ -63,7 +63,7 @@ class ReaderWriterLock:
                 time.sleep(random.uniform(*_POLL_SECONDS[side]))
             _waits.labels(side).observe(time.monotonic() - began)
             hold = Hold(epoch, asked_at, self._store.lease_seconds, lambda old: ask("renew", old))
-            with self._keeper.keeping(hold):
+            with self._renewer.renewing(hold):
                 yield hold
         finally:
             with contextlib.suppress(RedisError):  # The hold then expires by itself.

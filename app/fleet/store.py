@@ -77,7 +77,7 @@ class RedisStore:
             return f"Redis at {self.address} refused what the fleet needs: {error}. {_ACL}"
         return f"Redis at {self.address} is not usable: {error} Check REDIS_URL."
 
-    def require_fit(self) -> None:
+    def require_supported(self) -> None:
         """Raise a FleetError if Redis is too old, or may evict a lease and so run a key twice."""
         try:
             info = self.redis.info()
@@ -113,7 +113,7 @@ class RedisStore:
     def check(self) -> None:
         """Raise a FleetError unless Redis is there and fit for use."""
         try:
-            self.require_fit()
+            self.require_supported()
             self.require_channels()
             self.redis.exists("rf:owner")  # An ACL may deny our keys, or scripts.
             self.run("owner", op="read")

@@ -45,15 +45,17 @@ class LockState:
 
 
 class Survey:
+    """A read-only view of the work queue and the lock."""
+
     def __init__(self, store: RedisStore) -> None:
         self._redis = store.redis
 
     def depth(self, name: str) -> int:
-        """How many of a controller's keys are due and not running."""
+        """Count a controller's keys that are due and not running."""
         return self._redis.zcard(f"rf:ready:{name}")
 
     def place(self, name: str, key: Key) -> int | None:
-        """From 1, among the controller's due keys on all shards."""
+        """Return the key's position, from 1, among the controller's due keys on all shards."""
         rank = self._redis.zrank(f"rf:ready:{name}", str(key))
         return rank + 1 if isinstance(rank, int) else None
 
@@ -67,7 +69,7 @@ class Survey:
         return [r for r in self._records(self._redis.smembers("rf:failing")) if r.failures]
 
     def stalled(self) -> dict[Key, str]:
-        """The keys that wait for a person, each with what its run said."""
+        """Return the keys that wait for a person, each with what its run said."""
         marks = sorted(self._redis.hgetall("rf:stalled").items())
         return {Key.parse(str(key)): str(message) for key, message in marks}
 

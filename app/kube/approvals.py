@@ -28,7 +28,7 @@ class ApprovalStore:
         self._kube, self._namespace = kube, namespace
 
     def requests(self, key: Key | None = None) -> list[ApprovalRequest]:
-        """Those of one key, or of all. Approved ones are included."""
+        """Return the requests of one key, or of all keys. Approved ones are included."""
         selector = f"{_LABEL}={key_label(key)}" if key else _LABEL
         pages = self._kube.pages(*CONFIG_MAP, self._namespace, selector, metadata_only=True)
         found = (_request(item["metadata"]) for page in pages for item in page["items"])
@@ -61,7 +61,7 @@ class ApprovalStore:
         self._kube.patch(*CONFIG_MAP, self._namespace, request.name, patch)
 
     def as_object(self, request: ApprovalRequest) -> Json:
-        """Enough of the ConfigMap for an Event to be about it."""
+        """Return enough of the request's ConfigMap for an Event to be about it."""
         metadata = {"namespace": self._namespace, "name": request.name, "uid": request.uid}
         return {"apiVersion": CONFIG_MAP[0], "kind": CONFIG_MAP[1], "metadata": metadata}
 
@@ -84,7 +84,7 @@ class ApprovalStore:
 
 
 def _request(metadata: Json) -> ApprovalRequest | None:
-    """None for a ConfigMap that has our label but is no request."""
+    """Read a request from its ConfigMap. Return None if it has our label but is no request."""
     notes, uid = metadata.get("annotations") or {}, metadata["uid"]
     try:
         text = Key.parse(notes[_KEY]), notes[_SUMMARY], notes[_BATCH]

@@ -27,13 +27,13 @@ class Kube:
         self._timeout_seconds = 10.0
 
     def with_check(self, check: Callable[[], object]) -> Self:
-        """The same client, calling `check` before each request."""
+        """Return the same client, calling `check` before each request."""
         twin = copy.copy(self)
         twin._before_call = check
         return twin
 
     def with_timeout(self, seconds: float) -> Self:
-        """The same client, giving up on an answer sooner."""
+        """Return the same client, waiting this long for each answer."""
         twin = copy.copy(self)
         twin._timeout_seconds = seconds
         return twin
@@ -42,7 +42,7 @@ class Kube:
         return self._discovery.find(api_version, kind)
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
-        """None means that the server said the object is absent. Any doubt raises."""
+        """Return the object, or None if the server said that it is absent. Any doubt raises."""
         if not _can_name_an_object(name) or (namespace and not _can_name_an_object(namespace)):
             return None
         try:
@@ -53,7 +53,7 @@ class Kube:
     def list(
         self, api_version: str, kind: str, namespace: str = "", labels: str = "", fields: str = ""
     ) -> Sequence[Json]:
-        """With no namespace, the objects of all namespaces."""
+        """Return the matching objects of one namespace, or of all if none is given."""
         pages = self.pages(api_version, kind, namespace, labels, fields)
         return [item for page in pages for item in page["items"]]
 
@@ -115,7 +115,7 @@ class Kube:
         return self._write("POST", api_version, kind, namespace, "", body)
 
     def replace(self, body: Json, subresource: str = "") -> Json:
-        """Raises Conflict if the object has changed since `body` was read."""
+        """Replace an object. Raises Conflict if it has changed since `body` was read."""
         return self._write("PUT", *_address(body), body, subresource=subresource)
 
     def apply(self, body: Json, manager: str = FIELD_MANAGER) -> Json:
@@ -132,7 +132,7 @@ class Kube:
         patch: Json | Sequence[Json],
         subresource: str = "",
     ) -> Json:
-        """A dictionary is a merge patch, in which None removes a field. A list is a JSON patch."""
+        """Send a merge patch, in which None removes a field, or a JSON patch given as a list."""
         style = "merge" if isinstance(patch, dict) else "json"
         return self._send(
             "PATCH",
@@ -191,7 +191,10 @@ class Kube:
     def delete(
         self, api_version: str, kind: str, namespace: str, name: str, **preconditions: str
     ) -> bool:
-        """Return whether it was there. `uid` and `resourceVersion` are the preconditions."""
+        """Delete an object, and return whether it was there.
+
+        `uid` and `resourceVersion` are the preconditions.
+        """
         if not _can_name_an_object(name):
             return False  # With no name, the request would delete the whole collection.
         options = {"propagationPolicy": "Background", "preconditions": preconditions}

@@ -59,7 +59,7 @@ def crd_from_models(
 
 
 def structural_schema(model: type[BaseModel]) -> Json:
-    """The model's JSON schema with no references or unions, as the API server requires."""
+    """Return the model's JSON schema with no references or unions, as Kubernetes requires."""
     schema = model.model_json_schema(by_alias=True)
     return _flatten(schema, schema.get("$defs", {}))
 

@@ -33,7 +33,7 @@ class Discovery:
         self._found: dict[tuple[str, str], ApiResource] = {}
 
     def find(self, api_version: str, kind: str) -> ApiResource:
-        """Prefer the version asked for, and fall back on any other that serves the kind."""
+        """Find a kind at the version asked for, or else at any other that serves it."""
         if known := self._found.get((api_version, kind)):
             return known
         for version, entries in self._listings(api_version):

@@ -4,7 +4,7 @@ from app.core.errors import FleetError
 
 
 class KubeError(FleetError):
-    """`status` is the HTTP status, or 0 if no answer came."""
+    """A failed call to the API server. `status` is the HTTP status, or 0 if no answer came."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)

@@ -16,7 +16,7 @@ _MESSAGE_CHARACTERS = 1024
 def record_event(
     kube: Kube, about: Json, reason: str, message: str, *, warning: bool, replica: str
 ) -> None:
-    """An Event is a courtesy, so failing to write one is logged and not raised."""
+    """Record an Event, or raise the count of an identical one. A failure is only logged."""
     metadata = about["metadata"]
     digest = hashlib.sha256(f"{metadata['uid']}/{reason}/{message}".encode()).hexdigest()
     name = f"{metadata['name'][:200].rstrip('.-')}.{digest[:16]}"

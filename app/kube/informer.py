@@ -1,7 +1,7 @@
 """Follow every object of one kind: list, watch, and list again when the watch cannot resume.
 
 A failed or partial list reports nothing as gone. Objects are not kept, so memory is the
-listener's business.
+handler's business.
 """
 
 import logging
@@ -37,7 +37,7 @@ class Informer:
         kube: Kube,
         api_version: str,
         kind: str,
-        listener: EventHandler,
+        handler: EventHandler,
         *,
         namespace: str = "",
         labels: str = "",
@@ -50,7 +50,7 @@ class Informer:
         self._kube = kube
         self._scope = (api_version, kind, namespace, labels)
         self._metadata_only = metadata_only
-        self._listener = listener
+        self._handler = handler
         self._version = ""
         self._stopped = threading.Event()
         self._last_progress = time.monotonic()
@@ -64,7 +64,7 @@ class Informer:
         threading.Thread(target=self._follow, name=f"watch-{self.kind}", daemon=True).start()
 
     def stop(self) -> None:
-        """The listener hears no more. The thread ends with its current request."""
+        """Stop calling the handler. The thread ends with its current request."""
         self._stopped.set()
 
     def _follow(self) -> None:
@@ -74,15 +74,15 @@ class Informer:
             pause = 0.0
             try:
                 if not self._version:
-                    self._listener.listed(self._list())
+                    self._handler.listed(self._list())
                     self.settled.set()
-                    self._note(None)
+                    self._set_problem(None)
                 self._watch()
-                self._note(None)
+                self._set_problem(None)
             except Expired:
                 self._version = ""
             except KubeError as error:
-                self._note(error)
+                self._set_problem(error)
                 pause = error.retry_after_seconds
                 # A broken connection leaves no gap, and nor does a server that is too busy.
                 if error.status not in (0, 429):
@@ -118,12 +118,12 @@ class Informer:
             body = event["object"]
             body["kind"] = self.kind
             if event["type"] == "DELETED":
-                self._listener.deleted(body)
+                self._handler.deleted(body)
             elif event["type"] != "BOOKMARK":
-                self._listener.changed(body)
+                self._handler.changed(body)
             self._version = body["metadata"]["resourceVersion"]
 
-    def _note(self, problem: KubeError | None) -> None:
+    def _set_problem(self, problem: KubeError | None) -> None:
         """Log each change of state once."""
         if problem and type(problem) is not type(self.problem):
             level = logging.INFO if isinstance(problem, KindNotServed) else logging.WARNING

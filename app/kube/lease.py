@@ -56,7 +56,7 @@ class KubeLease:
         return True
 
     def release(self) -> None:
-        """Let a successor take over at once."""
+        """Give the Lease up, so that a successor can take over at once."""
         lease = self._kube.get(*LEASE, self.namespace, self.name)
         if lease and lease["spec"].get("holderIdentity") == self._identity:
             lease["spec"]["holderIdentity"] = ""
@@ -73,7 +73,7 @@ class KubeLease:
 
 
 def looks_held(lease: Json) -> bool:
-    """Judged on the wall clock, so good for telling a person and not for taking over."""
+    """Whether the Lease is held, by the wall clock. Show this, but never take over on it."""
     spec = lease.get("spec") or {}
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
         return False

@@ -60,7 +60,7 @@ class Transport:
 
         `before_attempt` may raise to give up. A longer wait than the timeout is left to the caller.
         """
-        patience_seconds = timeout_seconds
+        seconds_left = timeout_seconds
         for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
             before_attempt()
             response = self._open(method, path, query, body, content_type, accept, timeout_seconds)
@@ -68,8 +68,8 @@ class Transport:
                 break
             error = _refusal(response.status, response.data, response.headers.get("Retry-After"))
             pause = max(error.retry_after_seconds, 0.25 * attempt) * random.uniform(1, 1.25)
-            patience_seconds -= pause
-            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS or patience_seconds < 0:
+            seconds_left -= pause
+            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS or seconds_left < 0:
                 raise error
             time.sleep(pause)
         try:
@@ -132,7 +132,7 @@ class Transport:
             raise self._no_answer(error) from None
 
     def _credentials(self) -> dict[str, str]:
-        """Asking lets the official client refresh a token, but costs as much as a request."""
+        """Return the auth headers. They are cached, since a refresh costs as much as a request."""
         if time.monotonic() >= self._ask_again_at:
             try:
                 found = self._configuration.auth_settings().values()
@@ -148,7 +148,7 @@ class Transport:
 
 
 def default_namespace(kubeconfig: str) -> str:
-    """The namespace that kubectl would use."""
+    """Return the namespace that kubectl would use."""
     from kubernetes import config
 
     try:

@@ -68,7 +68,7 @@ class LocalFleet:
     def check(self) -> None:
         for process in self._all:
             if not process.stopped and not process.running:
-                raise SandboxError(process.obituary())
+                raise SandboxError(process.exit_report())
 
     def _start(self, name: str, argv: list[str], env: dict[str, str], health: str = "") -> Process:
         def ready() -> bool:

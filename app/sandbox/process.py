@@ -111,7 +111,7 @@ class Process:
             time.sleep(0.05)
         if self.running:
             raise SandboxError(f"{self.name} was not ready in {timeout_seconds} s. {self._tail()}")
-        raise SandboxError(self.obituary())
+        raise SandboxError(self.exit_report())
 
     def wait(self, timeout_seconds: float | None = None) -> int | None:
         """Return the exit code, or None if the program is still running when time is up."""
@@ -153,7 +153,7 @@ class Process:
     def log_text(self) -> str:
         return self.log.read_text(errors="replace") if self.log.exists() else ""
 
-    def obituary(self) -> str:
+    def exit_report(self) -> str:
         """Say how the program ended, with its last words."""
         code = self.returncode or 0
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"

@@ -225,7 +225,7 @@ class Sandbox:
         """Raise SandboxError, with its last words, if one of the servers has ended."""
         for process in self.processes.values():
             if process.returncode is not None:
-                raise SandboxError(process.obituary())
+                raise SandboxError(process.exit_report())
 
 
 def _as_list(items: Sequence[object]) -> str:

@@ -24,7 +24,7 @@ from app.fleet.routes import read_routes
 from app.kube.errors import Forbidden, KubeError, NotFound
 from app.kube.lease import WATCHER_LEASE, KubeLease
 from app.watcher import metrics
-from app.watcher.term import Term
+from app.watcher.term import LeaderTerm
 
 log = logging.getLogger(__name__)
 
@@ -40,21 +40,23 @@ class Watcher:
         identity = f"{fleet.settings.replica}_{secrets.token_hex(4)}"
         namespace = fleet.settings.namespace
         self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, _LEASE_SECONDS)
-        self._term: Term | None = None
+        self._term: LeaderTerm | None = None
         self._refused = False
         self._problem: str | None = "The election has not begun."
 
     def run(self) -> None:
         """Run until KeyboardInterrupt, then hand the Lease over."""
         with contextlib.suppress(RedisError):
-            self._fleet.store.require_fit()
+            self._fleet.store.require_supported()
         REGISTRY.register(
             metrics.QueueCollector(self._fleet, self._definitions, lambda: self._term)
         )
-        telemetry.serve(self._fleet.settings, alive=self._wedged, ready=self._unready)
+        telemetry.serve(
+            self._fleet.settings, alive=self._liveness_problem, ready=self._readiness_problem
+        )
         with contextlib.suppress(KeyboardInterrupt):
             while True:
-                self._stand()
+                self._try_to_lead()
                 metrics.leading.labels(LEASE_NAME).set(bool(self._term))
                 time.sleep(_RENEW_SECONDS if self._term else _RETRY_SECONDS)
         if self._term:
@@ -62,7 +64,7 @@ class Watcher:
         with contextlib.suppress(KubeError):
             self._lease.release()
 
-    def _stand(self) -> None:
+    def _try_to_lead(self) -> None:
         problem = None
         try:
             if self._lease.hold():
@@ -92,7 +94,7 @@ class Watcher:
         """Start a term or carry on with it, or else return why the database is not ours."""
         if self._term:
             return self._claim_database()
-        self._fleet.store.require_fit()
+        self._fleet.store.require_supported()
         if refusal := self._claim_database():
             return refusal
         if _EPOCH not in self._lease.annotations:
@@ -103,20 +105,20 @@ class Watcher:
                 return None
             open_epoch(self._fleet.store, epoch)
         log.info("Leading", extra={"kinds": sorted({kind.name for kind in self._definitions})})
-        term = Term(self._fleet, self._definitions)
+        term = LeaderTerm(self._fleet, self._definitions)
         term.start()
         self._term = term
         return None
 
     def _claim_database(self) -> str | None:
-        """Return why the database is not ours, having ended any term."""
+        """Claim the Redis database. If it is another fleet's, stop leading and return why."""
         lease = self._lease
         found = claim_database(
             self._fleet.store,
             lease.uids,
             lease.namespace,
             was_refused=self._refused,
-            occupied=_EPOCH not in lease.annotations and self._others_at_work(),
+            occupied=_EPOCH not in lease.annotations and self._is_used_by_another_fleet(),
         )
         self._refused = found.uid != lease.uids[-1]
         if self._refused and self._term:
@@ -124,15 +126,15 @@ class Watcher:
             self._term = None
         return found.refusal(lease.namespace) if self._refused else None
 
-    def _others_at_work(self) -> bool:
-        """A fleet of the first release makes no claim, and shows only by its kinds and workers."""
+    def _is_used_by_another_fleet(self) -> bool:
+        """Whether workers of the first release, which makes no claim, run kinds that we lack."""
         routes = read_routes(self._fleet.store)
         replicas = [replica for replica in self._fleet.roster.replicas() if not replica.kinds]
         theirs = routes.keys() - self._definitions.keys()
         return any(r.runs(kind, routes[kind].lane) for kind in theirs for r in replicas)
 
-    def _wedged(self) -> str | None:
-        return term.wedged() if (term := self._term) else None
+    def _liveness_problem(self) -> str | None:
+        return term.liveness_problem() if (term := self._term) else None
 
-    def _unready(self) -> str | None:
+    def _readiness_problem(self) -> str | None:
         return self._problem or (term.problem if (term := self._term) else None)

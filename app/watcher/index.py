@@ -26,7 +26,10 @@ class _Seen(NamedTuple):
 
 
 def _differs(old: _Seen | None, new: _Seen | None, after_gap: bool) -> bool:
-    """In a gap an object may have changed and changed back, with a run in between."""
+    """Whether an object has changed. After a gap in the watch, any new version counts.
+
+    It may then have changed and changed back, with a run in between.
+    """
     if old is None or new is None or after_gap:
         return old != new
     return (old.fingerprint, old.paths) != (new.fingerprint, new.paths)
@@ -76,13 +79,16 @@ class Index:
         return [kind.key(*path) for path in self._own.get(kind, ())]
 
     def needs_only_metadata(self, kind: Kind) -> bool:
-        """True of Secrets, whose values must not reach us, unless a controller is for them."""
+        """Whether metadata is all that the watch on this kind should ask for.
+
+        That is always so for Secrets, whose values must not reach us, unless they are reconciled.
+        """
         watches = [link.watch for link in self._links_to[kind]]
         plain = all((w.view, w.known_as, w.affects) == (any_edit, own_name, None) for w in watches)
         return kind not in self._own and (plain or kind == Kind("", "Secret"))
 
     def paths(self, kind: Kind) -> set[Path]:
-        """Every object of the kind that is believed to exist."""
+        """Return every object of the kind that is believed to exist."""
         seen = (path for link in self._links_to[kind] for path in link.seen)
         return {*self._own.get(kind, ()), *seen}
 
@@ -100,7 +106,7 @@ class Index:
         return keys
 
     def is_express(self, key: Key, changed: Kind) -> bool:
-        """Say whether a change to an object of this kind puts the key before all other work."""
+        """Whether a change to an object of this kind puts the key before all other work."""
         return any(key in link.express for link in self._links_to[changed])
 
     def _update_own(self, kind: Kind, path: Path, found: Object | None, after_gap: bool) -> bool:
@@ -153,7 +159,7 @@ class Index:
 
 
 def _may_run(definition: Definition, found: Object) -> bool:
-    """An object that is not selected still runs while it may have our finalizer."""
+    """Whether an object gets runs: it is selected, or it may still have our finalizer."""
     held = {definition.finalizer, finalizers.SHARED} & {*(found.metadata.get("finalizers") or ())}
     try:
         return definition.selects is None or bool(held) or definition.selects(found)
@@ -175,7 +181,7 @@ def _see(view: View, found: Object, paths: tuple[Path, ...] = ()) -> _Seen:
     try:
         parts = view(found)
     except Exception:
-        _complain(found)
+        _log_failure(found)
         parts = version
     text = json.dumps(parts, sort_keys=True, default=repr)
     return _Seen(hashlib.blake2b(text.encode(), digest_size=12).digest(), version, paths)
@@ -187,10 +193,10 @@ def _paths(names: Names, found: Object) -> tuple[Path, ...]:
         split = (name.rpartition("/") for name in ([given] if isinstance(given, str) else given))
         return tuple(sorted({(ns if slash else found.namespace, n) for ns, slash, n in split}))
     except Exception:
-        _complain(found)
+        _log_failure(found)
         return ()
 
 
-def _complain(found: Object) -> None:
+def _log_failure(found: Object) -> None:
     where = f"{found.get('kind')} {found.namespace}/{found.name}"
     log.exception("A dependency function failed on %s, so changes to it may be missed", where)

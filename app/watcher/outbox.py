@@ -27,7 +27,7 @@ class Outbox:
             self._changed.notify()
 
     def take(self, wait_seconds: float) -> list[RunRequest]:
-        """A batch of the most urgent keys. Put it back if it cannot be delivered."""
+        """Remove and return the most urgent keys. Put them back if they cannot be delivered."""
         with self._changed:
             self._changed.wait_for(lambda: any(self._waiting.values()), wait_seconds)
             for waiting in self._waiting.values():

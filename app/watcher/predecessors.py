@@ -24,7 +24,7 @@ _LEASE_SECONDS, _PERMIT_SECONDS = 60, 40
 _EVERY_SECONDS = 2
 
 
-class Predecessors:
+class ReplacedControllers:
     def __init__(self, fleet: Fleet, names: Collection[str]) -> None:
         self._fleet = fleet
         self._reasons: dict[str, str | None] = dict.fromkeys(names)

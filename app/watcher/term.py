@@ -1,4 +1,4 @@
-"""One term as leader: watch every kind, and add the keys that each change concerns."""
+"""Do the leader's work for as long as it leads: watch every kind, and add the keys to run."""
 
 import logging
 import random
@@ -26,7 +26,7 @@ from app.kube.transport import Json
 from app.watcher import metrics
 from app.watcher.index import Index, Path
 from app.watcher.outbox import Outbox
-from app.watcher.predecessors import Predecessors
+from app.watcher.predecessors import ReplacedControllers
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _EPOCH_CHECK_SECONDS = 0.5
 _SETTLE_SECONDS = 30
 
 
-class Term:
+class LeaderTerm:
     def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
         self.problem: str | None = "The first lists have not ended."
         self._fleet, self._definitions = fleet, definitions
@@ -48,7 +48,7 @@ class Term:
                 fleet.kube,
                 version,
                 kind.name,
-                _Feed(self, kind),
+                _KindHandler(self, kind),
                 metadata_only=self._index.needs_only_metadata(kind),
             )
             for kind, version in self._index.watched.items()
@@ -58,7 +58,7 @@ class Term:
         for informer in self._informers:
             informer.start()
         names = {d.replaces for d in self._definitions.values() if d.replaces}
-        predecessors = Predecessors(self._fleet, names)
+        predecessors = ReplacedControllers(self._fleet, names)
         keep_running("leases", lambda: predecessors.keep(self._ended))
         keep_running("outbox", self._deliver)
 
@@ -67,13 +67,13 @@ class Term:
         for informer in self._informers:
             informer.stop()
 
-    def wedged(self) -> str | None:
+    def liveness_problem(self) -> str | None:
         if silent := [informer.kind for informer in self._informers if informer.silent]:
             return f"The watch on {', '.join(silent)} has gone silent."
         return None
 
     def failing_watches(self) -> dict[str, bool]:
-        """By kind. One whose CRD is not installed has no changes to miss."""
+        """Return whether each kind's watch is failing. A missing CRD does not count."""
         failing = {informer.kind.lower(): False for informer in self._informers}
         for informer in self._informers:
             if not isinstance(informer.problem, KindNotServed | None):
@@ -147,7 +147,7 @@ class Term:
             log.info("Adding every key", extra=details)
 
     def _add_keys_with_approval_requests(self) -> None:
-        """If such an object went unnoticed, only a run of its key withdraws its requests."""
+        """Add each key that has approval requests, so that those of a deleted object go."""
         with suppress(KubeError):
             kube, namespace = self._fleet.kube.with_timeout(2), self._fleet.settings.namespace
             keys = {request.key for request in ApprovalStore(kube, namespace).requests()}
@@ -169,10 +169,10 @@ class Term:
         return len(keys)
 
 
-class _Feed:
-    """Passes one informer's news to the term."""
+class _KindHandler:
+    """Passes the events of one kind's informer to the leader."""
 
-    def __init__(self, term: Term, kind: Kind) -> None:
+    def __init__(self, term: LeaderTerm, kind: Kind) -> None:
         self._term, self._kind = term, kind
 
     def listed(self, objects: Iterator[Json]) -> None:

@@ -11,23 +11,23 @@ from app.api.fleet import Fleet
 from app.api.lanes import chosen_lanes
 from app.core.keys import Kind
 from app.core.sharding import shards_of
-from app.fleet.roster import BEAT_SECONDS, Replica
+from app.fleet.roster import HEARTBEAT_SECONDS, Replica
 from app.fleet.routes import read_routes
 from app.worker import metrics
-from app.worker.admission import Admission
 from app.worker.lanes import Assignment
-from app.worker.replicaset import Siblings
+from app.worker.ownership_check import OwnershipCheck
+from app.worker.replicaset import DeploymentPods
 
 log = logging.getLogger(__name__)
 
-_WEDGED_SECONDS = 5
-_LOOK_SECONDS = BEAT_SECONDS / 2
+_STUCK_SECONDS = 5
+_CHECK_SECONDS = HEARTBEAT_SECONDS / 2
 
 
 def members(
     replicas: Sequence[Replica], lane: str, deployment: str, pods: Collection[str] | None
 ) -> list[str]:
-    """Who serves a lane. Of our own Deployment, only pods that are not terminating count."""
+    """Return the replicas that serve a lane, less our Deployment's terminating pods."""
     return [
         replica.name
         for replica in replicas
@@ -42,11 +42,11 @@ class Membership:
         fleet: Fleet,
         definitions: Mapping[Kind, Definition],
         assignment: Assignment,
-        siblings: Siblings | None,
-        admission: Admission,
+        siblings: DeploymentPods | None,
+        ownership: OwnershipCheck,
     ) -> None:
         self._definitions = definitions
-        self._admission = admission
+        self._ownership = ownership
         self._unwatched: str | None = None
         self._fleet = fleet
         self._assignment = assignment
@@ -55,13 +55,13 @@ class Membership:
         self.problem: str | None = "The replica has not joined the roster yet."
 
     def keep(self) -> None:
-        """Beat until the worker stops, then leave at once so that others need not wait."""
+        """Send heartbeats until the worker stops, then leave so that others need not wait."""
         while not self._fleet.stopping.is_set():
             try:
-                self._note(self._beat())
+                self._set_problem(self._beat())
             except RedisError as error:
-                self._note(self._fleet.store.unreachable(error))
-            self._fleet.stopping.wait(_LOOK_SECONDS if self._assignment.synced_at else 0.05)
+                self._set_problem(self._fleet.store.unreachable(error))
+            self._fleet.stopping.wait(_CHECK_SECONDS if self._assignment.synced_at else 0.05)
         self.problem = "The replica is stopping."
         try:
             self._leave()
@@ -71,10 +71,10 @@ class Membership:
     def _beat(self) -> str | None:
         if self._assignment.synced_at is None:
             return self.problem
-        if time.monotonic() - self._assignment.synced_at > _WEDGED_SECONDS:
+        if time.monotonic() - self._assignment.synced_at > _STUCK_SECONDS:
             self._leave()
             return "The consumer is not taking messages, so the replica has left the roster."
-        if refusal := self._admission.refusal:
+        if refusal := self._ownership.refusal:
             self._assignment.change({})
             self._leave()
             return refusal
@@ -106,7 +106,7 @@ class Membership:
         self._unwatched = unwatched
 
     def _limits(self) -> dict[str, int]:
-        """Of the lanes in use."""
+        """Return the limit of each lane in use."""
         return {lane: self._assignment.limits[lane] for lane in self._assignment.lanes.values()}
 
     def _leave(self) -> None:
@@ -120,7 +120,7 @@ class Membership:
         deployment = self._siblings.deployment if self._siblings else ""
         return Replica(self._name, shards, limits, deployment, sorted(map(str, self._definitions)))
 
-    def _note(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self.problem:
             log.warning("%s", problem)
         self.problem = problem

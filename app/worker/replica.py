@@ -21,18 +21,18 @@ from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
 from app.core.threads import keep_running
-from app.fleet.queue import Vacancy
+from app.fleet.queue import FreeSlots
 from app.worker import celery_internals
-from app.worker.admission import Admission
 from app.worker.lanes import Assignment
 from app.worker.membership import Membership
-from app.worker.replicaset import Siblings
+from app.worker.ownership_check import OwnershipCheck
+from app.worker.replicaset import DeploymentPods
 from app.worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.2
-_WEDGED_SECONDS = 60
+_STUCK_SECONDS = 60
 _OVERDUE_SECONDS = 300
 
 
@@ -84,18 +84,18 @@ class ReplicaWorker:
         fleet, settings = self._fleet, self._fleet.settings
         kube = fleet.kube
         try:
-            fleet.store.require_fit()
+            fleet.store.require_supported()
             fleet.store.require_channels()
         except RedisError as error:
             log.warning("%s Waiting for it.", fleet.store.unreachable(error))
         siblings = None
         if settings.pod_name:
-            siblings = Siblings(kube, settings.namespace, settings.pod_name)
+            siblings = DeploymentPods(kube, settings.namespace, settings.pod_name)
             siblings.start()
-        admission = Admission(fleet)
-        admission.review()
-        membership = Membership(fleet, self._definitions, self._assignment, siblings, admission)
-        telemetry.serve(settings, alive=self._wedged, ready=lambda: membership.problem)
+        ownership = OwnershipCheck(fleet)
+        ownership.review()
+        membership = Membership(fleet, self._definitions, self._assignment, siblings, ownership)
+        telemetry.serve(settings, alive=self._liveness_problem, ready=lambda: membership.problem)
         for plugin in plugins_of(self._definitions):
             for start in plugin.starts:
                 start(Runtime(fleet))
@@ -103,7 +103,7 @@ class ReplicaWorker:
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
         self._membership = keep_running("roster", membership.keep)
-        keep_running("admission", admission.keep)
+        keep_running("ownership", ownership.keep)
         keep_running("timer", self._tick)
         fleet.keep_renewal_connection_open()
 
@@ -119,22 +119,22 @@ class ReplicaWorker:
         while not self._fleet.stopping.wait(_TICK_SECONDS):
             try:
                 self._fleet.queue.tick()
-                self._fleet.queue.borrow(self._vacancies())
+                self._fleet.queue.borrow(self._free_slots())
             except RedisError:
                 self._redis_seen_away = time.monotonic()  # The roster's thread logs it.
 
-    def _vacancies(self) -> list[Vacancy]:
+    def _free_slots(self) -> list[FreeSlots]:
         lanes = self._assignment.lanes
         running = Counter(lanes.get(lease.key.type) for lease in list(self.runner.deadlines))
-        vacancies = []
+        free_slots = []
         for lane, shards in self._assignment.wanted.items():
             slots = self._assignment.limits[lane] - running[lane]
             if slots > 0 and 0 < len(shards) < SHARDS:
                 names = {self._definitions[kind].name for kind in lanes if lanes[kind] == lane}
-                vacancies.append(Vacancy(lane, sorted(names), sorted(shards), slots))
-        return vacancies
+                free_slots.append(FreeSlots(lane, sorted(names), sorted(shards), slots))
+        return free_slots
 
-    def _wedged(self) -> str | None:
+    def _liveness_problem(self) -> str | None:
         """Return a problem that needs a restart. An outage of Redis or a drain does not."""
         now = time.monotonic()
         for lease, deadline in list(self.runner.deadlines.items()):
@@ -143,6 +143,6 @@ class ReplicaWorker:
         synced_at = self._assignment.synced_at
         if synced_at is None or self._fleet.stopping.is_set():
             return None
-        if now - max(synced_at, self._redis_seen_away) > _WEDGED_SECONDS:
+        if now - max(synced_at, self._redis_seen_away) > _STUCK_SECONDS:
             return "The consumer has stopped taking messages, although Redis answers."
         return None

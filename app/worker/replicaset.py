@@ -39,7 +39,7 @@ class _Owners:
         self.of = {k: v for k, v in (self.of or {}).items() if k != last["metadata"]["name"]}
 
 
-class Siblings:
+class DeploymentPods:
     def __init__(self, kube: Kube, namespace: str, pod_name: str) -> None:
         self.deployment = ""
         """`namespace/Kind/name` of the ReplicaSet's owner, or of the ReplicaSet if it has none."""
@@ -48,7 +48,7 @@ class Siblings:
         self._pods, self._replica_sets = _Owners(), _Owners()
 
     def start(self) -> None:
-        """Raises a FleetError if a permission is missing. Waits a while for the API server."""
+        """Start watching, after a short wait for the API server. Raises if RBAC forbids it."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
@@ -64,7 +64,7 @@ class Siblings:
                 time.sleep(1)
 
     def names(self) -> frozenset[str] | None:
-        """None until both lists have come, or if the pod has no ReplicaSet."""
+        """Return the live pods' names. None until both lists have come, or with no ReplicaSet."""
         pods, replica_sets = self._pods.of, self._replica_sets.of
         if pods is None or replica_sets is None:
             return None
@@ -100,7 +100,7 @@ class Siblings:
         log.info("Following the pods of %s", self.deployment, extra={"replicaset": name})
 
     def _try_watching(self, resource: tuple[str, str], labels: str) -> None:
-        """An informer would only log a missing permission, and keep trying."""
+        """List and watch once to check RBAC, since an informer would only log a refusal."""
         next(self._kube.pages(*resource, self._namespace, labels, metadata_only=True))
         events = self._kube.watch(*resource, self._namespace, labels, since="0", seconds=1)
         next(events, None)

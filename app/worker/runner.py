@@ -67,7 +67,7 @@ class Runner:
                 metrics.runs.labels(definition.name, result)
 
     def run(self, key: Key) -> Outcome | None:
-        """None means that the key was not run. If it is still due, the timer resends it."""
+        """Run a key. None means that it was not run: if it is still due, the timer resends it."""
         definition = self._definitions.get(key.type)
         if definition is None:
             log.warning("No controller here runs %s. Check CONTROLLERS.", key.label)
@@ -90,7 +90,7 @@ class Runner:
         self.deadlines[lease] = began + definition.timeout_seconds
         try:
             with (
-                self._fleet.keeper.keeping(lease.hold),
+                self._fleet.renewer.renewing(lease.hold),
                 metrics.active.labels(name).track_inprogress(),
             ):
                 outcome = self._attempt(definition, lease)
@@ -141,13 +141,16 @@ class Runner:
             return failure
 
     def _withdraw_approval_requests(self, lease: Lease) -> None:
-        """A key that waits for approval is stalled, unless Redis has lost that mark."""
+        """Withdraw the approval requests of a key whose object has gone.
+
+        Only a stalled key can have any, unless Redis has lost that mark.
+        """
         if lease.verify or Survey(self._fleet.store).why_stalled(lease.key):
             with suppress(Forbidden):  # Then none can have been made.
                 self._fleet.approvals.ask(lease.key, "", [])
 
     def _read(self, definition: Definition, key: Key) -> Object:
-        """Empty if there is no object."""
+        """Return the key's object, which is empty for a job or if it does not exist."""
         if definition.job:
             return Object()
         try:

@@ -81,9 +81,9 @@ def _freeze(process, seconds):
 
 
 def _end(process, *, gently):
-    assert process.running, process.obituary()
+    assert process.running, process.exit_report()
     if gently:
-        assert process.stop(120) == 0, process.obituary()
+        assert process.stop(120) == 0, process.exit_report()
     process.kill()
 
 

@@ -11,7 +11,7 @@ from app.kube.client import Kube
 from app.kube.informer import Informer
 from app.sandbox.pods import READY_ANNOTATION
 from app.sandbox.world import Sandbox
-from app.worker.replicaset import Siblings
+from app.worker.replicaset import DeploymentPods
 from tests.support.waiting import until
 
 NEEDS = [(verb, kind) for kind in ("pods", "replicasets") for verb in ("get", "list", "watch")]
@@ -53,7 +53,7 @@ class Namespace:
         return {meta["name"] for meta in found if "deletionTimestamp" not in meta}
 
     def follow(self, pod=None, kube=None):
-        siblings = Siblings(kube or self.kube, self.name, pod or min(self.pods()))
+        siblings = DeploymentPods(kube or self.kube, self.name, pod or min(self.pods()))
         siblings.start()
         return siblings
 

@@ -145,7 +145,7 @@ class LocalPod:
         started = False
         alive_at = time.monotonic()
         while not self._terminating.is_set():
-            assert self.process.running, self.process.obituary()
+            assert self.process.running, self.process.exit_report()
             started = started or self._probe("startupProbe")
             if not started or self._probe("livenessProbe"):
                 alive_at = time.monotonic()

@@ -6,7 +6,7 @@ from app.api.fleet import Fleet
 from app.fleet.routes import why_refused
 from app.kube.lease import LEASE, KubeLease
 from app.settings import Settings
-from app.watcher.predecessors import Predecessors
+from app.watcher.predecessors import ReplacedControllers
 from tests.support.waiting import until
 
 NAME = "old.example.org"
@@ -17,7 +17,7 @@ def test_the_fleet_waits_for_the_old_controller_and_then_holds_its_lease(sandbox
     fleet, stopped = Fleet(settings), threading.Event()
     old = KubeLease(kube, "kube-system", NAME, "old-pod", 60)
     assert old.hold()
-    threading.Thread(target=Predecessors(fleet, [NAME]).keep, args=[stopped]).start()
+    threading.Thread(target=ReplacedControllers(fleet, [NAME]).keep, args=[stopped]).start()
     try:
         until(lambda: f"kube-system/{NAME} is held by old-pod" in why_refused(fleet.store, NAME))
         old.release()

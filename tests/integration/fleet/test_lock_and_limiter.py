@@ -7,8 +7,8 @@ import pytest
 
 from app.core.errors import FleetError
 from app.core.priority import Priority
-from app.fleet.holds import Keeper
-from app.fleet.limiter import Limiter, _Gate
+from app.fleet.holds import HoldRenewer
+from app.fleet.limiter import Limiter, _OldestFirstLock
 from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
 from app.fleet.store import RedisStore
@@ -19,7 +19,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def lock(store):
-    return ReaderWriterLock(store, Keeper(store.lease_seconds))
+    return ReaderWriterLock(store, HoldRenewer(store.lease_seconds))
 
 
 def is_free(lock, side):
@@ -74,7 +74,7 @@ def test_a_waiting_writer_stops_new_readers_until_it_vanishes(lock, store):
 
 def test_a_dead_holders_hold_expires(connect):
     store = connect(lease_seconds=1)
-    lock = ReaderWriterLock(store, Keeper(1))
+    lock = ReaderWriterLock(store, HoldRenewer(1))
     assert store.run("lock", op="acquire", side="write", token="dead")
     until(lambda: is_free(lock, "read"))
     assert not store.run("lock", op="renew", side="write", token="dead")
@@ -107,7 +107,7 @@ def test_late_refusals_of_calls_granted_at_one_rate_cut_it_only_so_far(store):
 
 
 def test_the_oldest_run_gets_the_next_turn():
-    gate, order = _Gate(), []
+    gate, order = _OldestFirstLock(), []
 
     def enter(run_began):
         with gate.entered(run_began):
@@ -124,7 +124,7 @@ def test_a_run_that_gives_up_at_the_gate_leaves_it_to_the_others():
     def give_up():
         raise TimeoutError
 
-    gate = _Gate()
+    gate = _OldestFirstLock()
     with gate.entered(1), pytest.raises(TimeoutError), gate.entered(2, give_up):
         pass
     with gate.entered(3, give_up):

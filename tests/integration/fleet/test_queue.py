@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from app.core.keys import Key
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
-from app.fleet.holds import Keeper
-from app.fleet.queue import RunRequest, Vacancy, WorkQueue
+from app.fleet.holds import HoldRenewer
+from app.fleet.queue import FreeSlots, RunRequest, WorkQueue
 from app.fleet.routes import KindRouting, grant_permit, publish_routes, read_routes, refuse_permit
 from app.fleet.survey import Survey
 from tests.support.waiting import until
@@ -132,7 +132,7 @@ def test_a_lost_message_is_resent_and_a_waiting_one_is_not(queue, take, store):
 
 
 def vacancy(shard, slots=1):
-    return [Vacancy("things", ["thing"], [shard], slots)]
+    return [FreeSlots("things", ["thing"], [shard], slots)]
 
 
 def test_free_slots_borrow_changes_that_have_waited_and_leave_resyncs(queue, take):
@@ -172,7 +172,7 @@ def test_the_keeper_carries_a_lease_past_its_time(connect):
     queue = WorkQueue(store)
     queue.add(KEY)
     lease = queue.claim(KEY)
-    with Keeper(2).keeping(lease.hold):
+    with HoldRenewer(2).renewing(lease.hold):
         until(lambda: queue.tick() or Survey(store).record(KEY).running_seconds > 2.5)
         assert lease.hold.valid
     until(lambda: not lease.hold.valid)

@@ -16,7 +16,7 @@ from app.kube.lease import LEASE, WATCHER_LEASE
 _EVERY_SECONDS = 5
 
 
-class Admission:
+class OwnershipCheck:
     def __init__(self, fleet: Fleet) -> None:
         self.refusal: str | None = None
         self._fleet = fleet
@@ -27,7 +27,7 @@ class Admission:
             self.review()
 
     def review(self) -> None:
-        """Decide again. While Kubernetes or Redis is away, what was last known stands."""
+        """Check who owns the database. While Kubernetes or Redis is away, keep the last answer."""
         namespace = self._fleet.settings.namespace
         with suppress(KubeError):
             lease = self._fleet.kube.with_timeout(2).get(*LEASE, namespace, WATCHER_LEASE)

@@ -30,13 +30,13 @@ def plan(
     from contextlib import suppress
     from dataclasses import asdict
 
-    from tasks.lattice.read.cluster import Cluster
+    from tasks.lattice.read.cluster import ClusterReader
     from tasks.lattice.reconcile.plan import make_plans
     from tasks.lattice.settings import LatticeSettings
 
     settings, runtime = LatticeSettings.load(), Runtime.load()
     typer.echo("Comparing every object with AWS, at about seven reads for each route.", err=True)
-    plans = make_plans(settings, Cluster(runtime.kube))
+    plans = make_plans(settings, ClusterReader(runtime.kube))
     waiting = []
     with suppress(Forbidden):  # Before a switch, whoever plans may have no rights in our namespace.
         waiting = [
@@ -86,9 +86,9 @@ def webhook(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 9443,
 ) -> None:
     """Run the readiness gate webhook. It gates the pods that are behind VPC Lattice."""
-    from tasks.lattice.webhook import Certificate, Webhook
+    from tasks.lattice.webhook import ServingCertificate, Webhook
 
-    runtime, certificate = Runtime.load(logs=True), Certificate(cert_dir)
+    runtime, certificate = Runtime.load(logs=True), ServingCertificate(cert_dir)
     with Webhook(runtime.settings["BIND_ADDRESS"], port, certificate, runtime.kube) as server:
         for number in (signal.SIGTERM, signal.SIGINT):
             # `shutdown` waits for the loop below, so it cannot be called on this thread.

@@ -7,7 +7,7 @@ from tasks.lattice.policy_controllers import controllers as policy_controllers
 from tasks.lattice.read import watches
 from tasks.lattice.read.policy_watches import watch_networks, watch_route_attachments
 from tasks.lattice.reconcile.collector import collect
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.default_network import ensure_default_network
 from tasks.lattice.reconcile.exports import reconcile_export, release_import, release_services
 from tasks.lattice.reconcile.gateways import reconcile_class, reconcile_gateway
@@ -44,5 +44,5 @@ def controllers() -> list[Controller | Job]:
     return found
 
 
-def _default_network(run: Run) -> None:
+def _default_network(run: LatticeContext) -> None:
     ensure_default_network(run.aws, run.inventory, run.cluster)

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from app.api import Context, Controller, Job, Object, PermanentError, Requeue, user_edits
 from tasks.lattice.model import names
 from tasks.lattice.model.base import malformed
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.settings import LatticeSettings
 
-Reconciler = Callable[[Object, Run], Requeue | None]
+Reconciler = Callable[[Object, LatticeContext], Requeue | None]
 
 # An endpoint change runs a failing route at once, so this only paces retries of what AWS refuses.
 _MAX_BACKOFF_SECONDS = 60
@@ -45,7 +45,7 @@ def controller(
     @declared.reconcile
     def run(found: Object, ctx: Context) -> Requeue | None:
         try:
-            return function(found, Run(ctx, settings))
+            return function(found, LatticeContext(ctx, settings))
         except ValidationError as error:
             ctx.event("Invalid", malformed(error), warning=True)
             raise PermanentError(malformed(error)) from None
@@ -53,7 +53,12 @@ def controller(
     return declared
 
 
-def job(name: str, settings: LatticeSettings, function: Callable[[Run], Requeue | None]) -> Job:
+def job(
+    name: str, settings: LatticeSettings, function: Callable[[LatticeContext], Requeue | None]
+) -> Job:
     return Job(
-        name, lambda ctx: function(Run(ctx, settings)), lane="gc", max_backoff=_MAX_BACKOFF_SECONDS
+        name,
+        lambda ctx: function(LatticeContext(ctx, settings)),
+        lane="gc",
+        max_backoff=_MAX_BACKOFF_SECONDS,
     )

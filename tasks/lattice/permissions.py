@@ -2,7 +2,7 @@
 
 from app.api import Permission
 from tasks.lattice import policy_permissions as policies
-from tasks.lattice.model.names import AWS_GROUP, GATEWAY_GROUP, REMOVAL_LEDGER, ROUTE_KINDS
+from tasks.lattice.model.names import AWS_GROUP, GATEWAY_GROUP, REMOVALS_CONFIG_MAP, ROUTE_KINDS
 
 _ROUTES = [f"{kind.lower()}s" for kind in ROUTE_KINDS]
 
@@ -26,4 +26,4 @@ _RULES: list[tuple[str, str, list[str]]] = [
 
 WEBHOOK_RULES = policies.WEBHOOK_RULES
 PERMISSIONS = [Permission(*rule) for rule in _RULES]
-PERMISSIONS.append(Permission("", "configmaps", ["patch"], REMOVAL_LEDGER))
+PERMISSIONS.append(Permission("", "configmaps", ["patch"], REMOVALS_CONFIG_MAP))

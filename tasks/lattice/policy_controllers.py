@@ -4,7 +4,7 @@ from functools import partial
 
 from app.api import Controller, user_edits
 from tasks.lattice.act import networks
-from tasks.lattice.act.policy_kinds import EFFECTS
+from tasks.lattice.act.policy_kinds import HANDLERS
 from tasks.lattice.lanes import controller
 from tasks.lattice.model.names import AWS_API
 from tasks.lattice.read import policy_watches as watches
@@ -21,10 +21,10 @@ from tasks.lattice.settings import LatticeSettings
 def controllers(settings: LatticeSettings) -> list[Controller]:
     kind = "TargetGroupPolicy"
     policies = {kind: controller(AWS_API, kind, settings, reconcile_group_policy)}
-    for effect in EFFECTS:
-        view = partial(user_edits, ignoring=effect.annotations)
-        run = partial(reconcile_policy, effect)
-        policies[effect.kind] = controller(AWS_API, effect.kind, settings, run, view)
+    for handler in HANDLERS:
+        view = partial(user_edits, ignoring=handler.annotations)
+        run = partial(reconcile_policy, handler)
+        policies[handler.kind] = controller(AWS_API, handler.kind, settings, run, view)
     for kind, declared in policies.items():
         watches.watch_policy_inputs(declared, kind)
     network = controller(AWS_API, networks.KIND, settings, reconcile_network)

@@ -11,7 +11,7 @@ from typing import Any
 
 from app.api import FleetError, KubeClient, KubeError
 from tasks.lattice.model.desired import Json
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.reconcile.admission import admit
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _MOST_BYTES = 8 << 20  # The API server accepts objects of up to 3 MiB.
 _SILENCE_SECONDS = 5
 
 
-class Certificate:
+class ServingCertificate:
     """tls.crt and tls.key in a folder, read again when they change."""
 
     def __init__(self, folder: Path) -> None:
@@ -56,7 +56,9 @@ class Webhook(ThreadingHTTPServer):
     daemon_threads = False
     request_queue_size = 512
 
-    def __init__(self, address: str, port: int, certificate: Certificate, kube: KubeClient) -> None:
+    def __init__(
+        self, address: str, port: int, certificate: ServingCertificate, kube: KubeClient
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._certificate, self.kube = certificate, kube.with_timeout(3)
         try:
@@ -105,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _review(self, request: Json) -> Json:
         try:
-            return admit(request, Cluster(self.server.kube))
+            return admit(request, ClusterReader(self.server.kube))
         except KubeError as error:
             # A pod let in without its gate would count as ready before Lattice can reach it.
             message = f"Cannot tell whether the pod needs a readiness gate: {error}"

@@ -263,7 +263,7 @@ class Churn:
         keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
         aws = boto3.client("vpc-lattice", "us-west-2", endpoint_url=self._simulator.url, **keys)
         config = {"port": 80, "protocol": "HTTP", "vpcIdentifier": "vpc-0123456789abcdef0"}
-        tags = names.route_tags(names.Owner("HTTPRoute", NAMESPACE, "theirs")) | {
+        tags = names.route_tags(names.owner_key("HTTPRoute", NAMESPACE, "theirs")) | {
             names.MANAGED_BY: f"123456789012/other/{config['vpcIdentifier']}",
             names.CLUSTER_NAME: "other",
             names.SOURCE_TYPE: "HTTPRoute",

@@ -2,9 +2,10 @@
 
 import re
 
-from tasks.lattice.act.policy_handler import Effect, Record
-from tasks.lattice.act.policy_resources import Place
-from tasks.lattice.act.session import Pending, Session
+from app.api import Pending
+from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
+from tasks.lattice.act.policy_resources import TargetResource
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, tolerating
 from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
@@ -18,7 +19,7 @@ POLICY_TAG = names.PREFIX + "AccessLogPolicy"
 _ID = re.compile(r"als-[0-9a-z]{17}\Z")
 
 
-class AccessLogs(Effect[AccessLogPolicy]):
+class AccessLogHandler(PolicyHandler[AccessLogPolicy]):
     model = AccessLogPolicy
     finalizer = names.finalizer("AccessLogPolicy")
     annotations = (SUBSCRIPTION, RESOURCE_NAME)
@@ -31,7 +32,7 @@ class AccessLogs(Effect[AccessLogPolicy]):
         ours = len([names.MANAGED_BY, POLICY_TAG])
         check_tags(names.user_tags(policy.metadata.annotations), ours, "a subscription", "Invalid")
 
-    def recorded(self, session: Session, policy: AccessLogPolicy) -> str | None:
+    def recorded(self, session: SyncSession, policy: AccessLogPolicy) -> str | None:
         if id_ := _ID.search(policy.metadata.annotations.get(SUBSCRIPTION, "")):
             with tolerating(NOT_FOUND):
                 found = session.aws.call(
@@ -40,19 +41,21 @@ class AccessLogs(Effect[AccessLogPolicy]):
                 return str(found["resourceId"])
         return None
 
-    def apply(self, session: Session, policy: AccessLogPolicy, place: Place) -> Record:
+    def apply(
+        self, session: SyncSession, policy: AccessLogPolicy, resource: TargetResource
+    ) -> AppliedAnnotations:
         destination = policy.spec.destination_arn
-        subscriptions = _subscriptions(session, place)
+        subscriptions = _subscriptions(session, resource)
         tags = names.user_tags(policy.metadata.annotations)
         marks = session.tags_for({}) | {POLICY_TAG: _tag(policy)}
         found = next((s for s in subscriptions if _same_type(s, destination)), None)
         if found is None:
-            found = _create(session, place, destination, tags | marks)
-        elif not _is_ours(session, policy, place, found):
+            found = _create(session, resource, destination, tags | marks)
+        elif not _is_ours(session, policy, resource, found):
             holder = session.tags_of(found["arn"]).get(POLICY_TAG)
             raise Refusal(
                 "Conflicted",
-                f"The {place} already logs to {found['destinationArn']}"
+                f"The {resource} already logs to {found['destinationArn']}"
                 f"{f' for AccessLogPolicy {holder}' if holder else ''}, and Lattice allows one "
                 "destination of each type. Remove that one, or choose another type.",
             )
@@ -62,13 +65,13 @@ class AccessLogs(Effect[AccessLogPolicy]):
             session.set_user_tags(found["arn"], _label(found), tags)
         # Only now, so that no log is lost when the type of destination changes.
         for other in subscriptions:
-            if other is not found and _is_ours(session, policy, place, other):
+            if other is not found and _is_ours(session, policy, resource, other):
                 _delete(session, other)
-        return {SUBSCRIPTION: found["arn"], RESOURCE_NAME: place.name}
+        return {SUBSCRIPTION: found["arn"], RESOURCE_NAME: resource.name}
 
-    def undo(self, session: Session, policy: AccessLogPolicy, place: Place) -> None:
-        for found in _subscriptions(session, place):
-            if _is_ours(session, policy, place, found):
+    def undo(self, session: SyncSession, policy: AccessLogPolicy, resource: TargetResource) -> None:
+        for found in _subscriptions(session, resource):
+            if _is_ours(session, policy, resource, found):
                 _delete(session, found)
 
 
@@ -80,8 +83,8 @@ def _label(subscription: Json) -> str:
     return f"access logs to {subscription['destinationArn']}"
 
 
-def _subscriptions(session: Session, place: Place) -> list[Json]:
-    found = session.aws.items("ListAccessLogSubscriptions", resourceIdentifier=place.id)
+def _subscriptions(session: SyncSession, resource: TargetResource) -> list[Json]:
+    found = session.aws.items("ListAccessLogSubscriptions", resourceIdentifier=resource.id)
     return [item for item in found if item.get("serviceNetworkLogType") != "RESOURCE"]
 
 
@@ -89,26 +92,30 @@ def _same_type(subscription: Json, destination: str) -> bool:
     return bool(subscription["destinationArn"].split(":")[2] == destination.split(":")[2])
 
 
-def _is_ours(session: Session, policy: AccessLogPolicy, place: Place, subscription: Json) -> bool:
+def _is_ours(
+    session: SyncSession, policy: AccessLogPolicy, resource: TargetResource, subscription: Json
+) -> bool:
     """Clusters share networks. A service is ours alone, with whatever its last owner left."""
     tags = session.tags_of(subscription["arn"])
     is_local = tags.get(names.MANAGED_BY) in (None, session.aws.managed_by)
-    return tags.get(POLICY_TAG) == _tag(policy) and (is_local or place.route is not None)
+    return tags.get(POLICY_TAG) == _tag(policy) and (is_local or resource.route is not None)
 
 
-def _create(session: Session, place: Place, destination: str, tags: dict[str, str]) -> Json:
+def _create(
+    session: SyncSession, resource: TargetResource, destination: str, tags: dict[str, str]
+) -> Json:
     with tolerating(CONFLICT):
         return session.write(
             "CreateAccessLogSubscription",
             _label({"destinationArn": destination}),
-            resourceIdentifier=place.id,
+            resourceIdentifier=resource.id,
             destinationArn=destination,
             tags=tags,
         )
-    raise Pending(f"Someone else is changing the {place}.")
+    raise Pending(f"Someone else is changing the {resource}.")
 
 
-def _update(session: Session, subscription: Json, destination: str) -> None:
+def _update(session: SyncSession, subscription: Json, destination: str) -> None:
     # A log group's ARN is written with or without this ending.
     if subscription["destinationArn"].removesuffix(":*") != destination.removesuffix(":*"):
         session.write(
@@ -119,7 +126,7 @@ def _update(session: Session, subscription: Json, destination: str) -> None:
         )
 
 
-def _delete(session: Session, subscription: Json) -> None:
+def _delete(session: SyncSession, subscription: Json) -> None:
     with tolerating(NOT_FOUND):
         session.write(
             "DeleteAccessLogSubscription",

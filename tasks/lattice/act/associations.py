@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from tasks.lattice.act.session import Pending, Session
+from app.api import Pending
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS, Inventory
 from tasks.lattice.aws.listing import NETWORKS, named
@@ -24,23 +25,23 @@ def find_network(inventory: Inventory, name: str, miss_age_seconds: float) -> Js
     return found[0]
 
 
-def read_associations(session: Session, service: Json) -> list[Json]:
+def read_associations(session: SyncSession, service: Json) -> list[Json]:
     def read() -> list[Json]:
         items = session.aws.items(
             "ListServiceNetworkServiceAssociations", serviceIdentifier=service["id"]
         )
         return [{key: item.get(key) for key in _FIELDS} for item in items]
 
-    return session.memory.recall(_key(service), read)
+    return session.cache.get_or_read(_key(service), read)
 
 
-def refresh_unsettled(session: Session, service: Json) -> None:
+def refresh_unsettled(session: SyncSession, service: Json) -> None:
     """Forget remembered associations that AWS was still working on."""
-    if any(found["status"] != "ACTIVE" for found in session.memory.facts.get(_key(service), [])):
-        session.memory.drop(_key(service))
+    if any(found["status"] != "ACTIVE" for found in session.cache.entries.get(_key(service), [])):
+        session.cache.drop(_key(service))
 
 
-def managed_by(session: Session, association: Json) -> str | None:
+def managed_by(session: SyncSession, association: Json) -> str | None:
     """Its ManagedBy tag. The tags of an association made by another account cannot be read."""
     try:
         return session.tags_of(association["arn"]).get(names.MANAGED_BY)
@@ -59,7 +60,7 @@ def waiting_for(association: Json) -> Pending:
     return Pending(f"The {label(association)} is {association['status']}.")
 
 
-def unwanted(session: Session, service: Json, keep: Collection[str]) -> list[Json]:
+def unwanted(session: SyncSession, service: Json, keep: Collection[str]) -> list[Json]:
     """Our associations with other networks than these, less those that are being deleted."""
     return [
         found
@@ -69,7 +70,7 @@ def unwanted(session: Session, service: Json, keep: Collection[str]) -> list[Jso
     ]
 
 
-def leave_networks(session: Session, service: Json, keep: Collection[str]) -> list[Json]:
+def leave_networks(session: SyncSession, service: Json, keep: Collection[str]) -> list[Json]:
     """Delete our associations with other networks. Return those that cannot be deleted yet."""
     waiting = []
     for found in unwanted(session, service, keep):
@@ -80,7 +81,7 @@ def leave_networks(session: Session, service: Json, keep: Collection[str]) -> li
     return waiting
 
 
-def delete_association(session: Session, association: Json) -> None:
+def delete_association(session: SyncSession, association: Json) -> None:
     with tolerating(NOT_FOUND):
         session.change(
             "DeleteServiceNetworkServiceAssociation",
@@ -90,12 +91,14 @@ def delete_association(session: Session, association: Json) -> None:
     association["status"] = "DELETE_IN_PROGRESS"
 
 
-def unjoined(session: Session, service: Json, networks: Collection[str]) -> list[str]:
+def unjoined(session: SyncSession, service: Json, networks: Collection[str]) -> list[str]:
     associations = read_associations(session, service)
     return [name for name in networks if not any(_joins(found, [name]) for found in associations)]
 
 
-def join_networks(session: Session, service: Json, networks: Collection[str], tags: Json) -> None:
+def join_networks(
+    session: SyncSession, service: Json, networks: Collection[str], tags: Json
+) -> None:
     associations, missing = read_associations(session, service), []
     for name in unjoined(session, service, networks):
         try:
@@ -117,7 +120,7 @@ def _joins(association: Json, networks: Collection[str]) -> bool:
     return any(association[f"serviceNetwork{key}"] in networks for key in ("Name", "Id"))
 
 
-def _create(session: Session, service: Json, name: str, tags: Json) -> Json:
+def _create(session: SyncSession, service: Json, name: str, tags: Json) -> Json:
     network = find_network(session.inventory, name, MISS_AGE_SECONDS)
     joined = {"serviceNetworkId": network["id"], "serviceNetworkName": network["name"]}
     try:
@@ -135,7 +138,7 @@ def _create(session: Session, service: Json, name: str, tags: Json) -> Json:
     return {key: answer.get(key) for key in _FIELDS} | joined
 
 
-def _require_active(session: Session, association: Json) -> None:
+def _require_active(session: SyncSession, association: Json) -> None:
     status = association["status"]
     if status.endswith("_FAILED"):
         answer = session.aws.call(

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from tasks.lattice.act.session import Pending, Session
+from app.api import Pending
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.targets import registered, sync_targets
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
@@ -15,7 +16,7 @@ from tasks.lattice.model.desired import Group, Json
 
 
 def ensure_groups(
-    session: Session, wanted: Sequence[Group], user_tags: dict[str, str]
+    session: SyncSession, wanted: Sequence[Group], user_tags: dict[str, str]
 ) -> dict[Group, Json]:
     """Return each group once all are active and hold their targets."""
     groups = _locate(session, wanted)
@@ -24,7 +25,7 @@ def ensure_groups(
     # Only now, so that a group which cannot be created holds up no endpoint change.
     for group in wanted:
         if group not in groups:
-            groups[group] = session.memory.note(
+            groups[group] = session.cache.put(
                 _key(session, group), _create(session, group, user_tags)
             )
             _sync(session, group, groups[group])
@@ -34,7 +35,7 @@ def ensure_groups(
     return groups
 
 
-def own_groups(session: Session, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
+def own_groups(session: SyncSession, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
     """The inventory's entries for the owner's groups in this cluster."""
     cluster, vpc = session.home
     return [
@@ -44,7 +45,7 @@ def own_groups(session: Session, max_age_seconds: float = USUAL_AGE_SECONDS) -> 
     ]
 
 
-def read_group(session: Session, entry: Json) -> Json | None:
+def read_group(session: SyncSession, entry: Json) -> Json | None:
     """The group as it is now, or None once it has gone."""
     with tolerating(NOT_FOUND):
         answer = session.aws.call("GetTargetGroup", targetGroupIdentifier=entry["arn"])
@@ -54,7 +55,7 @@ def read_group(session: Session, entry: Json) -> Json | None:
     return None
 
 
-def delete_group(session: Session, entry: Json) -> bool:
+def delete_group(session: SyncSession, entry: Json) -> bool:
     """False means that AWS will not let it go yet, because its targets are draining."""
     with tolerating(CONFLICT):
         with tolerating(NOT_FOUND):
@@ -73,23 +74,25 @@ def _described(answer: Json) -> Json:
     return group_entry(answer) | extra
 
 
-def _key(session: Session, group: Group) -> str:
+def _key(session: SyncSession, group: Group) -> str:
     return f"group:{group.name(*session.home)}"
 
 
-def _may_adopt(session: Session, entry: Json) -> bool:
+def _may_adopt(session: SyncSession, entry: Json) -> bool:
     return entry["tags"].get(names.MANAGED_BY) in (None, session.aws.managed_by)
 
 
-def _locate(session: Session, wanted: Sequence[Group]) -> dict[Group, Json]:
+def _locate(session: SyncSession, wanted: Sequence[Group]) -> dict[Group, Json]:
     groups: dict[Group, Json] = {}
     for group in wanted:
-        found = session.memory.facts.get(key := _key(session, group))
+        found = session.cache.entries.get(key := _key(session, group))
         if found and found["status"] != "ACTIVE":
             found = read_group(session, found)
         if found:
-            groups[group] = session.memory.note(key, found)
-    for max_age_seconds in [USUAL_AGE_SECONDS, 0] if session.thorough else [USUAL_AGE_SECONDS]:
+            groups[group] = session.cache.put(key, found)
+    for max_age_seconds in (
+        [USUAL_AGE_SECONDS, 0] if session.needs_fresh_listing else [USUAL_AGE_SECONDS]
+    ):
         if missing := [group for group in wanted if group not in groups]:
             taken = {found["arn"] for found in groups.values()}
             free = [e for e in own_groups(session, max_age_seconds) if e["arn"] not in taken]
@@ -97,7 +100,7 @@ def _locate(session: Session, wanted: Sequence[Group]) -> dict[Group, Json]:
     return groups
 
 
-def _adopt(session: Session, wanted: Sequence[Group], entries: list[Json]) -> dict[Group, Json]:
+def _adopt(session: SyncSession, wanted: Sequence[Group], entries: list[Json]) -> dict[Group, Json]:
     by_arn = {entry["arn"]: entry for entry in entries}
     pairs = assign(wanted, entries, session.home, lambda arn: registered(session, by_arn[arn]))
     groups = {}
@@ -108,15 +111,15 @@ def _adopt(session: Session, wanted: Sequence[Group], entries: list[Json]) -> di
         if names.MANAGED_BY not in entry["tags"]:
             _retag(session, entry, session.tags_for({}))
         groups[group] = found
-    return {g: session.memory.note(_key(session, g), found) for g, found in groups.items()}
+    return {g: session.cache.put(_key(session, g), found) for g, found in groups.items()}
 
 
-def _retag(session: Session, entry: Json, tags: dict[str, str]) -> None:
+def _retag(session: SyncSession, entry: Json, tags: dict[str, str]) -> None:
     session.add_tags(entry["arn"], f"target group {entry['name']}", tags)
     session.inventory.record(GROUPS, entry | {"tags": entry["tags"] | tags})
 
 
-def _create(session: Session, group: Group, user_tags: dict[str, str]) -> Json:
+def _create(session: SyncSession, group: Group, user_tags: dict[str, str]) -> Json:
     cluster, vpc = session.home
     name = group.name(cluster, vpc)
     tags = session.tags_for(user_tags) | group.tags(cluster)
@@ -140,12 +143,12 @@ def _create(session: Session, group: Group, user_tags: dict[str, str]) -> Json:
         )
         answer = {"createdAt": time.time()} | answer
         session.inventory.record(GROUPS, group_entry(answer) | {"tags": tags})
-        session.memory.note(f"targets:{answer['id']}", [])
+        session.cache.put(f"targets:{answer['id']}", [])
         return _described(answer)
     return _recover(session, name, tags)
 
 
-def _recover(session: Session, name: str, tags: dict[str, str]) -> Json:
+def _recover(session: SyncSession, name: str, tags: dict[str, str]) -> Json:
     """The name is taken: by an earlier attempt whose answer was lost, most likely."""
     for entry in session.inventory.find(GROUPS, named(name), max_age_seconds=0):
         found = read_group(session, entry)
@@ -161,7 +164,7 @@ def _recover(session: Session, name: str, tags: dict[str, str]) -> Json:
     raise Pending(f"The name of target group {name} is not free yet.")
 
 
-def _sync(session: Session, group: Group, found: Json) -> None:
+def _sync(session: SyncSession, group: Group, found: Json) -> None:
     what = f"target group {found['name']}"
     if found["status"].endswith("_FAILED"):
         session.write("DeleteTargetGroup", what, targetGroupIdentifier=found["id"])

@@ -6,8 +6,9 @@ Lattice allows a custom domain once per network, so the service that has joined 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
+from app.api import Pending
 from tasks.lattice.act import associations
-from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import CONFLICT, DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, read_tags
@@ -27,19 +28,23 @@ class HostnameTaken(Conflicted):
         )
 
 
-def require_free_hostname(session: Session, service: Json, networks: Collection[str]) -> None:
+def require_free_hostname(session: SyncSession, service: Json, networks: Collection[str]) -> None:
     """Raise HostnameTaken if the service cannot join one of these networks.
 
     `service` need not exist yet. AWS is asked only if the inventory has another with its hostname.
     """
     if networks and service["customDomainName"]:
         known = session.inventory.everything(SERVICES, USUAL_AGE_SECONDS)
-        if any(_is_rival(service, entry["name"], entry["customDomainName"]) for entry in known):
+        if any(
+            _shares_hostname(service, entry["name"], entry["customDomainName"]) for entry in known
+        ):
             _ask_networks(session, service, networks)
 
 
 @contextmanager
-def naming_the_rival(session: Session, service: Json, networks: Collection[str]) -> Iterator[None]:
+def explaining_hostname_conflict(
+    session: SyncSession, service: Json, networks: Collection[str]
+) -> Iterator[None]:
     """Explain AWS's refusal to associate, if its cause is a service that the inventory lacked."""
     try:
         yield
@@ -49,24 +54,24 @@ def naming_the_rival(session: Session, service: Json, networks: Collection[str])
         raise
 
 
-def _is_rival(service: Json, name: str | None, hostname: str | None) -> bool:
+def _shares_hostname(service: Json, name: str | None, hostname: str | None) -> bool:
     same = (hostname or "").lower() == service["customDomainName"].lower()
     return bool(same and name != service["name"])
 
 
-def _ask_networks(session: Session, service: Json, networks: Collection[str]) -> None:
+def _ask_networks(session: SyncSession, service: Json, networks: Collection[str]) -> None:
     hostname = service["customDomainName"]
     for network in networks:
         for found in _members(session, network):
             name, status = found.get("serviceName", ""), found.get("status")
-            if _is_rival(service, name, found.get("customDomainName")):
+            if _shares_hostname(service, name, found.get("customDomainName")):
                 if status == "DELETE_IN_PROGRESS":
                     raise Pending(f"Service {name} has hostname {hostname} until it has left.")
                 if status != "CREATE_FAILED":
                     raise HostnameTaken(name, _holder(session, found), hostname, network)
 
 
-def _members(session: Session, network: str) -> list[Json]:
+def _members(session: SyncSession, network: str) -> list[Json]:
     # A network that is missing, or is another account's to list, is judged when it is joined.
     with suppress(Refusal), tolerating(NOT_FOUND, DENIED):
         id_ = associations.find_network(session.inventory, network, MISS_AGE_SECONDS)["id"]
@@ -75,11 +80,11 @@ def _members(session: Session, network: str) -> list[Json]:
     return []
 
 
-def _holder(session: Session, association: Json) -> str:
+def _holder(session: SyncSession, association: Json) -> str:
     tags: dict[str, str] = {}
     if arn := association.get("serviceArn"):
         with tolerating(NOT_FOUND, DENIED):
             tags = read_tags(session.aws, arn)
     route, cluster = names.service_owner(tags), tags.get(names.MANAGED_BY)
-    holder = str(route or f"Lattice service {association.get('serviceName')}")
+    holder = route.label if route else f"Lattice service {association.get('serviceName')}"
     return holder if cluster in (None, session.aws.managed_by) else f"{holder} of {cluster}"

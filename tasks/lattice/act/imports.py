@@ -6,14 +6,16 @@ Exporter and importer may be in different clusters, so all that they share is th
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from app.api import Condition
 from tasks.lattice.act.groups import own_groups, read_group
-from tasks.lattice.act.session import Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, SERVICES, exported, named, owned, read_tags
 from tasks.lattice.decide.service import listener_problem
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Import, Json, Service, Verdict, unsupported
+from tasks.lattice.model.conditions import RESOLVED_REFS, WARNING
+from tasks.lattice.model.desired import DesiredService, Import, Json, unsupported
 
 _UNLISTED_PORT = 80  # That of the one group of an export which lists no ports.
 
@@ -21,10 +23,10 @@ _UNLISTED_PORT = 80  # That of the one group of an export which lists no ports.
 @dataclass(frozen=True)
 class Resolved:
     group: Json
-    warning: Verdict | None = None
+    warning: Condition | None = None
 
 
-def mark_superseded(session: Session, current: Collection[str]) -> None:
+def mark_superseded(session: SyncSession, current: Collection[str]) -> None:
     """Tell importers which of an export's groups to leave. `current` holds the others' ARNs."""
     for entry in sorted(own_groups(session), key=lambda entry: entry["arn"] not in current):
         arn, what = entry["arn"], f"target group {entry['name']}"
@@ -35,7 +37,9 @@ def mark_superseded(session: Session, current: Collection[str]) -> None:
                 session.add_tags(arn, what, {names.SUPERSEDED: "true"})
 
 
-def resolve_import(session: Session, service: Service, wanted: Import) -> Resolved | Verdict:
+def resolve_import(
+    session: SyncSession, service: DesiredService, wanted: Import
+) -> Resolved | Condition:
     """Raises Refusal if the group cannot be put behind the service's listeners."""
     outcome = _by_arn(session, wanted) if wanted.arn else _by_export(session, service, wanted)
     if isinstance(outcome, Resolved) and (problem := _problem(service, outcome.group)):
@@ -47,29 +51,35 @@ def _label(wanted: Import) -> str:
     return f"{wanted.namespace}/{wanted.name}"
 
 
-def _problem(service: Service, group: Json) -> str | None:
+def _problem(service: DesiredService, group: Json) -> str | None:
     version = group["tags"].get(names.PROTOCOL_VERSION, "")
     return listener_problem(service.ports, group["protocol"], version)
 
 
-def _by_arn(session: Session, wanted: Import) -> Resolved | Verdict:
+def _by_arn(session: SyncSession, wanted: Import) -> Resolved | Condition:
     def read_version() -> str:
         answer = session.aws.call("GetTargetGroup", targetGroupIdentifier=wanted.arn)
         return str(answer.get("config", {}).get("protocolVersion", ""))
 
     if found := _live(session, {"arn": wanted.arn}):
-        version = session.memory.recall(f"version:{wanted.arn}", read_version)
+        version = session.cache.get_or_read(f"version:{wanted.arn}", read_version)
         return Resolved(found | {"tags": {names.PROTOCOL_VERSION: version}})
-    return Verdict(
+    return Condition(
+        RESOLVED_REFS,
         False,
         "ExternalTargetGroupNotFound",
         f"ServiceImport {_label(wanted)} names target group {wanted.arn}, which does not exist.",
     )
 
 
-def _by_export(session: Session, service: Service, wanted: Import) -> Resolved | Verdict:
+def _by_export(
+    session: SyncSession, service: DesiredService, wanted: Import
+) -> Resolved | Condition:
     key = exported(wanted.namespace, wanted.name)
-    for max_age_seconds in (USUAL_AGE_SECONDS, 0 if session.thorough else MISS_AGE_SECONDS):
+    for max_age_seconds in (
+        USUAL_AGE_SECONDS,
+        0 if session.needs_fresh_listing else MISS_AGE_SECONDS,
+    ):
         entries = [
             entry
             for entry in session.inventory.find(GROUPS, key, max_age_seconds)
@@ -87,9 +97,11 @@ def _by_export(session: Session, service: Service, wanted: Import) -> Resolved |
             if not mismatch and not _offers(found, wanted.port):
                 mismatch = f"No group of {_label(wanted)} on port {wanted.port} suits the route."
             message = f"{mismatch} The route keeps sending to port {found['port']}."
-            return Resolved(found, Verdict(False, "PortNotExported", message) if mismatch else None)
+            return Resolved(
+                found, Condition(WARNING, False, "PortNotExported", message) if mismatch else None
+            )
     missing = f"No cluster exports {_label(wanted)}. Add a ServiceExport."
-    return Verdict(False, "BackendNotFound", mismatch or missing)
+    return Condition(RESOLVED_REFS, False, "BackendNotFound", mismatch or missing)
 
 
 def _offers(group: Json, port: int | None) -> bool:
@@ -109,14 +121,16 @@ def _port_mismatch(groups: list[Json], wanted: Import) -> str | None:
     )
 
 
-def _own_services(session: Session, service: Service, max_age_seconds: float) -> set[str]:
+def _own_services(
+    session: SyncSession, service: DesiredService, max_age_seconds: float
+) -> set[str]:
     """The ARN of the route's service, also when it is yet to be adopted or taken over."""
     found = session.inventory.find(SERVICES, named(service.name), max_age_seconds)
     found += session.inventory.find(SERVICES, owned(session.aws.managed_by, session.owner))
     return {entry["arn"] for entry in found}
 
 
-def _read_active(session: Session, entries: list[Json]) -> list[Json]:
+def _read_active(session: SyncSession, entries: list[Json]) -> list[Json]:
     groups = []
     for entry in entries:
         with tolerating(NOT_FOUND):
@@ -125,7 +139,9 @@ def _read_active(session: Session, entries: list[Json]) -> list[Json]:
     return groups
 
 
-def _best(groups: list[Json], service: Service, wanted: Import, ours: set[str]) -> Json | None:
+def _best(
+    groups: list[Json], service: DesiredService, wanted: Import, ours: set[str]
+) -> Json | None:
     """A port that the route is sending to stays open to it. Among equals it keeps its group."""
     serving = {group["port"] for group in groups if ours.intersection(group["serviceArns"])}
 
@@ -144,10 +160,10 @@ def _best(groups: list[Json], service: Service, wanted: Import, ours: set[str]) 
     return min(filter(is_usable, groups), key=rank, default=None)
 
 
-def _live(session: Session, entry: Json) -> Json | None:
+def _live(session: SyncSession, entry: Json) -> Json | None:
     key = f"import:{entry['arn']}"
-    found = session.memory.recall(key, lambda: read_group(session, entry))
+    found = session.cache.get_or_read(key, lambda: read_group(session, entry))
     if found is None or found["status"] != "ACTIVE":
-        session.memory.drop(key)
+        session.cache.drop(key)
         return None
     return found

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 
 from tasks.lattice.act.rules import action_key, match_json, read_rules, sync_rules
-from tasks.lattice.act.session import Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Backend, Json, Port, Service, Shares
+from tasks.lattice.model.desired import Backend, DesiredService, Json, Port, Shares
 
 _NO_MATCH = {"fixedResponse": {"statusCode": 404}}
 _NO_BACKEND = {"fixedResponse": {"statusCode": 500}}
 
 
-def read_listeners(session: Session, service: Json) -> list[Json]:
+def read_listeners(session: SyncSession, service: Json) -> list[Json]:
     def read() -> list[Json]:
         return session.aws.items("ListListeners", serviceIdentifier=service["id"])
 
-    return session.memory.recall(f"listeners:{service['id']}", read)
+    return session.cache.get_or_read(f"listeners:{service['id']}", read)
 
 
-def listener_parts(session: Session, service: Json) -> list[tuple[str, str]]:
+def listener_parts(session: SyncSession, service: Json) -> list[tuple[str, str]]:
     """The ARN and a label of each listener and rule."""
     parts = []
     for listener in read_listeners(session, service):
@@ -30,7 +30,7 @@ def listener_parts(session: Session, service: Json) -> list[tuple[str, str]]:
 
 
 def sync_listeners(
-    session: Session, service: Json, wanted: Service, groups: Mapping[Backend, Json]
+    session: SyncSession, service: Json, wanted: DesiredService, groups: Mapping[Backend, Json]
 ) -> None:
     listeners = read_listeners(session, service)
     stale = [found for found in listeners if _port(found) not in wanted.ports]
@@ -56,7 +56,7 @@ def sync_listeners(
         delete_listener(session, service, listener)
 
 
-def delete_listener(session: Session, service: Json, listener: Json) -> None:
+def delete_listener(session: SyncSession, service: Json, listener: Json) -> None:
     session.change("DeleteListener", _label(listener), **_ids(service, listener))
     read_listeners(session, service).remove(listener)
 
@@ -82,7 +82,7 @@ def _forward(shares: Shares, groups: Mapping[Backend, Json]) -> Json:
     return {"forward": {"targetGroups": targets}} if targets else _NO_BACKEND
 
 
-def _make_room(session: Session, service: Json, stale: list[Json], port: Port) -> None:
+def _make_room(session: SyncSession, service: Json, stale: list[Json], port: Port) -> None:
     """A stale listener serves until its successor does, unless it holds the port or the quota."""
     blocking = [listener for listener in stale if listener["port"] == port.number]
     if len(read_listeners(session, service)) >= session.settings.lattice_listeners_per_service:
@@ -92,7 +92,7 @@ def _make_room(session: Session, service: Json, stale: list[Json], port: Port) -
         stale.remove(listener)
 
 
-def _create(session: Session, service: Json, port: Port, default: Json, tags: Json) -> Json:
+def _create(session: SyncSession, service: Json, port: Port, default: Json, tags: Json) -> Json:
     params = {
         "name": names.listener_name(session.owner, port.number, port.protocol),
         "port": port.number,
@@ -102,11 +102,11 @@ def _create(session: Session, service: Json, port: Port, default: Json, tags: Js
     answer = session.change(
         "CreateListener", _label(params), serviceIdentifier=service["id"], tags=tags, **params
     )
-    session.memory.note(f"rules:{answer['id']}", [])
+    session.cache.put(f"rules:{answer['id']}", [])
     return params | {"id": answer["id"], "arn": answer["arn"]}
 
 
-def _sync_default(session: Session, service: Json, listener: Json, default: Json) -> None:
+def _sync_default(session: SyncSession, service: Json, listener: Json, default: Json) -> None:
     ids = _ids(service, listener)
     if "defaultAction" not in listener:
         if default == _NO_MATCH and _is_as_created(session, listener):
@@ -119,7 +119,7 @@ def _sync_default(session: Session, service: Json, listener: Json, default: Json
         listener["defaultAction"] = default
 
 
-def _is_as_created(session: Session, listener: Json) -> bool:
+def _is_as_created(session: SyncSession, listener: Json) -> bool:
     """A listener with our name that was never updated still has its 404, which saves a read."""
     ours = names.listener_name(session.owner, listener["port"], listener["protocol"])
     created = listener.get("createdAt")

@@ -1,6 +1,7 @@
 """ServiceNetwork: create a network or adopt it by name, and delete it once nothing uses it."""
 
-from tasks.lattice.act.session import Pending, Session
+from app.api import Pending
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import NETWORKS, named
@@ -8,13 +9,13 @@ from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.base import Metadata
 from tasks.lattice.model.desired import Json, Refusal
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 
 KIND = "ServiceNetwork"
 FINALIZER = names.finalizer(KIND)
 
 
-def ensure_network(session: Session, meta: Metadata) -> Json:
+def ensure_network(session: SyncSession, meta: Metadata) -> Json:
     """Raises Refusal if the name is not allowed, or the network is another controller's."""
     tags, what = names.user_tags(meta.annotations), f"service network {meta.name}"
     check_text("ServiceNetworkName", meta.name, "The object's name", "Invalid")
@@ -32,7 +33,7 @@ def ensure_network(session: Session, meta: Metadata) -> Json:
     return found
 
 
-def remove_network(session: Session, cluster: Cluster, name: str) -> None:
+def remove_network(session: SyncSession, cluster: ClusterReader, name: str) -> None:
     """Raises Pending while the network is in use."""
     found = _find(session, name)
     if not found or session.tags_of(found["arn"]).get(names.MANAGED_BY) != session.aws.managed_by:
@@ -50,7 +51,7 @@ def remove_network(session: Session, cluster: Cluster, name: str) -> None:
     raise Pending("Services or VPCs are still associated with it. Remove their associations.")
 
 
-def _find(session: Session, name: str) -> Json | None:
+def _find(session: SyncSession, name: str) -> Json | None:
     """This account's network of that name, with its tags freshly read."""
     for max_age_seconds in (USUAL_AGE_SECONDS, 0):
         for entry in session.inventory.find(NETWORKS, named(name), max_age_seconds):
@@ -62,7 +63,7 @@ def _find(session: Session, name: str) -> Json | None:
     return None
 
 
-def _create(session: Session, name: str, tags: dict[str, str]) -> Json:
+def _create(session: SyncSession, name: str, tags: dict[str, str]) -> Json:
     what = f"service network {name}"
     try:
         made = session.write("CreateServiceNetwork", what, name=name, tags=session.tags_for(tags))

@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from tasks.lattice.act.access_logs import AccessLogs
-from tasks.lattice.act.auth import Auth
-from tasks.lattice.act.policy_handler import Effect
-from tasks.lattice.act.vpc import VpcAssociation
+from tasks.lattice.act.access_logs import AccessLogHandler
+from tasks.lattice.act.auth import AuthHandler
+from tasks.lattice.act.policy_handler import PolicyHandler
+from tasks.lattice.act.vpc import VpcAssociationHandler
 
-EFFECTS: tuple[Effect[Any], ...] = (Auth(), AccessLogs(), VpcAssociation())
+HANDLERS: tuple[PolicyHandler[Any], ...] = (
+    AuthHandler(),
+    AccessLogHandler(),
+    VpcAssociationHandler(),
+)

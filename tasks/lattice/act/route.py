@@ -6,17 +6,18 @@ So no client can reach a new service before it is complete.
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from app.api import Condition
 from tasks.lattice.act import associations
 from tasks.lattice.act.certificates import discover_certificate
 from tasks.lattice.act.families import keep_families
 from tasks.lattice.act.groups import ensure_groups
-from tasks.lattice.act.hostnames import naming_the_rival, require_free_hostname
+from tasks.lattice.act.hostnames import explaining_hostname_conflict, require_free_hostname
 from tasks.lattice.act.imports import resolve_import
 from tasks.lattice.act.listeners import listener_parts, read_listeners, sync_listeners
 from tasks.lattice.act.service import ensure_service, require_active, sync_certificate
-from tasks.lattice.act.session import Session, user_tags_in
+from tasks.lattice.act.session import SyncSession, user_tags_in
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Backend, Group, Import, Json, Service, Verdict, unsupported
+from tasks.lattice.model.desired import Backend, DesiredService, Group, Import, Json, unsupported
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,13 @@ class Deployed:
     """`warnings` are those of the desired service, and any that were found while deploying."""
 
     service: Json
-    unresolved: list[Verdict]
-    warnings: tuple[Verdict, ...] = ()
+    unresolved: list[Condition]
+    warnings: tuple[Condition, ...] = ()
 
 
 def deploy(
-    session: Session,
-    wanted: Service,
+    session: SyncSession,
+    wanted: DesiredService,
     guard: Callable[[Json], None],
     review: Callable[[Json], Collection[str]],
 ) -> Deployed:
@@ -57,7 +58,7 @@ def deploy(
     sync_listeners(session, service, wanted, dict([*groups.items(), *imported.items()]))
     if associations.unjoined(session, service, wanted.networks):
         guard(service)
-    with naming_the_rival(session, service, wanted.networks):
+    with explaining_hostname_conflict(session, service, wanted.networks):
         associations.join_networks(session, service, wanted.networks, session.tags_for(wanted.tags))
     _sync_user_tags(session, service, list(groups.values()), wanted.tags)
     if leaving:
@@ -65,21 +66,21 @@ def deploy(
     return Deployed(service, unresolved, (*wanted.warnings, *warnings))
 
 
-def _groups(session: Session, wanted: Service) -> dict[Group, Json]:
+def _groups(session: SyncSession, wanted: DesiredService) -> dict[Group, Json]:
     kept = keep_families(session, wanted.groups)
     found = ensure_groups(session, kept, wanted.tags)
     return {group: found[chosen] for group, chosen in zip(wanted.groups, kept, strict=True)}
 
 
 def _imports(
-    session: Session, wanted: Service
-) -> tuple[dict[Backend, Json], list[Verdict], list[Verdict]]:
+    session: SyncSession, wanted: DesiredService
+) -> tuple[dict[Backend, Json], list[Condition], list[Condition]]:
     """Return the imported groups, why other imports are left out, and warnings."""
     found: dict[Backend, Json] = {}
     unresolved, warnings = [], []
     for backend in wanted.backends:
         if isinstance(backend, Import):
-            if isinstance(outcome := resolve_import(session, wanted, backend), Verdict):
+            if isinstance(outcome := resolve_import(session, wanted, backend), Condition):
                 unresolved.append(outcome)
             else:
                 found[backend] = outcome.group
@@ -90,7 +91,7 @@ def _imports(
     return found, unresolved, warnings
 
 
-def _with_certificate(session: Session, wanted: Service) -> Service:
+def _with_certificate(session: SyncSession, wanted: DesiredService) -> DesiredService:
     terminates = any(port.protocol == "HTTPS" for port in wanted.ports)
     if wanted.certificate_arn or not (terminates and wanted.custom_domain):
         return wanted
@@ -99,7 +100,7 @@ def _with_certificate(session: Session, wanted: Service) -> Service:
 
 
 def _sync_user_tags(
-    session: Session, service: Json, groups: list[Json], tags: dict[str, str]
+    session: SyncSession, service: Json, groups: list[Json], tags: dict[str, str]
 ) -> None:
     # The service goes last, so while it has no such tags, its parts need not be read.
     if not tags and not user_tags_in(session.tags_of(service["arn"])):

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator
 
-from tasks.lattice.act.session import Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.decide.rules import MAX_PRIORITY
 from tasks.lattice.model.desired import Json, Match
 
@@ -42,7 +42,7 @@ def action_key(action: Json) -> object:
     )
 
 
-def read_rules(session: Session, ids: Json) -> list[Json]:
+def read_rules(session: SyncSession, ids: Json) -> list[Json]:
     """`ids` holds the serviceIdentifier and the listenerIdentifier."""
 
     def read() -> list[Json]:
@@ -52,14 +52,14 @@ def read_rules(session: Session, ids: Json) -> list[Json]:
             if not item.get("isDefault")
         ]
 
-    return session.memory.recall(f"rules:{ids['listenerIdentifier']}", read)
+    return session.cache.get_or_read(f"rules:{ids['listenerIdentifier']}", read)
 
 
 def _kept(rule: Json) -> Json:
     return {key: rule[key] for key in ("id", "arn", "name", "priority", "match", "action")}
 
 
-def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags: Json) -> None:
+def sync_rules(session: SyncSession, ids: Json, port: int, wanted: list[Json], tags: Json) -> None:
     """Each wanted rule is a dict of priority, match and action.
 
     After each write, a request goes where the old rules or the wanted ones send it. Only a
@@ -79,8 +79,8 @@ def sync_rules(session: Session, ids: Json, port: int, wanted: list[Json], tags:
         elif found is None:
             taken = {rule["priority"] for rule in rules}
             fits = in_place and want["priority"] not in taken
-            place = want["priority"] if fits else next(_places_behind(taken))
-            found = _create(session, ids, port, rules, want | {"priority": place, "tags": tags})
+            priority = want["priority"] if fits else next(_priorities_after(taken))
+            found = _create(session, ids, port, rules, want | {"priority": priority, "tags": tags})
         in_place = in_place and found["priority"] == want["priority"]
         goals[found["id"]] = want
     if not in_place:
@@ -104,7 +104,7 @@ def _outdated(rules: list[Json], goals: dict[str, Json]) -> Iterator[tuple[Json,
 
 
 def _reorder(
-    session: Session,
+    session: SyncSession,
     ids: Json,
     port: int,
     rules: list[Json],
@@ -112,16 +112,16 @@ def _reorder(
     stale: list[Json],
 ) -> None:
     """Move the wanted rules to their places, and the stale ones behind them."""
-    places = {id_: want["priority"] for id_, want in goals.items()}
-    behind = _places_behind(set(places.values()))
-    places |= {rule["id"]: next(behind) for rule in stale}
+    priorities = {id_: want["priority"] for id_, want in goals.items()}
+    behind = _priorities_after(set(priorities.values()))
+    priorities |= {rule["id"]: next(behind) for rule in stale}
     by_id = {rule["id"]: rule for rule in rules}
     order = ", ".join(_selection(want) for want in goals.values())
     what = f"rules on port {port}, to be tried in this order: {order}"
     current = {id_: rule["priority"] for id_, rule in by_id.items()}
     # Rules that are rewritten where they stand need a batch too.
-    for batch in renumbering(current, places) or [{}]:
-        updates: dict[str, Json] = {id_: {"priority": place} for id_, place in batch.items()}
+    for batch in renumbering(current, priorities) or [{}]:
+        updates: dict[str, Json] = {id_: {"priority": priority} for id_, priority in batch.items()}
         # All else changes in the same call, or a rule would move up with its old action.
         for rule, changes in _outdated(rules, goals):
             if rule["id"] in updates or len(updates) < _BATCH:
@@ -132,11 +132,11 @@ def _reorder(
             by_id[id_].update(update)
 
 
-def _places_behind(taken: set[int]) -> Iterator[int]:
+def _priorities_after(taken: set[int]) -> Iterator[int]:
     """The free priorities after the last one taken, and then whichever others are free."""
     last = max(taken, default=0)
     yield from range(last + 1, MAX_PRIORITY + 1)
-    yield from (place for place in range(last, 0, -1) if place not in taken)
+    yield from (priority for priority in range(last, 0, -1) if priority not in taken)
 
 
 def _label(rule: Json, port: int) -> str:
@@ -154,7 +154,7 @@ def _selection(rule: Json) -> str:
     return " ".join(filter(None, [http.get("method"), *path, *headers]))
 
 
-def _create(session: Session, ids: Json, port: int, rules: list[Json], want: Json) -> Json:
+def _create(session: SyncSession, ids: Json, port: int, rules: list[Json], want: Json) -> Json:
     seconds = itertools.count(int(time.time()))
     candidates = (f"k8s-{second}-rule-{want['priority']}" for second in seconds)
     name = next(name for name in candidates if all(name != rule["name"] for rule in rules))
@@ -163,7 +163,7 @@ def _create(session: Session, ids: Json, port: int, rules: list[Json], want: Jso
     return rules[-1]
 
 
-def _delete(session: Session, ids: Json, port: int, rules: list[Json], rule: Json) -> None:
+def _delete(session: SyncSession, ids: Json, port: int, rules: list[Json], rule: Json) -> None:
     session.change("DeleteRule", _label(rule, port), **ids, ruleIdentifier=rule["id"])
     rules.remove(rule)
 
@@ -171,7 +171,9 @@ def _delete(session: Session, ids: Json, port: int, rules: list[Json], rule: Jso
 def renumbering(current: dict[str, int], wanted: dict[str, int]) -> list[dict[str, int]]:
     """Batches of moves that end at `wanted`. After each batch, no two rules share a place."""
     current, batches = dict(current), []
-    while moves := {rule: place for rule, place in wanted.items() if current[rule] != place}:
+    while moves := {
+        rule: priority for rule, priority in wanted.items() if current[rule] != priority
+    }:
         batch = moves if len(moves) <= _BATCH else _unblocked(current, moves)
         batches.append(batch)
         current |= batch
@@ -182,7 +184,9 @@ def _unblocked(current: dict[str, int], moves: dict[str, int]) -> dict[str, int]
     batch: dict[str, int] = {}
     while len(batch) < _BATCH:
         taken = set((current | batch).values())
-        if (rule := next((r for r, place in moves.items() if place not in taken), None)) is None:
+        if (
+            rule := next((r for r, priority in moves.items() if priority not in taken), None)
+        ) is None:
             break
         batch[rule] = moves[rule]
     if batch:

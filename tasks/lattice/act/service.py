@@ -3,21 +3,22 @@
 import time
 from collections.abc import Iterator
 
+from app.api import Pending
 from tasks.lattice.act import associations
 from tasks.lattice.act.hostnames import require_free_hostname
 from tasks.lattice.act.listeners import listener_parts
-from tasks.lattice.act.session import Outdated, Pending, Session
+from tasks.lattice.act.session import Outdated, SyncSession
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, named, owned, read_tags, service_entry
-from tasks.lattice.decide.ownership import Claim, Conflicted, judge
+from tasks.lattice.decide.ownership import Claim, Conflicted, ownership_of
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Json, Service
+from tasks.lattice.model.desired import DesiredService, Json
 
 
-def ensure_service(session: Session, wanted: Service) -> Json:
+def ensure_service(session: SyncSession, wanted: DesiredService) -> Json:
     """Return the route's service, which may still be in creation. Raises Conflicted."""
-    service: Json = session.memory.facts.get("service", {})
+    service: Json = session.cache.entries.get("service", {})
     if service:
         tags = session.tags_of(service["arn"])
         session.before_change = lambda: _require_tags(session, service, tags)
@@ -25,18 +26,18 @@ def ensure_service(session: Session, wanted: Service) -> Json:
         service = found
     else:
         with tolerating(CONFLICT):
-            return session.memory.note("service", _create(session, wanted))
+            return session.cache.put("service", _create(session, wanted))
         if (found := _locate(session, wanted, max_age_seconds=0)) is None:
             raise Pending(f"The name of service {wanted.name} is not free yet.")
-        service, session.thorough = found, True
-    session.memory.note("service", service)
+        service, session.needs_fresh_listing = found, True
+    session.cache.put("service", service)
     if service["status"] != "ACTIVE":
         service.update(read_service(session, service))
         session.inventory.record(SERVICES, service | {"tags": session.tags_of(service["arn"])})
     return service
 
 
-def require_active(session: Session, service: Json) -> None:
+def require_active(session: SyncSession, service: Json) -> None:
     what, status = f"service {service['name']}", service["status"]
     if status.endswith("_FAILED"):
         session.change("DeleteService", what, serviceIdentifier=service["id"])
@@ -45,11 +46,11 @@ def require_active(session: Session, service: Json) -> None:
         raise Pending(f"Service {service['name']} is {status}.")
 
 
-def read_service(session: Session, service: Json) -> Json:
+def read_service(session: SyncSession, service: Json) -> Json:
     return _described(session.aws.call("GetService", serviceIdentifier=service["id"]))
 
 
-def sync_certificate(session: Session, service: Json, arn: str) -> None:
+def sync_certificate(session: SyncSession, service: Json, arn: str) -> None:
     if "certificateArn" not in service:
         service.update(read_service(session, service))
     if service["certificateArn"] != arn:
@@ -58,7 +59,7 @@ def sync_certificate(session: Session, service: Json, arn: str) -> None:
         service["certificateArn"] = arn
 
 
-def candidates(session: Session, name: str, max_age_seconds: float) -> Iterator[Json]:
+def candidates(session: SyncSession, name: str, max_age_seconds: float) -> Iterator[Json]:
     """Yield, with fresh tags, the services that were last seen to be the route's or so named."""
     seen = set()
     for key in (owned(session.aws.managed_by, session.owner), named(name)):
@@ -71,11 +72,11 @@ def candidates(session: Session, name: str, max_age_seconds: float) -> Iterator[
                 yield fresh
 
 
-def _with_fresh_tags(session: Session, entry: Json) -> Json | None:
+def _with_fresh_tags(session: SyncSession, entry: Json) -> Json | None:
     if entry["arn"].split(":")[4] != session.aws.account:
         return None  # Shared by another account, whose names do not collide with ours.
     with tolerating(NOT_FOUND):
-        session.memory.drop(f"tags:{entry['arn']}")
+        session.cache.drop(f"tags:{entry['arn']}")
         fresh = entry | {"tags": dict(session.tags_of(entry["arn"]))}
         if fresh != entry:
             session.inventory.record(SERVICES, fresh)
@@ -92,14 +93,14 @@ def _described(answer: Json) -> Json:
     }
 
 
-def _require_tags(session: Session, service: Json, remembered: dict[str, str]) -> None:
+def _require_tags(session: SyncSession, service: Json, remembered: dict[str, str]) -> None:
     if read_tags(session.aws, service["arn"]) != remembered:
         raise Outdated
 
 
-def _locate(session: Session, wanted: Service, max_age_seconds: float) -> Json | None:
+def _locate(session: SyncSession, wanted: DesiredService, max_age_seconds: float) -> Json | None:
     for entry in candidates(session, wanted.name, max_age_seconds):
-        claim = judge(
+        claim = ownership_of(
             entry["name"], entry["tags"], wanted.owner, session.aws.managed_by, wanted.takeover_from
         )
         if not isinstance(claim, Conflicted):
@@ -111,12 +112,12 @@ def _locate(session: Session, wanted: Service, max_age_seconds: float) -> Json |
     return None
 
 
-def _take(session: Session, service: Json, claim: Claim) -> None:
+def _take(session: SyncSession, service: Json, claim: Claim) -> None:
     ours = session.tags_for({})
     needed = ours | names.route_tags(session.owner)
     if needed.items() <= service["tags"].items():
         return
-    if not session.inventory.claim(service["arn"], str(session.owner)):
+    if not session.inventory.claim(service["arn"], session.owner.label):
         raise Pending(f"Another route is adopting service {service['name']}.")
     if claim is Claim.TAKEOVER:
         # The service's own tag goes last, so that an interrupted takeover is taken up again.
@@ -129,7 +130,7 @@ def _take(session: Session, service: Json, claim: Claim) -> None:
     session.inventory.record(SERVICES, service | {"tags": service["tags"] | needed})
 
 
-def _create(session: Session, wanted: Service) -> Json:
+def _create(session: SyncSession, wanted: DesiredService) -> Json:
     tags = session.tags_for(wanted.tags) | names.route_tags(wanted.owner)
     optional = {"customDomainName": wanted.custom_domain, "certificateArn": wanted.certificate_arn}
     # A custom domain is for good, so a route must be free to choose another before it has one.
@@ -143,7 +144,7 @@ def _create(session: Session, wanted: Service) -> Json:
     )
     answer = {"createdAt": time.time()} | answer
     session.inventory.record(SERVICES, service_entry(answer) | {"tags": tags})
-    session.memory.note(f"listeners:{answer['id']}", [])
-    session.memory.note(f"associations:{answer['id']}", [])
-    session.thorough = False
+    session.cache.put(f"listeners:{answer['id']}", [])
+    session.cache.put(f"associations:{answer['id']}", [])
+    session.needs_fresh_listing = False
     return _described(answer)

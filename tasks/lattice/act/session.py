@@ -5,7 +5,8 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from tasks.lattice.act.cache import Memory
+from app.api import Key
+from tasks.lattice.act.cache import ReadCache
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import Inventory
@@ -17,10 +18,6 @@ from tasks.lattice.settings import LatticeSettings
 log = logging.getLogger(__name__)
 
 
-class Pending(Exception):
-    """AWS needs time. Nothing is wrong, and a later pass carries on."""
-
-
 class AwaitingApproval(Exception):
     """The pass would take something out of service, and a person must allow that first."""
 
@@ -30,13 +27,13 @@ class Outdated(Exception):
 
 
 @dataclass
-class Session:
-    owner: names.Owner
+class SyncSession:
+    owner: Key
     aws: Aws
     inventory: Inventory
-    memory: Memory = field(default_factory=Memory)
+    cache: ReadCache = field(default_factory=ReadCache)
     # Whether someone else may have made target groups that the inventory has not seen yet.
-    thorough: bool = False
+    needs_fresh_listing: bool = False
     # The ids of the target groups whose targets this pass has seen to.
     synced: set[str] = field(default_factory=set)
     # Why a group does not hold all of its endpoints, by the group's id.
@@ -57,7 +54,7 @@ class Session:
         return user_tags | {names.MANAGED_BY: self.aws.managed_by}
 
     def tags_of(self, arn: str) -> dict[str, str]:
-        return self.memory.recall(f"tags:{arn}", lambda: read_tags(self.aws, arn))
+        return self.cache.get_or_read(f"tags:{arn}", lambda: read_tags(self.aws, arn))
 
     def write(self, operation: str, what: str, **params: Any) -> Json:
         """Make a write. `what` names its subject in the log and in a plan.
@@ -65,12 +62,12 @@ class Session:
         A write that partly failed raises, except a registration: its caller deals with each target.
         """
         answer = self.aws.write(operation, what, **params)
-        log.debug("%s: %s %s", self.owner, operation, what)
+        log.debug("%s: %s %s", self.owner.label, operation, what)
         if operation != "RegisterTargets" and (failures := answer.get("unsuccessful")):
             code, message = (failures[0].get(key, "") for key in ("failureCode", "failureMessage"))
             raise AwsError(operation, code, f"{len(failures)} of {what} failed, first: {message}")
         if "tags" in params and "arn" in answer:
-            self.memory.note(f"tags:{answer['arn']}", dict(params["tags"]))
+            self.cache.put(f"tags:{answer['arn']}", dict(params["tags"]))
         return answer
 
     def change(self, operation: str, what: str, **params: Any) -> Json:

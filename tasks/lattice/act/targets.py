@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from tasks.lattice.act.session import Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.model.desired import Json, Target
 
@@ -11,29 +11,29 @@ _NAMED = 5
 _NOT_THE_TARGETS_FAULT = ("Internal", "Throttl")
 
 
-def registered(session: Session, group: Json) -> set[Target]:
+def registered(session: SyncSession, group: Json) -> set[Target]:
     """The group's targets, less those that are draining."""
 
     def read() -> list[Target]:
         items = session.aws.items("ListTargets", targetGroupIdentifier=group["id"])
         return [(item["id"], item["port"]) for item in items if item["status"] != "DRAINING"]
 
-    remembered = session.memory.recall(f"targets:{group['id']}", read)
+    remembered = session.cache.get_or_read(f"targets:{group['id']}", read)
     return {(address, port) for address, port in remembered}
 
 
-def sync_targets(session: Session, group: Json, wanted: Collection[Target]) -> None:
+def sync_targets(session: SyncSession, group: Json, wanted: Collection[Target]) -> None:
     """Targets that AWS refuses, or has no room for, are noted in the session. The rest apply."""
     session.synced.add(group["id"])
     current, quota = registered(session, group), session.settings.lattice_targets_per_group
     kept = current.intersection(wanted)
     missing = sorted(set(wanted) - current)
     fitting = set(missing[: max(0, quota - len(kept))])
-    session.memory.drop(f"targets:{group['id']}")  # If a call fails, its outcome is unknown.
+    session.cache.drop(f"targets:{group['id']}")  # If a call fails, its outcome is unknown.
     # Removal goes first: a pod that is shutting down must not wait on a refused registration.
     send_targets(session, "DeregisterTargets", group, current - kept)
     refused = send_targets(session, "RegisterTargets", group, fitting)
-    session.memory.note(f"targets:{group['id']}", sorted(kept | (fitting - refused.keys())))
+    session.cache.put(f"targets:{group['id']}", sorted(kept | (fitting - refused.keys())))
     problems = [_refusals(group, refused)] if refused else []
     if left_out := len(missing) - len(fitting):
         problems.append(
@@ -45,7 +45,7 @@ def sync_targets(session: Session, group: Json, wanted: Collection[Target]) -> N
 
 
 def send_targets(
-    session: Session, operation: str, group: Json, targets: set[Target]
+    session: SyncSession, operation: str, group: Json, targets: set[Target]
 ) -> dict[Target, str]:
     """Return those that AWS refused to register, each with its reason."""
     ordered: list[Json] = [{"id": address, "port": port} for address, port in sorted(targets)]

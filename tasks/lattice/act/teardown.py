@@ -1,19 +1,20 @@
 """Find or delete a route's service. It is found by its tags, whatever the route's spec."""
 
+from app.api import Pending
 from tasks.lattice.act.associations import delete_association, read_associations, waiting_for
 from tasks.lattice.act.listeners import delete_listener, read_listeners
 from tasks.lattice.act.service import candidates, read_service
-from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, owned
-from tasks.lattice.decide.ownership import Claim, judge
+from tasks.lattice.decide.ownership import Claim, ownership_of
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
 
 
-def find_own_service(session: Session, route: Route) -> Json | None:
+def find_own_service(session: SyncSession, route: Route) -> Json | None:
     """The route's service, if it has one. Adopts nothing and creates nothing."""
     name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
     # A miss takes the finalizer off, so it must then come from a fresh listing.
@@ -25,7 +26,7 @@ def find_own_service(session: Session, route: Route) -> Json | None:
     return None
 
 
-def tear_down(session: Session, name: str) -> list[str]:
+def tear_down(session: SyncSession, name: str) -> list[str]:
     """Delete whatever service the route owns, and return the names that may now be free.
 
     Target groups are left to garbage collection. Raises Pending until the service has gone.
@@ -42,15 +43,15 @@ def tear_down(session: Session, name: str) -> list[str]:
     return [name]
 
 
-def _own_services(session: Session, name: str, max_age_seconds: float) -> list[Json]:
+def _own_services(session: SyncSession, name: str, max_age_seconds: float) -> list[Json]:
     return [
         entry
         for entry in candidates(session, name, max_age_seconds)
-        if judge(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
+        if ownership_of(name, entry["tags"], session.owner, session.aws.managed_by) is Claim.OURS
     ]
 
 
-def delete_service(session: Session, entry: Json) -> None:
+def delete_service(session: SyncSession, entry: Json) -> None:
     """`entry` is an inventory entry whose tags were just read and are ours."""
     waiting = Pending(f"Service {entry['name']} is being deleted.")
     status = entry["status"]
@@ -66,23 +67,23 @@ def delete_service(session: Session, entry: Json) -> None:
             session.change(
                 "DeleteService", f"service {entry['name']}", serviceIdentifier=entry["id"]
             )
-        if session.aws.is_real and _status(session, entry) != "GONE":
+        if not session.aws.is_dry_run and _status(session, entry) != "GONE":
             raise waiting
     session.inventory.drop(SERVICES, entry)
 
 
-def _status(session: Session, service: Json) -> str:
+def _status(session: SyncSession, service: Json) -> str:
     with tolerating(NOT_FOUND):
         return str(read_service(session, service)["status"])
     return "GONE"
 
 
-def _leave_all_networks(session: Session, service: Json) -> None:
+def _leave_all_networks(session: SyncSession, service: Json) -> None:
     found = read_associations(session, service)
     for association in found:
         if not association["status"].endswith("_IN_PROGRESS"):
             delete_association(session, association)
-    if found and session.aws.is_real:
-        session.memory.drop(f"associations:{service['id']}")
+    if found and not session.aws.is_dry_run:
+        session.cache.drop(f"associations:{service['id']}")
         if left := read_associations(session, service):
             raise waiting_for(left[0])

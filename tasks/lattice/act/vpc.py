@@ -6,9 +6,10 @@ updated, but never claimed or deleted.
 
 import re
 
-from tasks.lattice.act.policy_handler import Effect, Record
-from tasks.lattice.act.policy_resources import Place
-from tasks.lattice.act.session import Pending, Session
+from app.api import Pending
+from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
+from tasks.lattice.act.policy_resources import TargetResource
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, AwsError, tolerating
 from tasks.lattice.decide.bounds import check_count, check_tags, check_text
 from tasks.lattice.model import names
@@ -21,7 +22,7 @@ _ID = re.compile(r"snva-[0-9a-z]{17}\Z")
 _GROUPS_SHAPE = "CreateServiceNetworkVpcAssociationRequestSecurityGroupIdsList"
 
 
-class VpcAssociation(Effect[VpcAssociationPolicy]):
+class VpcAssociationHandler(PolicyHandler[VpcAssociationPolicy]):
     model = VpcAssociationPolicy
     finalizer = f"vpcassociationpolicies.{names.AWS_GROUP}/resources"
     annotations = (RESOURCE_ARN,)
@@ -35,81 +36,87 @@ class VpcAssociation(Effect[VpcAssociationPolicy]):
             check_text("SecurityGroupId", group, "One of spec.securityGroupIds", "Invalid")
         check_tags(names.user_tags(policy.metadata.annotations), 1, "an association", "Invalid")
 
-    def recorded(self, session: Session, policy: VpcAssociationPolicy) -> str | None:
+    def recorded(self, session: SyncSession, policy: VpcAssociationPolicy) -> str | None:
         if id_ := _ID.search(policy.metadata.annotations.get(RESOURCE_ARN, "")):
             with tolerating(NOT_FOUND):
                 return str(_read(session, id_[0])["serviceNetworkId"])
         return None
 
-    def needs_room(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> bool:
+    def must_leave_first(
+        self, session: SyncSession, policy: VpcAssociationPolicy, resource: TargetResource
+    ) -> bool:
         joins = policy.spec.associate_with_vpc is not False
-        return joins and place.id not in _associations(session)
+        return joins and resource.id not in _associations(session)
 
-    def apply(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> Record:
+    def apply(
+        self, session: SyncSession, policy: VpcAssociationPolicy, resource: TargetResource
+    ) -> AppliedAnnotations:
         associations = _associations(session)
-        found = associations.get(place.id)
+        found = associations.get(resource.id)
         holder = _holder(session, found) if found else session.aws.managed_by
         is_ours, joins = holder == session.aws.managed_by, policy.spec.associate_with_vpc
         if not is_ours and (holder or joins is False):
             raise Refusal(
                 "Conflicted",
-                f"The {_label(place)} belongs to {holder or 'someone else'}. "
+                f"The {_label(resource)} belongs to {holder or 'someone else'}. "
                 "Manage it there, and delete this policy.",
             )
         if joins is False:
             if found:
-                _delete(session, place, found)
+                _delete(session, resource, found)
             return {}
         groups = policy.spec.security_group_ids or []
         tags = names.user_tags(policy.metadata.annotations)
         if found is None:
             _require_room(session, associations)
-            found = _create(session, place, groups, tags)
+            found = _create(session, resource, groups, tags)
         if found["status"].endswith("_FAILED") and is_ours:
-            _recover(session, place, found)
+            _recover(session, resource, found)
         elif found["status"] != "ACTIVE":
-            raise Pending(f"The {_label(place)} is {found['status']}.")
+            raise Pending(f"The {_label(resource)} is {found['status']}.")
         if groups or is_ours:
-            _set_groups(session, place, found, groups)
+            _set_groups(session, resource, found, groups)
         if is_ours:
-            session.set_user_tags(found["arn"], _label(place), tags)
+            session.set_user_tags(found["arn"], _label(resource), tags)
         return {RESOURCE_ARN: found["arn"]}
 
-    def undo(self, session: Session, policy: VpcAssociationPolicy, place: Place) -> None:
-        if session.settings.default_service_network in (place.name, place.id):
+    def undo(
+        self, session: SyncSession, policy: VpcAssociationPolicy, resource: TargetResource
+    ) -> None:
+        if session.settings.default_service_network in (resource.name, resource.id):
             # The setting asks for this association, and only the policy stood against it.
             if policy.spec.associate_with_vpc is False:
-                _rejoin(session, place)
+                _rejoin(session, resource)
             return
-        found = _associations(session).get(place.id)
+        found = _associations(session).get(resource.id)
         if found and _holder(session, found) == session.aws.managed_by:
-            _delete(session, place, found)
+            _delete(session, resource, found)
 
 
-def _label(place: Place) -> str:
-    return f"VPC association with {place.name}"
+def _label(resource: TargetResource) -> str:
+    return f"VPC association with {resource.name}"
 
 
-def _associations(session: Session) -> dict[str, Json]:
+def _associations(session: SyncSession) -> dict[str, Json]:
     """The VPC's associations, by the id of their network."""
     vpc = session.settings.cluster_vpc_id
     found = session.aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
     return {item["serviceNetworkId"]: item for item in found}
 
 
-def _read(session: Session, id_: str) -> Json:
+def _read(session: SyncSession, id_: str) -> Json:
     return session.aws.call(
         "GetServiceNetworkVpcAssociation", serviceNetworkVpcAssociationIdentifier=id_
     )
 
 
-def _holder(session: Session, association: Json) -> str | None:
+def _holder(session: SyncSession, association: Json) -> str | None:
     if (account := association["arn"].split(":")[4]) != session.aws.account:
         return f"account {account}"
     return session.tags_of(association["arn"]).get(names.MANAGED_BY)
 
 
-def _require_room(session: Session, associations: dict[str, Json]) -> None:
+def _require_room(session: SyncSession, associations: dict[str, Json]) -> None:
     if other := next(iter(associations.values()), None):
         state = (
             f"{session.settings.cluster_vpc_id} is associated with {other['serviceNetworkName']}"
@@ -119,60 +126,64 @@ def _require_room(session: Session, associations: dict[str, Json]) -> None:
         raise Refusal("Conflicted", f"{state}, and a VPC has one network. Remove that association.")
 
 
-def _create(session: Session, place: Place, groups: list[str], tags: dict[str, str]) -> Json:
+def _create(
+    session: SyncSession, resource: TargetResource, groups: list[str], tags: dict[str, str]
+) -> Json:
     return session.write(
         "CreateServiceNetworkVpcAssociation",
-        _label(place),
-        serviceNetworkIdentifier=place.arn,
+        _label(resource),
+        serviceNetworkIdentifier=resource.arn,
         vpcIdentifier=session.settings.cluster_vpc_id,
         tags=session.tags_for(tags),
         **({"securityGroupIds": groups} if groups else {}),
     )
 
 
-def _rejoin(session: Session, place: Place) -> None:
+def _rejoin(session: SyncSession, resource: TargetResource) -> None:
     associations = _associations(session)
     if not associations:
-        _create(session, place, groups=[], tags={})
-    elif associations.get(place.id, {}).get("status") == "DELETE_IN_PROGRESS":
-        raise Pending(f"The {_label(place)} is DELETE_IN_PROGRESS.")
+        _create(session, resource, groups=[], tags={})
+    elif associations.get(resource.id, {}).get("status") == "DELETE_IN_PROGRESS":
+        raise Pending(f"The {_label(resource)} is DELETE_IN_PROGRESS.")
 
 
-def _recover(session: Session, place: Place, association: Json) -> None:
+def _recover(session: SyncSession, resource: TargetResource, association: Json) -> None:
     """A failed update is simply made again. Any other failure needs a new association."""
     if association["status"] != "UPDATE_FAILED":
         reason = _read(session, association["id"]).get("failureMessage", "AWS gave no reason")
-        _delete(session, place, association)
+        _delete(session, resource, association)
         raise AwsError("CreateServiceNetworkVpcAssociation", association["status"], reason)
 
 
-def _set_groups(session: Session, place: Place, association: Json, groups: list[str]) -> None:
+def _set_groups(
+    session: SyncSession, resource: TargetResource, association: Json, groups: list[str]
+) -> None:
     current = _read(session, association["id"]).get("securityGroupIds") or []
     if set(current) == set(groups):
         return
     if not groups:
         raise Refusal(
             "Invalid",
-            f"Lattice cannot remove the last security group of the {_label(place)}. List "
+            f"Lattice cannot remove the last security group of the {_label(resource)}. List "
             f"{', '.join(current)} again, or set associateWithVpc to false and then to true.",
         )
     answer = session.write(
         "UpdateServiceNetworkVpcAssociation",
-        f"security groups of the {_label(place)}",
+        f"security groups of the {_label(resource)}",
         serviceNetworkVpcAssociationIdentifier=association["id"],
         securityGroupIds=groups,
     )
     if answer.get("status") == "UPDATE_IN_PROGRESS":
-        raise Pending(f"The {_label(place)} is UPDATE_IN_PROGRESS.")
+        raise Pending(f"The {_label(resource)} is UPDATE_IN_PROGRESS.")
 
 
-def _delete(session: Session, place: Place, association: Json) -> None:
+def _delete(session: SyncSession, resource: TargetResource, association: Json) -> None:
     """Raises Pending until it has gone."""
     if not association["status"].endswith("_IN_PROGRESS"):
         session.write(
             "DeleteServiceNetworkVpcAssociation",
-            _label(place),
+            _label(resource),
             serviceNetworkVpcAssociationIdentifier=association["id"],
         )
-    if session.aws.is_real and (left := _associations(session).get(place.id)):
-        raise Pending(f"The {_label(place)} is {left['status']}.")
+    if not session.aws.is_dry_run and (left := _associations(session).get(resource.id)):
+        raise Pending(f"The {_label(resource)} is {left['status']}.")

@@ -44,14 +44,16 @@ class Budget(Protocol):
 
 
 class Aws:
-    """With `hasty`, a call gets one short attempt, for callers that hold others up."""
+    """With `fail_fast`, a call gets one short attempt, for callers that hold others up."""
 
-    is_real = True
+    is_dry_run = False
 
-    def __init__(self, settings: LatticeSettings, budget: Budget, *, hasty: bool = False) -> None:
+    def __init__(
+        self, settings: LatticeSettings, budget: Budget, *, fail_fast: bool = False
+    ) -> None:
         self.settings = settings
         self._budget = budget
-        self._hasty = hasty
+        self._fail_fast = fail_fast
         self._after_call: Callable[[], object] | None = None
 
     @property
@@ -102,7 +104,9 @@ class Aws:
             failures += failed
             if throttled:
                 self._budget.throttled(api)
-            spent = self._hasty or failures >= _FAILED_ATTEMPTS or attempts >= _THROTTLED_ATTEMPTS
+            spent = (
+                self._fail_fast or failures >= _FAILED_ATTEMPTS or attempts >= _THROTTLED_ATTEMPTS
+            )
             if spent or not (throttled or failed):
                 break
             time.sleep(random.uniform(0, min(0.05 * 2**attempts, 2)))
@@ -130,7 +134,7 @@ class Aws:
         """Return the HTTP status, the error code if any, and the answer or the error."""
         from botocore.exceptions import BotoCoreError, ClientError
 
-        client = sdk.client(api, self.settings, hasty=self._hasty)
+        client = sdk.client(api, self.settings, fail_fast=self._fail_fast)
         self._budget.spend(api)  # This checks the lease, so it comes after all that may be slow.
         sdk.current_run.set(self._budget.run)
         sdk.current_keys.set(keys)

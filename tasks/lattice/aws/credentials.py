@@ -22,13 +22,13 @@ Keys = Any
 _PAUSE_SECONDS = 2.0
 
 
-class Credentials:
+class CredentialCache:
     """Threads may share one. `new_session` makes a botocore session that has read nothing yet."""
 
     def __init__(self, new_session: Callable[[], Any]) -> None:
         self._new_session = new_session
         self._lock = threading.Lock()
-        self._held: _Held | None = None
+        self._held: _LoadedCredentials | None = None
         self._failure, self._paused_until = "", 0.0
 
     def keys(self) -> Keys:
@@ -49,7 +49,7 @@ class Credentials:
                 self._pause(diagnosis.refusal(self._held.source, code))
             return CredentialsError(self._failure or diagnosis.refusal(diagnosis.UNKNOWN, code))
 
-    def _search(self) -> "_Held":
+    def _search(self) -> "_LoadedCredentials":
         with self._lock:
             if self._held is None and time.monotonic() >= self._paused_until:
                 try:
@@ -65,10 +65,10 @@ class Credentials:
         self._paused_until = time.monotonic() + _PAUSE_SECONDS
 
 
-class _Held:
+class _LoadedCredentials:
     """Credentials that a source has given at least once."""
 
-    def __init__(self, source: diagnosis.Source, found: Any) -> None:
+    def __init__(self, source: diagnosis.CredentialSource, found: Any) -> None:
         self.source, self._found = source, found
         self.latest: Keys = found.get_frozen_credentials()
         self._warned_of: Keys = None
@@ -85,14 +85,14 @@ class _Held:
         return self.latest
 
 
-def _first_source(new_session: Callable[[], Any]) -> _Held:
+def _first_source(new_session: Callable[[], Any]) -> _LoadedCredentials:
     source = diagnosis.configuration()
     try:
         session = new_session()
         for provider in session.get_component("credential_provider").providers:
             source = diagnosis.source(provider.METHOD, session.get_scoped_config())
             if (found := provider.load()) is not None:
-                held = _Held(source, found)
+                held = _LoadedCredentials(source, found)
                 log.info("AWS credentials come from %s", source.name)
                 return held
     except Exception as error:  # Besides botocore's own: OSError, ValueError, KeyError and more.

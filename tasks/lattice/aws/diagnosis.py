@@ -31,67 +31,69 @@ NONE_FOUND = (
 
 
 @dataclass(frozen=True)
-class Source:
+class CredentialSource:
     name: str
     remedy: str
     token_file: str = ""
 
 
-UNKNOWN = Source("the SDK's chain of sources", "Check the workers' AWS_* variables.")
+UNKNOWN = CredentialSource("the SDK's chain of sources", "Check the workers' AWS_* variables.")
 
 
-def configuration() -> Source:
+def configuration() -> CredentialSource:
     """The files that botocore reads before it tries any source."""
-    return Source(
+    return CredentialSource(
         f"the AWS profile {_profile()}",
         "Check AWS_PROFILE, and the profile in AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE.",
     )
 
 
-def source(method: str, profile: Mapping[str, str]) -> Source:
+def source(method: str, profile: Mapping[str, str]) -> CredentialSource:
     """Describe the provider that botocore calls `method`."""
     env = os.environ
     match method:
         case "env":
-            return Source(
+            return CredentialSource(
                 "the static keys in AWS_ACCESS_KEY_ID",
                 "Set valid keys and restart the workers, or remove the keys and use web identity "
                 "or Pod Identity, which renew themselves.",
             )
         case "assume-role-with-web-identity":
             role = env.get("AWS_ROLE_ARN") or profile.get("role_arn") or "AWS_ROLE_ARN"
-            return Source(
+            return CredentialSource(
                 "web identity",
                 f"Check AWS_WEB_IDENTITY_TOKEN_FILE, that the trust policy of {role} names the "
                 "cluster's OIDC provider and this ServiceAccount, and that the pod can reach STS.",
                 env.get("AWS_WEB_IDENTITY_TOKEN_FILE", profile.get("web_identity_token_file", "")),
             )
         case "container-role":
-            return Source(
+            return CredentialSource(
                 "Pod Identity",
                 "Check that the EKS Pod Identity Agent runs on the node, that this ServiceAccount "
                 "has an association, and that AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE is mounted.",
                 env.get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", ""),
             )
         case "assume-role":
-            return Source(
+            return CredentialSource(
                 f"the role_arn of AWS profile {_profile()}",
                 "Check the profile's source credentials, that the pod can reach STS, and that the "
                 f"trust policy of {profile.get('role_arn')} lets them call sts:AssumeRole.",
             )
         case "iam-role":
-            return Source("the instance's role", "Check the node's instance profile.")
-    return Source(f"the AWS profile {_profile()} ({method})", "Give the profile valid credentials.")
+            return CredentialSource("the instance's role", "Check the node's instance profile.")
+    return CredentialSource(
+        f"the AWS profile {_profile()} ({method})", "Give the profile valid credentials."
+    )
 
 
-def refusal(origin: Source, code: str) -> str:
+def refusal(origin: CredentialSource, code: str) -> str:
     return (
         f"AWS refused the credentials from {origin.name} with {code}: {REFUSALS[code]}. "
         f"{origin.remedy}"
     )
 
 
-def failure(origin: Source, error: Exception) -> str:
+def failure(origin: CredentialSource, error: Exception) -> str:
     cause = _without_tokens(_cause(error), origin).strip().partition("\n")[0][:400].rstrip(". ")
     return f"Cannot get credentials from {origin.name}: {cause}. {origin.remedy}"
 
@@ -116,7 +118,7 @@ def _cause(error: Exception) -> str:
     return f"its answer could not be read ({type(error).__name__})"
 
 
-def _without_tokens(text: str, origin: Source) -> str:
+def _without_tokens(text: str, origin: CredentialSource) -> str:
     """A server may quote the token that it refuses."""
     tokens = [os.environ.get("AWS_CONTAINER_AUTHORIZATION_TOKEN", "")]
     with suppress(OSError, ValueError):

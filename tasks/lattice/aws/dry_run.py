@@ -14,7 +14,7 @@ _READS = ("Get", "List", "Describe")
 
 
 @dataclass(frozen=True)
-class Change:
+class PlannedChange:
     action: str
     what: str
     operation: str
@@ -32,29 +32,29 @@ class _Unmetered:
         return
 
 
-class Rehearsal(Aws):
-    is_real = False
+class DryRunAws(Aws):
+    is_dry_run = True
 
     def __init__(self, settings: LatticeSettings) -> None:
         super().__init__(settings, _Unmetered())
-        self.changes: list[Change] = []
-        self._imagined: dict[str, Json] = {}
+        self.changes: list[PlannedChange] = []
+        self._planned: dict[str, Json] = {}
 
     def write(self, operation: str, what: str, **params: Any) -> Json:
         verb = re.split(r"(?<=[a-z])(?=[A-Z])", operation)[0]
-        self.changes.append(Change(_ACTIONS.get(verb, "change"), what, operation))
+        self.changes.append(PlannedChange(_ACTIONS.get(verb, "change"), what, operation))
         if verb != "Create":
             return {}
-        id_ = f"planned-{len(self._imagined)}"
+        id_ = f"planned-{len(self._planned)}"
         arn = f"arn:aws:vpc-lattice:{self.settings.region}:{self.account}:planned/{id_}"
         answer = params | {"id": id_, "arn": arn, "status": "ACTIVE"}
-        self._imagined |= {id_: answer, arn: answer}
+        self._planned |= {id_: answer, arn: answer}
         return answer
 
     def call(self, operation: str, *, api: str = LATTICE, **params: Any) -> Json:
         if not operation.startswith(_READS):
             raise RuntimeError(f"A plan must not call {operation}.")
         for value in params.values():
-            if isinstance(value, str) and value in self._imagined:
-                return self._imagined[value]
+            if isinstance(value, str) and value in self._planned:
+                return self._planned[value]
         return super().call(operation, api=api, **params)

@@ -6,6 +6,7 @@ AWS's models leave every member of these summaries optional, so none is taken fo
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from app.api import Key
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.sdk import TAGGING
@@ -35,9 +36,9 @@ def named(name: str) -> str:
     return f"name:{name}"
 
 
-def owned(cluster: str, owner: names.Owner) -> str:
+def owned(cluster: str, owner: Key) -> str:
     """`cluster` is a service's ManagedBy tag, or a target group's ClusterName."""
-    return f"owner:{cluster}:{owner}"
+    return f"owner:{cluster}:{owner.label}"
 
 
 def exported(namespace: str, name: str) -> str:

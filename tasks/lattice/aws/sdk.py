@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from tasks.lattice.aws import diagnosis
-from tasks.lattice.aws.credentials import Credentials, Keys
+from tasks.lattice.aws.credentials import CredentialCache, Keys
 from tasks.lattice.aws.errors import CredentialsError
 from tasks.lattice.settings import LatticeSettings
 
@@ -19,30 +19,32 @@ log = logging.getLogger(__name__)
 
 LATTICE = "vpc-lattice"
 TAGGING = "resourcegroupstaggingapi"
-HASTY_SECONDS, _PATIENT_SECONDS, _STS_SECONDS = 2, 10, 3
+FAIL_FAST_SECONDS, _TIMEOUT_SECONDS, _STS_SECONDS = 2, 10, 3
 RUN_HEADER = "X-Reconfleet-Run"
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 current_keys: ContextVar[Keys] = ContextVar("current_keys")
 
 _making = threading.Lock()
 _clients: dict[tuple[object, ...], Any] = {}
-_credentials: dict[str, Credentials] = {}
+_credentials: dict[str, CredentialCache] = {}
 
 
 def warm_up(settings: LatticeSettings) -> None:
     """Make the clients and fetch credentials, so that the first routes need not wait for that."""
     try:
-        client(LATTICE, settings, hasty=False)
-        client(LATTICE, settings, hasty=True)
-        client(TAGGING, settings, hasty=False)
+        client(LATTICE, settings, fail_fast=False)
+        client(LATTICE, settings, fail_fast=True)
+        client(TAGGING, settings, fail_fast=False)
         credentials(settings).keys()
     except CredentialsError as error:
         log.warning("%s Each call to AWS will try again.", error)
 
 
-def credentials(settings: LatticeSettings) -> Credentials:
+def credentials(settings: LatticeSettings) -> CredentialCache:
     if (region := settings.region) not in _credentials:
-        _credentials.setdefault(region, Credentials(functools.partial(credential_session, region)))
+        _credentials.setdefault(
+            region, CredentialCache(functools.partial(credential_session, region))
+        )
     return _credentials[region]
 
 
@@ -59,10 +61,10 @@ def credential_session(region: str) -> Any:
     return session
 
 
-def client(api: str, settings: LatticeSettings, *, hasty: bool) -> Any:
+def client(api: str, settings: LatticeSettings, *, fail_fast: bool) -> Any:
     """Set `current_keys` before each call. Raises CredentialsError for a bad AWS configuration."""
     endpoint = settings.lattice_endpoint if api == LATTICE else None
-    key = (api, settings.region, endpoint, HASTY_SECONDS if hasty else _PATIENT_SECONDS)
+    key = (api, settings.region, endpoint, FAIL_FAST_SECONDS if fail_fast else _TIMEOUT_SECONDS)
     if key not in _clients:
         with _making:  # Clients are thread-safe; making one is not.
             if key not in _clients:

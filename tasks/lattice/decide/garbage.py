@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from app.api import Key
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.inventory import Inventory
 from tasks.lattice.aws.listing import SERVICES
@@ -13,11 +14,11 @@ from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.desired import Group, Json, Refusal
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.reconcile.converge import is_federated
 
 
-def our_group_owner(entry: Json, aws: Aws) -> names.Owner | None:
+def our_group_owner(entry: Json, aws: Aws) -> Key | None:
     """The group's owner, if the group is in our VPC and every one of its tags says it is ours."""
     tags, settings = entry["tags"], aws.settings
     found = (tags.get(names.MANAGED_BY), tags.get(names.CLUSTER_NAME), entry["vpcIdentifier"])
@@ -25,7 +26,7 @@ def our_group_owner(entry: Json, aws: Aws) -> names.Owner | None:
     return names.group_owner(tags) if found == ours else None
 
 
-def our_service_owner(entry: Json, aws: Aws) -> names.Owner | None:
+def our_service_owner(entry: Json, aws: Aws) -> Key | None:
     tags = entry["tags"]
     return names.service_owner(tags) if tags.get(names.MANAGED_BY) == aws.managed_by else None
 
@@ -40,7 +41,7 @@ def our_services(inventory: Inventory, aws: Aws, max_age_seconds: float) -> dict
     return {entry["name"]: entry for entry in entries if our_service_owner(entry, aws)}
 
 
-def is_orphaned(route: names.Owner, cluster: Cluster) -> bool:
+def is_orphaned(route: Key, cluster: ClusterReader) -> bool:
     """Whether nothing will ever come to keep, or to delete, the route's service.
 
     A route that names any Gateway may be waiting for it, or for its class, to be restored.
@@ -55,7 +56,7 @@ def is_orphaned(route: names.Owner, cluster: Cluster) -> bool:
 
 
 def is_wanted(
-    group: Json, siblings: Sequence[Json], owner: names.Owner, cluster: Cluster, aws: Aws
+    group: Json, siblings: Sequence[Json], owner: Key, cluster: ClusterReader, aws: Aws
 ) -> bool:
     """Whether the owner, given all its groups, would use this one."""
     try:
@@ -67,7 +68,7 @@ def is_wanted(
     return any(found["arn"] == group["arn"] for found in chosen.values())
 
 
-def _wanted_groups(owner: names.Owner, cluster: Cluster) -> list[Group]:
+def _wanted_groups(owner: Key, cluster: ClusterReader) -> list[Group]:
     found = cluster.owner(owner)
     if found is None or found["metadata"].get("deletionTimestamp"):
         return []
@@ -76,6 +77,6 @@ def _wanted_groups(owner: names.Owner, cluster: Cluster) -> list[Group]:
         return export_groups(export, cluster) if is_federated(export.metadata.annotations) else []
     route = Route.model_validate(found)
     is_held = names.finalizer(owner.kind) in route.metadata.finalizers
-    if not (is_held or any(parent.verdict.ok for parent in our_parents(route, cluster))):
+    if not (is_held or any(parent.accepted.status for parent in our_parents(route, cluster))):
         return []
     return resolve_backends(route, cluster).groups

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from app.api import Key
 from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import HealthCheck, ServiceExport, TargetGroupPolicySpec
 from tasks.lattice.model.desired import Group, Json, Refusal, Target, unsupported
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 
 _BY_ROUTE_TYPE = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
 _HEALTH_FIELDS = {
@@ -16,7 +17,7 @@ _HEALTH_FIELDS = {
 }
 
 
-def route_group(owner: names.Owner, service: Json, port: int | None, cluster: Cluster) -> Group:
+def route_group(owner: Key, service: Json, port: int | None, cluster: ClusterReader) -> Group:
     namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
     policy = cluster.group_policy("Service", namespace, name)
     protocol, version = _protocols(policy)
@@ -34,7 +35,7 @@ def route_group(owner: names.Owner, service: Json, port: int | None, cluster: Cl
     return _filled(empty, service, cluster.slices(namespace, name), [port] if port else [])
 
 
-def export_groups(export: ServiceExport, cluster: Cluster) -> list[Group]:
+def export_groups(export: ServiceExport, cluster: ClusterReader) -> list[Group]:
     """One group per exported port, or a single one on port 80 when none is listed."""
     meta = export.metadata
     name = exported_service(meta.name, meta.annotations)
@@ -45,7 +46,7 @@ def export_groups(export: ServiceExport, cluster: Cluster) -> list[Group]:
         )
     policy = cluster.group_policy(names.EXPORT, meta.namespace, meta.name)
     probing = policy or cluster.group_policy("Service", meta.namespace, name)
-    owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
+    owner = names.owner_key(names.EXPORT, meta.namespace, meta.name)
 
     def group(port: int, route_type: str, served: Collection[int]) -> Group:
         protocol, version = _protocols(policy, route_type)
@@ -165,11 +166,11 @@ def targets(
     every = not ports or sole_port(service) is not None
     return frozenset(
         (address, port["port"])
-        for piece in slices
-        if piece["addressType"].upper() == family
-        for port in piece.get("ports") or []
+        for endpoint_slice in slices
+        if endpoint_slice["addressType"].upper() == family
+        for port in endpoint_slice.get("ports") or []
         if port.get("port") and (every or (port.get("name") or "") in chosen)
-        for endpoint in piece.get("endpoints") or []
+        for endpoint in endpoint_slice.get("endpoints") or []
         if not (endpoint.get("conditions") or {}).get("terminating")
         for address in endpoint["addresses"]
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum, auto
 
+from app.api import Key
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
 
@@ -30,10 +31,10 @@ class Conflicted(Refusal):
         self.service, self.managed_by = service, managed_by
 
 
-def judge(
+def ownership_of(
     service: str,
     tags: Mapping[str, str],
-    route: names.Owner,
+    route: Key,
     managed_by: str,
     takeover_from: str | None = None,
 ) -> Claim | Conflicted:
@@ -43,7 +44,8 @@ def judge(
         tag = holder if names.service_owner(tags) == route else None
         return Conflicted(service, f"another controller, {holder}", remedy, tag or "")
     if any(tags.get(key, value) != value for key, value in names.route_tags(route).items()):
-        return Conflicted(service, str(names.service_owner(tags) or "another route"))
+        other = names.service_owner(tags)
+        return Conflicted(service, other.label if other else "another route")
     if holder is None:
         return Claim.UNCLAIMED
     return Claim.OURS if holder == managed_by else Claim.TAKEOVER

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from tasks.lattice.model.desired import Verdict
-from tasks.lattice.model.gateway import Gateway, Listener, ParentRef, Route
+from app.api import Condition
+from tasks.lattice.model.conditions import ACCEPTED
+from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Route
 from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 
 _KINDS = {
     ("HTTP", "Terminate"): ["HTTPRoute"],
@@ -20,16 +21,16 @@ class Parent:
 
     ref: ParentRef
     gateway: Gateway
-    verdict: Verdict
-    listeners: tuple[Listener, ...] = ()
+    accepted: Condition
+    listeners: tuple[GatewayListener, ...] = ()
 
 
-def our_parents(route: Route, cluster: Cluster) -> list[Parent]:
+def our_parents(route: Route, cluster: ClusterReader) -> list[Parent]:
     found = ((ref, cluster.our_gateway(*route.gateway_path(ref))) for ref in route.gateway_refs)
     return [attach(route, ref, gateway, cluster) for ref, gateway in found if gateway]
 
 
-def lost_parents(route: Route, cluster: Cluster) -> dict[ParentRef, Verdict]:
+def lost_parents(route: Route, cluster: ClusterReader) -> dict[ParentRef, Condition]:
     """The parentRefs that name no Gateway of ours, but did or may have done, each with why.
 
     Our entries in the status say which did. A restored route has none, so any may have.
@@ -45,17 +46,21 @@ def lost_parents(route: Route, cluster: Cluster) -> dict[ParentRef, Verdict]:
     return lost
 
 
-def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Verdict:
+def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Condition:
     if class_ is None:
-        return Verdict(False, "GatewayNotFound", f"Gateway {gateway} does not exist. Create it.")
+        return Condition(
+            ACCEPTED, False, "GatewayNotFound", f"Gateway {gateway} does not exist. Create it."
+        )
     if controller is None:
-        return Verdict(
+        return Condition(
+            ACCEPTED,
             False,
             "GatewayClassNotFound",
             f"GatewayClass {class_} of Gateway {gateway} does not exist. Create it, or correct "
             "the Gateway's gatewayClassName.",
         )
-    return Verdict(
+    return Condition(
+        ACCEPTED,
         False,
         "OtherController",
         f"GatewayClass {class_} of Gateway {gateway} names the controller {controller}, not "
@@ -63,9 +68,11 @@ def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Verdi
     )
 
 
-def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: Cluster) -> Parent:
+def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: ClusterReader) -> Parent:
     def refused(reason: str, message: str) -> Parent:
-        return Parent(ref, gateway, Verdict(False, reason, f"Gateway {ref.name} {message}"))
+        return Parent(
+            ref, gateway, Condition(ACCEPTED, False, reason, f"Gateway {ref.name} {message}")
+        )
 
     named = [
         listener
@@ -89,22 +96,24 @@ def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: Cluster) -> 
             "NoMatchingListenerHostname",
             "has no listener for the route's hostnames. Make one of the hostnames agree.",
         )
-    return Parent(ref, gateway, Verdict(True, "Accepted"), hosted)
+    return Parent(ref, gateway, Condition(ACCEPTED, True, "Accepted"), hosted)
 
 
-def possible_kinds(listener: Listener) -> list[str]:
+def possible_kinds(listener: GatewayListener) -> list[str]:
     """The route kinds that Lattice can serve on the listener's protocol."""
     return _KINDS.get((listener.protocol, listener.tls.mode), [])
 
 
-def supported_kinds(listener: Listener) -> list[str]:
+def supported_kinds(listener: GatewayListener) -> list[str]:
     """The possible kinds, narrowed by `allowedRoutes.kinds`."""
     asked = listener.allowed_routes.kinds
     names = {kind.kind for kind in asked if kind.group == GATEWAY_GROUP}
     return [kind for kind in possible_kinds(listener) if not asked or kind in names]
 
 
-def _admits(listener: Listener, gateway: Gateway, route: Route, cluster: Cluster) -> bool:
+def _admits(
+    listener: GatewayListener, gateway: Gateway, route: Route, cluster: ClusterReader
+) -> bool:
     if route.kind not in supported_kinds(listener):
         return False
     allowed, namespace = listener.allowed_routes.namespaces, route.metadata.namespace
@@ -114,7 +123,7 @@ def _admits(listener: Listener, gateway: Gateway, route: Route, cluster: Cluster
     return allowed.source == "All" or namespace == gateway.metadata.namespace
 
 
-def _hosts(listener: Listener, route: Route) -> bool:
+def _hosts(listener: GatewayListener, route: Route) -> bool:
     host = listener.hostname
     if not host or not route.spec.hostnames:
         return True

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from app.api import Condition
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Json, Verdict
+from tasks.lattice.model.desired import Json
 
 GATE = names.PREFIX + "pod-readiness-gate"
 
@@ -19,21 +20,23 @@ _REASONS = {  # The best first.
 }
 
 
-def gate_verdict(addresses: Collection[str], groups: Mapping[str, Sequence[Json]]) -> Verdict:
+def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Json]]) -> Condition:
     """`groups` holds the targets of each target group of the pod's Services, by its name.
 
     The pod must serve in one group, and in every group where another pod does: a rollout is about
     to remove that pod. A group in which no pod serves has nothing to lose, and holds nobody back.
     """
     if not groups:
-        return Verdict(False, "TargetNotFound", "No route or export has a target group for it.")
+        return Condition(
+            GATE, False, "TargetNotFound", "No route or export has a target group for it."
+        )
     states = {name: _state(addresses, targets) for name, targets in sorted(groups.items())}
     for name, state in states.items():
         others_serve = any(target["status"] in _SERVING for target in groups[name])
         if state not in _SERVING and others_serve:
-            return _verdict(name, state)
+            return _condition(name, state)
     best = min(states, key=lambda name: list(_REASONS).index(states[name]))
-    return _verdict(best, states[best])
+    return _condition(best, states[best])
 
 
 def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:
@@ -42,6 +45,6 @@ def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:
     return next((state for state in _REASONS if state in found), _ABSENT)
 
 
-def _verdict(group: str, state: str) -> Verdict:
+def _condition(group: str, state: str) -> Condition:
     reason, phrase = _REASONS[state]
-    return Verdict(state in _SERVING, reason, f"The pod {phrase} target group {group}.")
+    return Condition(GATE, state in _SERVING, reason, f"The pod {phrase} target group {group}.")

@@ -18,7 +18,7 @@ AWAITING_APPROVAL = "AwaitingApproval"
 WINDOW_SECONDS = 600
 
 
-class Fate(Enum):
+class ServiceAction(Enum):
     """What becomes of a route's service."""
 
     DEPLOY = auto()
@@ -36,10 +36,16 @@ class Removal:
     what: str
 
 
-def fate(route: Route, parents: Sequence[Parent], lost: Collection[ParentRef]) -> Fate:
+def service_action(
+    route: Route, parents: Sequence[Parent], lost: Collection[ParentRef]
+) -> ServiceAction:
     if route.metadata.deletion_timestamp or not (parents or lost):
-        return Fate.DELETE
-    return Fate.DEPLOY if any(parent.verdict.ok for parent in parents) else Fate.KEEP
+        return ServiceAction.DELETE
+    return (
+        ServiceAction.DEPLOY
+        if any(parent.accepted.status for parent in parents)
+        else ServiceAction.KEEP
+    )
 
 
 def ordered_to_leave(route: Route, association: Json, settings: LatticeSettings) -> bool:

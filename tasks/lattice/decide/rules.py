@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from app.api import Condition
 from tasks.lattice.decide.bounds import check_count
 from tasks.lattice.decide.matches import (
     by_path_element,
@@ -18,7 +19,8 @@ from tasks.lattice.decide.matches import (
     intersection,
     rule_matches,
 )
-from tasks.lattice.model.desired import Backend, Match, Rule, Shares, Verdict, unsupported
+from tasks.lattice.model.conditions import WARNING
+from tasks.lattice.model.desired import Backend, DesiredRule, Match, Shares, unsupported
 from tasks.lattice.model.gateway import Route, RouteRule
 from tasks.lattice.model.names import PREFIX
 
@@ -39,16 +41,18 @@ class _Written:
         return f"rules[{self.index}] ({describe(self.match)})"
 
 
-def in_list_order(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+def in_list_order(
+    route: Route, backends: Sequence[Shares]
+) -> tuple[list[DesiredRule], list[Condition]]:
     """Give one rule per match, and warnings. `backends` holds the shares of each route rule."""
     starts = first_priorities(len(route.spec.rules), route.metadata.annotations)
     written = sorted(_written(route, backends), key=lambda each: starts[each.index])
-    rules: dict[object, Rule] = {}
+    rules: dict[object, DesiredRule] = {}
     priority = 0
     for each in written:
         priority = max(priority + 1, starts[each.index])
         # A repeated match could never be reached, so it gets no rule.
-        rules.setdefault(each.match.key, Rule(priority, each.match, backends[each.index]))
+        rules.setdefault(each.match.key, DesiredRule(priority, each.match, backends[each.index]))
     if priority > MAX_PRIORITY:
         raise unsupported(
             f"The rules need priority {priority}, and Lattice stops at {MAX_PRIORITY}. "
@@ -59,7 +63,9 @@ def in_list_order(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule],
     return list(rules.values()), list(_unreachable(written, remedy))
 
 
-def by_specificity(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule], list[Verdict]]:
+def by_specificity(
+    route: Route, backends: Sequence[Shares]
+) -> tuple[list[DesiredRule], list[Condition]]:
     """Give the rules that route as the Gateway API specifies, and warnings."""
     written = []
     for each in _written(route, backends):
@@ -69,15 +75,15 @@ def by_specificity(route: Route, backends: Sequence[Shares]) -> tuple[list[Rule]
         written.append(replace(each, parts=parts))
     # The sort is stable, so list order breaks ties.
     written.sort(key=lambda each: _precedence(each.match), reverse=True)
-    needed = _needed([Rule(0, part, backends[w.index]) for w in written for part in w.parts])
+    needed = _needed([DesiredRule(0, part, backends[w.index]) for w in written for part in w.parts])
     warnings = list(_unreachable(written, "Remove one of the two."))
     if keys := _priority_keys(route):
         message = (
             "With ROUTE_MATCHING=gateway-api the most specific match wins, and these annotations "
             f"are ignored: {', '.join(keys)}. Remove them."
         )
-        warnings.append(Verdict(False, "PriorityIgnored", message))
-    return [replace(rule, priority=place) for place, rule in enumerate(needed, 1)], warnings
+        warnings.append(Condition(WARNING, False, "PriorityIgnored", message))
+    return [replace(rule, priority=position) for position, rule in enumerate(needed, 1)], warnings
 
 
 def _written(route: Route, backends: Sequence[Shares]) -> Iterator[_Written]:
@@ -98,27 +104,29 @@ def _precedence(match: Match) -> tuple[bool, int, bool, int]:
     return match.exact, len(match.path.rstrip("/")), bool(match.method), len(match.headers)
 
 
-def _unreachable(written: Sequence[_Written], remedy: str) -> Iterator[Verdict]:
+def _unreachable(written: Sequence[_Written], remedy: str) -> Iterator[Condition]:
     """Warn of each match whose requests all go to an earlier match of another rule."""
-    for place, each in enumerate(written):
-        for earlier in written[:place]:
+    for position, each in enumerate(written):
+        for earlier in written[:position]:
             if all(any(covers(wide, part) for wide in earlier.parts) for part in each.parts):
                 if earlier.index != each.index:
                     problem = f"{each} is never reached, because {earlier} takes its requests."
-                    yield Verdict(False, "UnreachableRule", f"{problem} {remedy}")
+                    yield Condition(WARNING, False, "UnreachableRule", f"{problem} {remedy}")
                 break
 
 
-def _needed(rules: Sequence[Rule]) -> list[Rule]:
+def _needed(rules: Sequence[DesiredRule]) -> list[DesiredRule]:
     """Drop each rule without which every request would still get the same answer."""
-    kept: list[Rule] = []
-    for place in reversed(range(len(rules))):
-        if _changes_an_outcome(rules[place], rules[:place], kept):
-            kept.insert(0, rules[place])
+    kept: list[DesiredRule] = []
+    for position in reversed(range(len(rules))):
+        if _changes_an_outcome(rules[position], rules[:position], kept):
+            kept.insert(0, rules[position])
     return kept
 
 
-def _changes_an_outcome(rule: Rule, before: Sequence[Rule], after: Sequence[Rule]) -> bool:
+def _changes_an_outcome(
+    rule: DesiredRule, before: Sequence[DesiredRule], after: Sequence[DesiredRule]
+) -> bool:
     # Paths, methods and header values are endless, so several matches take all the requests of
     # another only if one of them does so alone.
     ahead, split = [each.match for each in before], _split(rule.backends)

@@ -8,14 +8,14 @@ from tasks.lattice.decide.groups import check_group_tags
 from tasks.lattice.decide.parents import Parent
 from tasks.lattice.decide.rules import by_specificity, in_list_order, refuse_extras
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Port, Refusal, Service, Shares, unsupported
-from tasks.lattice.model.gateway import Listener, Route
+from tasks.lattice.model.desired import DesiredService, Port, Refusal, Shares, unsupported
+from tasks.lattice.model.gateway import GatewayListener, Route
 from tasks.lattice.settings import LatticeSettings
 
 
 def desired_service(
     route: Route, parents: Sequence[Parent], backends: Backends, settings: LatticeSettings
-) -> Service:
+) -> DesiredService:
     """`parents` are those that accepted the route. The first one's Gateway gives the listeners."""
     annotations = route.metadata.annotations
     listeners = [
@@ -32,7 +32,7 @@ def desired_service(
     passes_through = route.kind == "TLSRoute"
     arrange = by_specificity if settings.route_matching == "gateway-api" else in_list_order
     rules, warnings = ([], []) if passes_through else arrange(route, backends.by_rule)
-    service = Service(
+    service = DesiredService(
         owner=route.owner,
         name=_name(route),
         custom_domain=next(iter(route.spec.hostnames), None),
@@ -65,7 +65,7 @@ def listener_problem(ports: Sequence[Port], protocol: str | None, version: str) 
     return None
 
 
-def _check_bounds(service: Service) -> None:
+def _check_bounds(service: DesiredService) -> None:
     if service.custom_domain is not None:
         check_text("ServiceCustomDomainName", service.custom_domain, "The first hostname")
     if service.certificate_arn:
@@ -96,13 +96,13 @@ def _is_standalone(route: Route, parent: Parent) -> bool:
     return route.metadata.annotations.get(names.STANDALONE, inherited).strip().lower() == "true"
 
 
-def _certificate(listeners: Sequence[Listener]) -> str | None:
+def _certificate(listeners: Sequence[GatewayListener]) -> str | None:
     terminating = (listener for listener in listeners if listener.protocol == "HTTPS")
     arns = (listener.tls.options.get(names.CERTIFICATE_ARN) for listener in terminating)
     return next(filter(None, arns), None)
 
 
-def _ports(listeners: Sequence[Listener]) -> tuple[Port, ...]:
+def _ports(listeners: Sequence[GatewayListener]) -> tuple[Port, ...]:
     ports: dict[int, Port] = {}
     for listener in listeners:
         protocol = "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
@@ -122,7 +122,7 @@ def _passthrough(route: Route, backends: Backends) -> Shares:
     return backends.by_rule[0]
 
 
-def _check_quotas(service: Service, settings: LatticeSettings) -> None:
+def _check_quotas(service: DesiredService, settings: LatticeSettings) -> None:
     groups = service.groups
     rules = "rules, one per match"
     if settings.route_matching == "gateway-api":

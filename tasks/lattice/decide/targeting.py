@@ -25,7 +25,7 @@ class _Spec(Protocol):
     def target_ref(self) -> TargetRef: ...
 
 
-class Aimed(Protocol):
+class TargetingPolicy(Protocol):
     """A policy of any kind. Its model's class is named after the kind."""
 
     @property
@@ -35,18 +35,18 @@ class Aimed(Protocol):
     def spec(self) -> _Spec: ...
 
 
-P = TypeVar("P", bound=Aimed)
+P = TypeVar("P", bound=TargetingPolicy)
 
 
-def kind_of(policy: Aimed) -> str:
+def kind_of(policy: TargetingPolicy) -> str:
     return type(policy).__name__
 
 
-def label(policy: Aimed) -> str:
+def label(policy: TargetingPolicy) -> str:
     return f"{kind_of(policy)} {policy.metadata.namespace}/{policy.metadata.name}"
 
 
-def bad_aim(policy: Aimed) -> str | None:
+def target_ref_problem(policy: TargetingPolicy) -> str | None:
     """Why the targetRef can never apply, whatever exists."""
     ref, allowed = policy.spec.target_ref, TARGETS[kind_of(policy)]
     if ref.kind not in allowed:
@@ -58,13 +58,13 @@ def bad_aim(policy: Aimed) -> str | None:
     return None
 
 
-def aims_at(policy: Aimed, kind: str, name: str) -> bool:
+def has_target(policy: TargetingPolicy, kind: str, name: str) -> bool:
     return (policy.spec.target_ref.kind, policy.spec.target_ref.name) == (kind, name)
 
 
 def in_order(policies: Iterable[P]) -> list[P]:
     """The policies that can apply, the winner first: the oldest, and then by name."""
-    able = (p for p in policies if not p.metadata.deletion_timestamp and not bad_aim(p))
+    able = (p for p in policies if not p.metadata.deletion_timestamp and not target_ref_problem(p))
     return sorted(
         able, key=lambda p: (p.metadata.creation_timestamp, p.metadata.namespace, p.metadata.name)
     )
@@ -72,14 +72,14 @@ def in_order(policies: Iterable[P]) -> list[P]:
 
 def ranked(policies: Iterable[P], kind: str, name: str) -> list[P]:
     """Of one namespace's policies, those for one target, the winner first."""
-    return in_order(policy for policy in policies if aims_at(policy, kind, name))
+    return in_order(policy for policy in policies if has_target(policy, kind, name))
 
 
-def others(policy: Aimed, policies: Iterable[P]) -> list[P]:
+def others(policy: TargetingPolicy, policies: Iterable[P]) -> list[P]:
     return [other for other in policies if other.metadata.uid != policy.metadata.uid]
 
 
-def require_first(policy: Aimed, rivals: Sequence[Aimed]) -> None:
+def require_first(policy: TargetingPolicy, rivals: Sequence[TargetingPolicy]) -> None:
     """Raises Refusal unless the policy wins. An older copy of it among `rivals` is ignored."""
     winner = in_order([policy, *others(policy, rivals)])[0]
     if winner is not policy:

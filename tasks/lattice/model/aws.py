@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from tasks.lattice.model.base import Model, Resource
+from tasks.lattice.model.base import KubeModel, KubeObject
 
 
-class TargetRef(Model):
+class TargetRef(KubeModel):
     """The object that a policy applies to. It must be in the policy's namespace."""
 
     group: str
@@ -16,7 +16,7 @@ class TargetRef(Model):
     namespace: str | None = None
 
 
-class HealthCheck(Model):
+class HealthCheck(KubeModel):
     """How Lattice probes the targets. What is left out keeps its default."""
 
     enabled: bool | None = None
@@ -31,7 +31,7 @@ class HealthCheck(Model):
     protocol_version: Literal["HTTP1", "HTTP2"] | None = None
 
 
-class TargetGroupPolicySpec(Model):
+class TargetGroupPolicySpec(KubeModel):
     """Sets the protocol and health check of the target groups of a Service or ServiceExport."""
 
     target_ref: TargetRef
@@ -40,33 +40,33 @@ class TargetGroupPolicySpec(Model):
     health_check: HealthCheck | None = None
 
 
-class TargetGroupPolicy(Resource):
+class TargetGroupPolicy(KubeObject):
     spec: TargetGroupPolicySpec
 
 
-class ExportedPort(Model):
+class ExportedPort(KubeModel):
     port: int = Field(ge=1, le=65535)
     route_type: Literal["HTTP", "GRPC", "TLS"]
 
 
-class ServiceExportSpec(Model):
+class ServiceExportSpec(KubeModel):
     """Offers a Service to routes in other clusters, as one target group per port."""
 
     exported_ports: list[ExportedPort] = Field(default_factory=list)
 
 
-class ServiceExport(Resource):
+class ServiceExport(KubeObject):
     spec: ServiceExportSpec = Field(default_factory=ServiceExportSpec)
 
 
-class ImportedPort(Model):
+class ImportedPort(KubeModel):
     port: int
     name: str | None = None
     protocol: str | None = None
     app_protocol: str | None = None
 
 
-class ServiceImportSpec(Model):
+class ServiceImportSpec(KubeModel):
     """Lets a route send to a Service that some cluster has exported."""
 
     type: Literal["ClusterSetIP", "Headless"]

@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 
-class Model(BaseModel):
+class KubeModel(BaseModel):
     # Validators are built on first use: the watcher imports these models and parses few of them.
     model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
 
 
-class Metadata(Model):
+class Metadata(KubeModel):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -25,12 +25,12 @@ class Metadata(Model):
     finalizers: list[str] = Field(default_factory=list)
 
 
-class Resource(Model):
+class KubeObject(KubeModel):
     kind: str = ""
     metadata: Metadata
 
 
-class Condition(Model):
+class StatusCondition(KubeModel):
     type: str
     status: Literal["True", "False", "Unknown"]
     reason: str
@@ -39,11 +39,11 @@ class Condition(Model):
     observed_generation: int | None = None
 
 
-class ConditionsStatus(Model):
-    conditions: list[Condition] = Field(default_factory=list)
+class ConditionsStatus(KubeModel):
+    conditions: list[StatusCondition] = Field(default_factory=list)
 
 
-class Requirement(Model):
+class Requirement(KubeModel):
     key: str
     operator: str
     values: list[str] = Field(default_factory=list)
@@ -55,7 +55,7 @@ class Requirement(Model):
         return (outcomes | {"DoesNotExist": not present}).get(self.operator, False)
 
 
-class LabelSelector(Model):
+class LabelSelector(KubeModel):
     match_labels: dict[str, str] = Field(default_factory=dict)
     match_expressions: list[Requirement] = Field(default_factory=list)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from app.api import Condition, Key
 from tasks.lattice.model import names
 
 Json = dict[str, Any]
@@ -22,15 +23,6 @@ def unsupported(message: str) -> Refusal:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """A condition, less its type and times."""
-
-    ok: bool
-    reason: str
-    message: str = ""
-
-
-@dataclass(frozen=True)
 class Group:
     """A target group. Two are the same group when their immutable fields agree.
 
@@ -38,7 +30,7 @@ class Group:
     `alternative` is a dual-stack Service's group of the other family, if it would do as well.
     """
 
-    owner: names.Owner
+    owner: Key
     namespace: str
     service: str
     service_port: int | None
@@ -110,7 +102,7 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Rule:
+class DesiredRule:
     priority: int
     match: Match
     backends: Shares
@@ -125,23 +117,23 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Service:
+class DesiredService:
     """A route's Lattice service. Its rules repeat on every port.
 
     `warnings` name what is deployed as written, but is probably not what its author meant.
     """
 
-    owner: names.Owner
+    owner: Key
     name: str
     custom_domain: str | None
     certificate_arn: str | None
     networks: tuple[str, ...]
     ports: tuple[Port, ...]
-    rules: tuple[Rule, ...]
+    rules: tuple[DesiredRule, ...]
     passthrough: Shares
     tags: dict[str, str]
     takeover_from: str | None
-    warnings: tuple[Verdict, ...] = ()
+    warnings: tuple[Condition, ...] = ()
 
     @property
     def backends(self) -> list[Backend]:

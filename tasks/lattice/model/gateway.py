@@ -4,31 +4,32 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
-from tasks.lattice.model.base import LabelSelector, Model, Resource, malformed
-from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, Owner
+from app.api import Key
+from tasks.lattice.model.base import KubeModel, KubeObject, LabelSelector, malformed
+from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, owner_key
 
 
-class RouteKind(Model):
+class RouteKind(KubeModel):
     group: str = GATEWAY_GROUP
     kind: str
 
 
-class AllowedNamespaces(Model):
+class AllowedNamespaces(KubeModel):
     source: str = Field("Same", alias="from")
     selector: LabelSelector | None = None
 
 
-class AllowedRoutes(Model):
+class AllowedRoutes(KubeModel):
     kinds: list[RouteKind] = Field(default_factory=list)
     namespaces: AllowedNamespaces = Field(default_factory=AllowedNamespaces)
 
 
-class ListenerTls(Model):
+class ListenerTls(KubeModel):
     mode: str = "Terminate"
     options: dict[str, str] = Field(default_factory=dict)
 
 
-class Listener(Model):
+class GatewayListener(KubeModel):
     name: str
     port: int
     protocol: str
@@ -37,16 +38,16 @@ class Listener(Model):
     allowed_routes: AllowedRoutes = Field(default_factory=AllowedRoutes)
 
 
-class GatewaySpec(Model):
+class GatewaySpec(KubeModel):
     gateway_class_name: str
-    listeners: list[Listener] = Field(default_factory=list)
+    listeners: list[GatewayListener] = Field(default_factory=list)
 
 
-class Gateway(Resource):
+class Gateway(KubeObject):
     spec: GatewaySpec
 
 
-class ParentRef(Model):
+class ParentRef(KubeModel):
     group: str = GATEWAY_GROUP
     kind: str = "Gateway"
     namespace: str | None = None
@@ -59,7 +60,7 @@ class ParentRef(Model):
         return (self.group, self.kind) == (GATEWAY_GROUP, "Gateway")
 
 
-class BackendRef(Model):
+class BackendRef(KubeModel):
     group: str = ""
     kind: str = "Service"
     namespace: str | None = None
@@ -69,31 +70,31 @@ class BackendRef(Model):
     filters: list[dict[str, Any]] = Field(default_factory=list)
 
 
-class PathMatch(Model):
+class PathMatch(KubeModel):
     type: str = "PathPrefix"
     value: str = "/"
 
 
-class HeaderMatch(Model):
+class HeaderMatch(KubeModel):
     type: str = "Exact"
     name: str
     value: str
 
 
-class GrpcMethod(Model):
+class GrpcMethod(KubeModel):
     type: str = "Exact"
     service: str | None = None
     method: str | None = None
 
 
-class RouteMatch(Model):
+class RouteMatch(KubeModel):
     path: PathMatch = Field(default_factory=PathMatch)
     method: str | GrpcMethod | None = None
     headers: list[HeaderMatch] = Field(default_factory=list)
     query_params: list[dict[str, Any]] = Field(default_factory=list)
 
 
-class RouteRule(Model):
+class RouteRule(KubeModel):
     matches: list[RouteMatch] = Field(default_factory=list)
     backend_refs: list[BackendRef] = Field(default_factory=list)
     filters: list[dict[str, Any]] = Field(default_factory=list)
@@ -102,13 +103,13 @@ class RouteRule(Model):
     session_persistence: dict[str, Any] | None = None
 
 
-class RouteSpec(Model):
+class RouteSpec(KubeModel):
     parent_refs: list[ParentRef] = Field(default_factory=list)
     hostnames: list[str] = Field(default_factory=list)
     rules: list[RouteRule] = Field(default_factory=list)
 
 
-class ParentStatus(Model):
+class ParentStatus(KubeModel):
     parent_ref: ParentRef
     controller_name: str = ""
     conditions: list[dict[str, Any]] = Field(default_factory=list)
@@ -121,33 +122,33 @@ class ParentStatus(Model):
         return None
 
 
-class RouteStatus(Model):
+class RouteStatus(KubeModel):
     parents: list[ParentStatus] = Field(default_factory=list)
 
 
-class Route(Resource):
+class Route(KubeObject):
     """An HTTPRoute, GRPCRoute or TLSRoute."""
 
     spec: RouteSpec = Field(default_factory=RouteSpec)
     status: RouteStatus = Field(default_factory=RouteStatus)
-    flaw: str | None = None
+    rules_error: str | None = None
     """Why the rules could not be read."""
 
     @classmethod
-    def leniently(cls, found: dict[str, Any]) -> Self:
+    def parse_leniently(cls, found: dict[str, Any]) -> Self:
         """Rules that a loose CRD let through must not hide the route's parents, nor hang it."""
         try:
-            return cls.model_validate(found | {"flaw": None})
+            return cls.model_validate(found | {"rulesError": None})
         except ValidationError as error:
-            return cls.without_rules(found | {"flaw": malformed(error)})
+            return cls.without_rules(found | {"rulesError": malformed(error)})
 
     @classmethod
     def without_rules(cls, found: dict[str, Any]) -> Self:
         return cls.model_validate(found | {"spec": (found.get("spec") or {}) | {"rules": []}})
 
     @property
-    def owner(self) -> Owner:
-        return Owner(self.kind, self.metadata.namespace, self.metadata.name)
+    def owner(self) -> Key:
+        return owner_key(self.kind, self.metadata.namespace, self.metadata.name)
 
     @property
     def gateway_refs(self) -> list[ParentRef]:

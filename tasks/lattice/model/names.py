@@ -7,7 +7,8 @@ import hashlib
 import re
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from app.api import Key, Kind
 
 AWS_GROUP = "application-networking.k8s.aws"
 AWS_API = f"{AWS_GROUP}/v1alpha1"
@@ -17,7 +18,7 @@ PREFIX = f"{AWS_GROUP}/"
 
 CONTROLLER_NAME = PREFIX + "gateway-api-controller"
 OLD_CONTROLLER_LEASE = "amazon-vpc-lattice.io"
-REMOVAL_LEDGER = "reconfleet-lattice-removals"
+REMOVALS_CONFIG_MAP = "reconfleet-lattice-removals"
 
 # Annotations
 ASSIGNED_DOMAIN = PREFIX + "lattice-assigned-domain-name"
@@ -57,20 +58,17 @@ _TAG_TEXT = re.compile(r"[\w .:/=+\-@]*")
 _SERVICE_NAME = re.compile(r"(?!svc-)(?=.{3,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 
 
-@dataclass(frozen=True, order=True)
-class Owner:
-    """The route or ServiceExport that an AWS resource exists for."""
+def owner_key(kind: str, namespace: str, name: str) -> Key:
+    """Return the key of the object that an AWS resource exists for.
 
-    kind: str
-    namespace: str
-    name: str
+    Record names and messages spell it as `Key.label`, which the first release stored.
+    """
+    return Kind.of(api_version_of(kind), kind).key(namespace, name)
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
 
-    @property
-    def api_version(self) -> str:
-        return AWS_API if self.kind == EXPORT else GATEWAY_API
+def api_version_of(kind: str) -> str:
+    """Return the API version of a route, or of one of the AWS controller's own kinds."""
+    return GATEWAY_API if kind in ROUTE_KINDS else AWS_API
 
 
 def finalizer(kind: str) -> str:
@@ -81,7 +79,7 @@ def cut(text: str, length: int) -> str:
     return text[:length].strip("-")
 
 
-def service_name(route: Owner) -> str:
+def service_name(route: Key) -> str:
     return f"{cut(route.name, 20)}-{cut(route.namespace, 18)}"
 
 
@@ -89,7 +87,7 @@ def is_service_name(name: str) -> bool:
     return _SERVICE_NAME.fullmatch(name) is not None
 
 
-def listener_name(route: Owner, port: int, protocol: str) -> str:
+def listener_name(route: Key, port: int, protocol: str) -> str:
     scheme = "tls" if protocol == "TLS_PASSTHROUGH" else protocol.lower()
     name = _legal(f"{service_name(route)}-{port}-{scheme}")
     return f"k8s-{name}" if name.startswith("listener-") else name
@@ -106,7 +104,7 @@ def _legal(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name)
 
 
-def route_tags(route: Owner) -> dict[str, str]:
+def route_tags(route: Key) -> dict[str, str]:
     """The tags that tie a Lattice service to its route."""
     return {
         ROUTE_NAME: route.name,
@@ -115,13 +113,13 @@ def route_tags(route: Owner) -> dict[str, str]:
     }
 
 
-def service_owner(tags: Mapping[str, str]) -> Owner | None:
+def service_owner(tags: Mapping[str, str]) -> Key | None:
     """The route that a service's tags name, or None when they are incomplete."""
     kind = next((k for k, short in ROUTE_TYPES.items() if short == tags.get(ROUTE_TYPE)), None)
     return _owner(kind, tags.get(ROUTE_NAMESPACE), tags.get(ROUTE_NAME))
 
 
-def group_owner(tags: Mapping[str, str]) -> Owner | None:
+def group_owner(tags: Mapping[str, str]) -> Key | None:
     """The route or export that a target group's tags name, or None when they are incomplete."""
     kind, namespace, service = map(tags.get, (SOURCE_TYPE, SERVICE_NAMESPACE, SERVICE_NAME))
     if kind == EXPORT:
@@ -131,8 +129,8 @@ def group_owner(tags: Mapping[str, str]) -> Owner | None:
     return None
 
 
-def _owner(kind: str | None, namespace: str | None, name: str | None) -> Owner | None:
-    return Owner(kind, namespace, name) if kind and namespace and name else None
+def _owner(kind: str | None, namespace: str | None, name: str | None) -> Key | None:
+    return owner_key(kind, namespace, name) if kind and namespace and name else None
 
 
 def is_reserved(key: str) -> bool:

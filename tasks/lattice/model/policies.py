@@ -5,18 +5,18 @@ from typing import Annotated
 from pydantic import Field
 
 from tasks.lattice.model.aws import TargetRef
-from tasks.lattice.model.base import ConditionsStatus, Model, Resource
+from tasks.lattice.model.base import ConditionsStatus, KubeModel, KubeObject
 
 DNS_API = "externaldns.k8s.io/v1alpha1"
 
 SecurityGroupId = Annotated[str, Field(pattern=r"^sg-[0-9a-z]+$", max_length=32)]
 
 
-class PolicySpec(Model):
+class PolicySpec(KubeModel):
     target_ref: TargetRef
 
 
-class Policy(Resource):
+class AttachedPolicy(KubeObject):
     spec: PolicySpec
 
 
@@ -26,7 +26,7 @@ class IAMAuthPolicySpec(PolicySpec):
     policy: str = Field(description="The auth policy, as a JSON document.")
 
 
-class IAMAuthPolicy(Policy):
+class IAMAuthPolicy(AttachedPolicy):
     spec: IAMAuthPolicySpec
 
 
@@ -39,7 +39,7 @@ class AccessLogPolicySpec(PolicySpec):
     )
 
 
-class AccessLogPolicy(Policy):
+class AccessLogPolicy(AttachedPolicy):
     spec: AccessLogPolicySpec
 
 
@@ -50,11 +50,11 @@ class VpcAssociationPolicySpec(PolicySpec):
     security_group_ids: list[SecurityGroupId] | None = Field(None, min_length=1)
 
 
-class VpcAssociationPolicy(Policy):
+class VpcAssociationPolicy(AttachedPolicy):
     spec: VpcAssociationPolicySpec
 
 
-class ServiceNetworkSpec(Model):
+class ServiceNetworkSpec(KubeModel):
     """Keeps a service network with this object's name. There is nothing to set."""
 
 
@@ -63,12 +63,12 @@ class ServiceNetworkStatus(ConditionsStatus):
     id: str | None = Field(None, alias="serviceNetworkID")
 
 
-class ProviderSetting(Model):
+class ProviderSetting(KubeModel):
     name: str | None = None
     value: str | None = None
 
 
-class DnsRecord(Model):
+class DnsRecord(KubeModel):
     dns_name: str | None = None
     record_type: str | None = None
     ttl_seconds: int | None = Field(None, alias="recordTTL")
@@ -78,11 +78,11 @@ class DnsRecord(Model):
     provider_specific: list[ProviderSetting] = Field(default_factory=list)
 
 
-class DNSEndpointSpec(Model):
+class DNSEndpointSpec(KubeModel):
     """Records for external-dns to publish."""
 
     endpoints: list[DnsRecord] = Field(default_factory=list)
 
 
-class DNSEndpointStatus(Model):
+class DNSEndpointStatus(KubeModel):
     observed_generation: int | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from app.api import KindNotServed
+from app.api import Key, KindNotServed
 from tasks.lattice.decide.targeting import ranked
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import TargetGroupPolicy, TargetGroupPolicySpec
@@ -14,7 +14,7 @@ SLICE_API = "discovery.k8s.io/v1"
 SLICE_LABEL = "kubernetes.io/service-name"
 
 
-class Source(Protocol):
+class ObjectSource(Protocol):
     """Fresh reads. Any failure raises: only a true absence is None or empty."""
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None: ...
@@ -22,8 +22,8 @@ class Source(Protocol):
     def list(self, api_version: str, kind: str, namespace: str, labels: str) -> Sequence[Json]: ...
 
 
-class Cluster:
-    def __init__(self, source: Source) -> None:
+class ClusterReader:
+    def __init__(self, source: ObjectSource) -> None:
         self._source = source
         self._objects: dict[tuple[str, ...], Json | None] = {}
         self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
@@ -31,11 +31,11 @@ class Cluster:
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         """A kind that is not installed has no objects."""
         try:
-            return self._surely(api_version, kind, namespace, name)
+            return self._get_strictly(api_version, kind, namespace, name)
         except KindNotServed:
             return None
 
-    def _surely(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
+    def _get_strictly(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         """For reads on which a deletion rests: a kind that is not installed raises."""
         if (key := (api_version, kind, namespace, name)) not in self._objects:
             self._objects[key] = self._source.get(*key)
@@ -52,26 +52,28 @@ class Cluster:
                 self._lists[key] = []
         return self._lists[key]
 
-    def owner(self, owner: names.Owner) -> Json | None:
-        return self._surely(owner.api_version, owner.kind, owner.namespace, owner.name)
+    def owner(self, owner: Key) -> Json | None:
+        return self._get_strictly(
+            names.api_version_of(owner.kind), owner.kind, owner.namespace, owner.name
+        )
 
     def is_our_class(self, name: str) -> bool:
-        found = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
+        found = self._get_strictly(names.GATEWAY_API, "GatewayClass", "", name)
         return found is not None and found["spec"].get("controllerName") == names.CONTROLLER_NAME
 
     def our_gateway(self, namespace: str, name: str) -> Gateway | None:
-        found = self._surely(names.GATEWAY_API, "Gateway", namespace, name)
+        found = self._get_strictly(names.GATEWAY_API, "Gateway", namespace, name)
         if found is None or not self.is_our_class(found["spec"].get("gatewayClassName", "")):
             return None
         return Gateway.model_validate(found)
 
     def class_of(self, namespace: str, gateway: str) -> tuple[str | None, str | None]:
         """A Gateway's class, and that class's controller. None stands for a missing object."""
-        found = self._surely(names.GATEWAY_API, "Gateway", namespace, gateway)
+        found = self._get_strictly(names.GATEWAY_API, "Gateway", namespace, gateway)
         if found is None:
             return None, None
         name = found["spec"].get("gatewayClassName", "")
-        class_ = self._surely(names.GATEWAY_API, "GatewayClass", "", name)
+        class_ = self._get_strictly(names.GATEWAY_API, "GatewayClass", "", name)
         return name, class_["spec"].get("controllerName", "") if class_ else None
 
     def namespace_labels(self, name: str) -> dict[str, str]:

@@ -60,8 +60,8 @@ def _as_target(found: Object) -> object:
 
 def _as_rival(policy: Object) -> object:
     conditions = policy.status.get("conditions") or []
-    verdicts = [(c["type"], c["reason"]) for c in conditions]
-    return policy.metadata["uid"], policy.metadata["generation"], verdicts
+    reasons = [(c["type"], c["reason"]) for c in conditions]
+    return policy.metadata["uid"], policy.metadata["generation"], reasons
 
 
 def _is_programmed(policy: Object) -> object:

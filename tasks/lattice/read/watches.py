@@ -93,8 +93,8 @@ def _any_name(found: Object) -> list[str]:
     return [_ANY]
 
 
-def _service_of(piece: Object) -> list[str]:
-    return [name] if (name := piece.labels.get(SLICE_LABEL)) else []
+def _service_of(endpoint_slice: Object) -> list[str]:
+    return [name] if (name := endpoint_slice.labels.get(SLICE_LABEL)) else []
 
 
 def _target(policy: Object) -> list[str]:
@@ -109,14 +109,14 @@ def _labels(found: Object) -> object:
     return found.labels
 
 
-def _targets(piece: Object) -> object:
+def _targets(endpoint_slice: Object) -> object:
     """Readiness is left out, because an endpoint is registered whether it is ready or not."""
     endpoints = sorted(
         (endpoint["addresses"], endpoint.get("targetRef", {}).get("uid", ""))
-        for endpoint in piece.get("endpoints") or []
+        for endpoint in endpoint_slice.get("endpoints") or []
         if not (endpoint.get("conditions") or {}).get("terminating")
     )
-    return endpoints, piece.get("ports"), piece.get("addressType")
+    return endpoints, endpoint_slice.get("ports"), endpoint_slice.get("addressType")
 
 
 def _as_parent(gateway: Object) -> object:

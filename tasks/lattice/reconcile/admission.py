@@ -11,14 +11,14 @@ from tasks.lattice.decide.readiness import GATE
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.reconcile.converge import is_federated
 from tasks.lattice.report.status import is_ours
 
 _PROBED_KINDS = ("HTTPRoute", "GRPCRoute")
 
 
-def admit(request: Json, cluster: Cluster) -> Json:
+def admit(request: Json, cluster: ClusterReader) -> Json:
     """Answer an AdmissionRequest. Raises KubeError if the cluster cannot be read."""
     response = {"uid": request["uid"], "allowed": True}
     if (request["operation"], request["kind"]["kind"]) != ("CREATE", "Pod"):
@@ -32,7 +32,7 @@ def admit(request: Json, cluster: Cluster) -> Json:
     return response | {"patchType": "JSONPatch", "patch": encoded}
 
 
-def _is_behind_lattice(namespace: str, labels: dict[str, str], cluster: Cluster) -> bool:
+def _is_behind_lattice(namespace: str, labels: dict[str, str], cluster: ClusterReader) -> bool:
     services = {
         service.name
         for service in map(Object, cluster.list("v1", "Service", namespace))
@@ -43,7 +43,7 @@ def _is_behind_lattice(namespace: str, labels: dict[str, str], cluster: Cluster)
     )
 
 
-def _is_exported(namespace: str, services: set[str], cluster: Cluster) -> bool:
+def _is_exported(namespace: str, services: set[str], cluster: ClusterReader) -> bool:
     return any(
         is_federated(export.annotations)
         and exported_service(export.name, export.annotations) in services
@@ -52,12 +52,12 @@ def _is_exported(namespace: str, services: set[str], cluster: Cluster) -> bool:
     )
 
 
-def _is_routed(namespace: str, services: set[str], cluster: Cluster) -> bool:
+def _is_routed(namespace: str, services: set[str], cluster: ClusterReader) -> bool:
     # Routes elsewhere need a grant, so the grants say which namespaces are worth listing.
     grants = cluster.list(names.GATEWAY_API, "ReferenceGrant", namespace)
     granted = (source["namespace"] for grant in grants for source in grant["spec"]["from"])
     return any(
-        _sends_to(Route.leniently(found), namespace, services, cluster)
+        _sends_to(Route.parse_leniently(found), namespace, services, cluster)
         and not _was_never_accepted(Object(found))
         for home in dict.fromkeys([namespace, *granted])
         for kind in _PROBED_KINDS
@@ -72,7 +72,7 @@ def _was_never_accepted(route: Object) -> bool:
     return accepted == {"False"} and names.SERVICE_ARN not in route.annotations
 
 
-def _sends_to(route: Route, namespace: str, services: set[str], cluster: Cluster) -> bool:
+def _sends_to(route: Route, namespace: str, services: set[str], cluster: ClusterReader) -> bool:
     names_one = any(
         (ref.group, ref.kind) == ("", "Service")
         and (ref.namespace or route.metadata.namespace) == namespace
@@ -84,4 +84,4 @@ def _sends_to(route: Route, namespace: str, services: set[str], cluster: Cluster
         return False
     # A route that has lost its class goes on serving.
     is_deployed = names.SERVICE_ARN in route.metadata.annotations
-    return is_deployed or any(parent.verdict.ok for parent in our_parents(route, cluster))
+    return is_deployed or any(parent.accepted.status for parent in our_parents(route, cluster))

@@ -5,36 +5,39 @@ The route only waits. The policy's own run is the one writer, so the two cannot 
 
 from collections.abc import Iterable
 
+from app.api import Pending
 from tasks.lattice.act.auth import requires_auth
-from tasks.lattice.act.policy_resources import Place, claimants, network_of, policies
-from tasks.lattice.act.session import Pending, Session
-from tasks.lattice.decide.targeting import GATEWAY, aims_at, label
+from tasks.lattice.act.policy_resources import TargetResource, network_of, policies, policies_for
+from tasks.lattice.act.session import SyncSession
+from tasks.lattice.decide.targeting import GATEWAY, has_target, label
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Gateway
 from tasks.lattice.model.policies import IAMAuthPolicy
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 
 
 def require_auth(
-    session: Session, cluster: Cluster, gateways: Iterable[Gateway], service: Json
+    session: SyncSession, cluster: ClusterReader, gateways: Iterable[Gateway], service: Json
 ) -> None:
     """Raises Pending while a policy on the route, or on one of its networks, does not yet apply."""
-    if not session.aws.is_real:
+    if session.aws.is_dry_run:
         return
     # One listing serves the route and its networks, whose policies may be in any namespace.
     listed = policies(cluster, IAMAuthPolicy)
     route = session.owner
     local = (policy for policy in listed if policy.metadata.namespace == route.namespace)
-    own = [policy for policy in local if aims_at(policy, route.kind, route.name)]
-    _require(session, own, Place(service["name"], route, service["id"]))
+    own = [policy for policy in local if has_target(policy, route.kind, route.name)]
+    _require(session, own, TargetResource(service["name"], route, service["id"]))
     if any(policy.spec.target_ref.kind == GATEWAY for policy in listed):
         for gateway in gateways:
             network = network_of(session, gateway.metadata.name)
-            _require(session, claimants(session, cluster, IAMAuthPolicy, network), network)
+            _require(session, policies_for(session, cluster, IAMAuthPolicy, network), network)
 
 
-def _require(session: Session, aimed: Iterable[IAMAuthPolicy], place: Place) -> None:
+def _require(
+    session: SyncSession, targeted: Iterable[IAMAuthPolicy], resource: TargetResource
+) -> None:
     """A policy with a mistake in it counts too: whoever wrote it did not want the target open."""
-    policy = next((policy for policy in aimed if not policy.metadata.deletion_timestamp), None)
-    if policy and not (place.id and requires_auth(session, place)):
+    policy = next((policy for policy in targeted if not policy.metadata.deletion_timestamp), None)
+    if policy and not (resource.id and requires_auth(session, resource)):
         raise Pending(f"Waiting for {label(policy)} to apply. Its status says more.")

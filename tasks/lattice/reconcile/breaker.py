@@ -12,14 +12,14 @@ from contextlib import suppress
 from time import time as wall_clock
 
 from app.api import ApprovalRequest, Change, Conflict, Forbidden, KubeClient
-from tasks.lattice.act.session import AwaitingApproval, Session
+from tasks.lattice.act.session import AwaitingApproval, SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.decide import garbage
 from tasks.lattice.decide.removals import WINDOW_SECONDS, Removal, takes_everything, too_many
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.context import LatticeContext
 
 _CONFIG_MAP = ("v1", "ConfigMap")
 _BATCH = "Removals that no route ordered"
@@ -27,30 +27,36 @@ _ORPHANS = "Services whose routes have gone"
 _NO_REQUESTS = "no approval requests"
 
 
-def allow(run: Run, route: Route, session: Session, removals: Sequence[Removal]) -> None:
+def allow(
+    run: LatticeContext, route: Route, session: SyncSession, removals: Sequence[Removal]
+) -> None:
     """Let a route's unordered removals go ahead, or raise AwaitingApproval."""
     if removals and run.settings.removal_breaker:
-        session.memory.drop(_NO_REQUESTS)
+        session.cache.drop(_NO_REQUESTS)
         _require_room_or_approval(run, removals)
         return
     # The note saves each ordinary run a request to Kubernetes. So does a route's being new.
     is_new = names.finalizer(route.kind) not in route.metadata.finalizers
-    if not (is_new or session.memory.facts.get(_NO_REQUESTS)):
+    if not (is_new or session.cache.entries.get(_NO_REQUESTS)):
         withdraw_requests(run)
-    session.memory.note(_NO_REQUESTS, True)
+    session.cache.put(_NO_REQUESTS, True)
 
 
-def withdraw_requests(run: Run) -> None:
+def withdraw_requests(run: LatticeContext) -> None:
     with suppress(Forbidden):  # Then none can have been made.
         run.ctx.ask_approval([])
 
 
-def allowed_orphans(run: Run, orphans: Mapping[str, Json], services: Collection[str]) -> set[str]:
+def allowed_orphans(
+    run: LatticeContext, orphans: Mapping[str, Json], services: Collection[str]
+) -> set[str]:
     """The names of the orphaned services that may be deleted: all new ones, or none of them."""
     if not (orphans and run.settings.removal_breaker):
         withdraw_requests(run)
         return set(orphans)
-    changes = {name: Change(deletion(entry), batch=_ORPHANS) for name, entry in orphans.items()}
+    changes = {
+        name: Change(_deletion_summary(entry), batch=_ORPHANS) for name, entry in orphans.items()
+    }
     asked = {request.summary: request for request in run.ctx.approval_requests()}
     new = {name for name, change in changes.items() if change.summary not in asked}
     # Those that wait count too, or a few more could go each time that the window has passed.
@@ -64,15 +70,16 @@ def allowed_orphans(run: Run, orphans: Mapping[str, Json], services: Collection[
     return free | {name for name, request in zip(held, requests, strict=True) if request.approved}
 
 
-def deletion(service: Json) -> str:
+def _deletion_summary(service: Json) -> str:
+    owner = names.service_owner(service["tags"])
     return (
         f"Delete service {service['name']} ({service['id']}) and lose its domain "
-        f"{service['domainName']}, because {names.service_owner(service['tags'])} does not exist "
+        f"{service['domainName']}, because {owner.label if owner else 'its route'} does not exist "
         "or names no Gateway"
     )
 
 
-def _require_room_or_approval(run: Run, removals: Sequence[Removal]) -> None:
+def _require_room_or_approval(run: LatticeContext, removals: Sequence[Removal]) -> None:
     if not run.ctx.approval_requests():
         services = garbage.our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
         if _count(run, {removal.service for removal in removals}, services.keys()):
@@ -87,7 +94,7 @@ def _require_room_or_approval(run: Run, removals: Sequence[Removal]) -> None:
         )
 
 
-def _count(run: Run, affected: Collection[str], services: Collection[str]) -> bool:
+def _count(run: LatticeContext, affected: Collection[str], services: Collection[str]) -> bool:
     """Add these services to the recent removals, unless that would be too many."""
 
     def added(recent: dict[str, float]) -> dict[str, float] | None:
@@ -97,9 +104,9 @@ def _count(run: Run, affected: Collection[str], services: Collection[str]) -> bo
     return _update(run.ctx.kube, run.ctx.runtime.namespace, added)
 
 
-def recent_removals(ledger: Json | None) -> dict[str, float]:
+def recent_removals(config_map: Json | None) -> dict[str, float]:
     """When each service was hit, for those that were hit within the window."""
-    times = json.loads(((ledger or {}).get("data") or {}).get("recent", "{}"))
+    times = json.loads(((config_map or {}).get("data") or {}).get("recent", "{}"))
     return {name: at for name, at in times.items() if wall_clock() - at < WINDOW_SECONDS}
 
 
@@ -108,21 +115,23 @@ def _update(
 ) -> bool:
     """Each conflict is another run's entry, so this ends by the time that the breaker trips."""
     while True:
-        found = kube.get(*_CONFIG_MAP, namespace, names.REMOVAL_LEDGER)
+        found = kube.get(*_CONFIG_MAP, namespace, names.REMOVALS_CONFIG_MAP)
         new = change(old := recent_removals(found))
         if new is None or new == old:
             return new is not None
-        data, place = (
+        data, metadata = (
             {"recent": json.dumps(new)},
-            {"namespace": namespace, "name": names.REMOVAL_LEDGER},
+            {"namespace": namespace, "name": names.REMOVALS_CONFIG_MAP},
         )
         with suppress(Conflict):
             if found:
                 patch = {"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}}
-                kube.patch(*_CONFIG_MAP, namespace, names.REMOVAL_LEDGER, patch | {"data": data})
+                kube.patch(
+                    *_CONFIG_MAP, namespace, names.REMOVALS_CONFIG_MAP, patch | {"data": data}
+                )
             else:
                 kube.create(
-                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": place, "data": data}
+                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
                 )
             return True
         time.sleep(random.uniform(0, 0.1))

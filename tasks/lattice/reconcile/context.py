@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from app.api import Context, FleetError
-from tasks.lattice.act.cache import Memory, MemoryStore
-from tasks.lattice.act.session import Outdated, Session
+from app.api import Context, FleetError, Key
+from tasks.lattice.act.cache import ReadCache, ReadCacheStore
+from tasks.lattice.act.session import Outdated, SyncSession
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError
 from tasks.lattice.aws.inventory import SharedInventory
-from tasks.lattice.aws.sdk import HASTY_SECONDS
-from tasks.lattice.model.names import Owner
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.aws.sdk import FAIL_FAST_SECONDS
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.settings import LatticeSettings
 
 
@@ -38,23 +37,27 @@ class _FleetBudget:
         self._ctx.throttled(api)
 
 
-class Run:
-    """One that holds others up is `hasty`: a call gets one short attempt, and none starts late."""
+class LatticeContext:
+    """The clients and caches of one run.
 
-    def __init__(self, ctx: Context, settings: LatticeSettings, *, hasty: bool = False) -> None:
+    With `fail_fast`, each call gets one short attempt, and none starts after the deadline. Set it
+    while holding the write lock, because routes are waiting.
+    """
+
+    def __init__(self, ctx: Context, settings: LatticeSettings, *, fail_fast: bool = False) -> None:
         self.ctx, self.settings = ctx, settings
-        self._ends = time.monotonic() + (HASTY_SECONDS if hasty else math.inf)
-        self.aws = Aws(settings, _FleetBudget(ctx, self._check, self._ends), hasty=hasty)
-        kube = ctx.kube.with_timeout(HASTY_SECONDS) if hasty else ctx.kube
-        self.cluster = Cluster(kube)
+        self._ends = time.monotonic() + (FAIL_FAST_SECONDS if fail_fast else math.inf)
+        self.aws = Aws(settings, _FleetBudget(ctx, self._check, self._ends), fail_fast=fail_fast)
+        kube = ctx.kube.with_timeout(FAIL_FAST_SECONDS) if fail_fast else ctx.kube
+        self.cluster = ClusterReader(kube)
 
     @cached_property
     def inventory(self) -> SharedInventory:
         return SharedInventory(self.aws, self.ctx.store, self.prefix, self._check)
 
     @cached_property
-    def memories(self) -> MemoryStore:
-        return MemoryStore(self.ctx.store, self.prefix, self.ctx.run_id)
+    def caches(self) -> ReadCacheStore:
+        return ReadCacheStore(self.ctx.store, self.prefix, self.ctx.run_id)
 
     @property
     def prefix(self) -> str:
@@ -69,27 +72,29 @@ class Run:
     def _check(self) -> None:
         self.ctx.check()
         if self.is_late:
-            raise OutOfTime(f"It did not fit in {HASTY_SECONDS} s, and waits for the next turn.")
+            raise OutOfTime(
+                f"It did not fit in {FAIL_FAST_SECONDS} s, and waits for the next turn."
+            )
 
-    def session(self, owner: Owner) -> Session:
+    def session(self, owner: Key) -> SyncSession:
         """One that remembers nothing from earlier runs."""
-        return Session(owner, self.aws, self.inventory)
+        return SyncSession(owner, self.aws, self.inventory)
 
-    def with_memory(self, owner: Owner, work: Callable[[Session], None]) -> None:
+    def with_cache(self, owner: Key, work: Callable[[SyncSession], None]) -> None:
         """Do `work` from what the last run knew, and again from fresh reads if that is outdated.
 
         Hold the read lock, so that garbage collection cannot change what is remembered.
         """
-        memory = self.memories.take(owner)
-        session = Session(owner, self.aws, self.inventory)
+        cache = self.caches.take(owner)
+        session = SyncSession(owner, self.aws, self.inventory)
         if not self.ctx.verify:
-            session.memory = memory
+            session.cache = cache
         try:
             work(session)
         except (Outdated, AwsError) as error:
             stale = not isinstance(error, AwsError) or error.code in (NOT_FOUND, CONFLICT)
-            if not (stale and session.memory.is_inherited):
+            if not (stale and session.cache.is_from_earlier_run):
                 raise
-            session = Session(owner, self.aws, self.inventory, Memory())
+            session = SyncSession(owner, self.aws, self.inventory, ReadCache())
             work(session)
-        self.memories.put_back(owner, session.memory)
+        self.caches.put_back(owner, session.cache)

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
+from app.api import Condition, Pending
 from tasks.lattice.act import associations
 from tasks.lattice.act.families import keep_families
 from tasks.lattice.act.groups import delete_group, ensure_groups, own_groups, read_group
 from tasks.lattice.act.imports import mark_superseded
 from tasks.lattice.act.listeners import read_listeners
 from tasks.lattice.act.route import deploy
-from tasks.lattice.act.session import AwaitingApproval, Outdated, Pending, Session
+from tasks.lattice.act.session import AwaitingApproval, Outdated, SyncSession
 from tasks.lattice.act.targets import sync_targets
 from tasks.lattice.act.teardown import tear_down
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
@@ -27,20 +28,21 @@ from tasks.lattice.decide.ownership import Conflicted, mismatched_settings
 from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.decide.removals import (
     AWAITING_APPROVAL,
-    Fate,
     Removal,
-    fate,
+    ServiceAction,
     ordered_new_listeners,
     ordered_to_leave,
+    service_action,
 )
 from tasks.lattice.decide.service import desired_service
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
-from tasks.lattice.model.desired import Json, Port, Refusal, Verdict, unsupported
+from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
+from tasks.lattice.model.desired import Json, Port, Refusal, unsupported
 from tasks.lattice.model.gateway import ParentRef, Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.reconcile.auth_guard import require_auth
-from tasks.lattice.reconcile.serving import forget_who_serves, keep_serving
+from tasks.lattice.reconcile.serving import forget_serving_groups, sync_serving_groups
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +56,13 @@ _POLL_SECONDS = 10.0
 
 
 @dataclass
-class Report:
+class SyncResult:
     """Filled in as a pass goes, so that it holds what was learnt even if the pass raises."""
 
-    refusal: Verdict | None = None
-    unresolved: list[Verdict] = field(default_factory=list)
-    warnings: list[Verdict] = field(default_factory=list)
-    programmed: Verdict = field(default_factory=lambda: Verdict(True, "Programmed"))
+    refusal: Condition | None = None
+    unresolved: list[Condition] = field(default_factory=list)
+    warnings: list[Condition] = field(default_factory=list)
+    programmed: Condition = field(default_factory=lambda: Condition(PROGRAMMED, True, "Programmed"))
     target_problems: list[str] = field(default_factory=list)
     service: Json | None = None
     contested_name: str | None = None
@@ -70,13 +72,13 @@ class Report:
         self.retry_seconds = min(seconds, self.retry_seconds or seconds)
 
     @property
-    def progress(self) -> Verdict:
+    def progress(self) -> Condition:
         """`programmed`, with whatever keeps a group from following its pods."""
         if not self.target_problems:
             return self.programmed
-        reason = "TargetsMissing" if self.programmed.ok else self.programmed.reason
+        reason = "TargetsMissing" if self.programmed.status else self.programmed.reason
         message = " ".join([self.programmed.message, *self.target_problems]).strip()
-        return Verdict(False, reason, message)
+        return Condition(PROGRAMMED, False, reason, message)
 
 
 @dataclass(frozen=True)
@@ -85,98 +87,106 @@ class Attachment:
 
     route: Route
     parents: Sequence[Parent]
-    lost: Mapping[ParentRef, Verdict]
+    lost: Mapping[ParentRef, Condition]
 
     @classmethod
-    def read(cls, route: Route, cluster: Cluster) -> Self:
+    def read(cls, route: Route, cluster: ClusterReader) -> Self:
         return cls(route, our_parents(route, cluster), lost_parents(route, cluster))
 
     @property
-    def fate(self) -> Fate:
-        return fate(self.route, self.parents, self.lost)
+    def action(self) -> ServiceAction:
+        return service_action(self.route, self.parents, self.lost)
 
 
-Allow = Callable[[Session, Sequence[Removal]], None]
+Allow = Callable[[SyncSession, Sequence[Removal]], None]
 """Is given what a pass would remove without an order, if anything. Raises AwaitingApproval."""
 
 
 def converge_route(
-    session: Session, attachment: Attachment, cluster: Cluster, allow: Allow, report: Report
+    session: SyncSession,
+    attachment: Attachment,
+    cluster: ClusterReader,
+    allow: Allow,
+    result: SyncResult,
 ) -> None:
     route = attachment.route
-    with _following_pods(session, cluster, route, report):
-        _deploy_route(session, attachment, cluster, allow, report)
+    with _following_pods(session, cluster, route, result):
+        _deploy_route(session, attachment, cluster, allow, result)
     if any(ref.kind == "ServiceImport" for ref in route.backend_refs):
-        report.retry_within(_POLL_SECONDS if report.unresolved else _SLOW_POLL_SECONDS)
+        result.retry_within(_POLL_SECONDS if result.unresolved else _SLOW_POLL_SECONDS)
 
 
 def keep_route(
-    session: Session,
+    session: SyncSession,
     attachment: Attachment,
     service: Json,
-    cluster: Cluster,
+    cluster: ClusterReader,
     allow: Allow,
-    report: Report,
+    result: SyncResult,
 ) -> None:
     """Keep the service of a route that no Gateway accepts. Leave the networks that refuse it."""
     route, keep = attachment.route, _networks_of_lost_parents(session, attachment)
-    with _following_pods(session, cluster, route, report):
+    with _following_pods(session, cluster, route, result):
         associations.refresh_unsettled(session, service)
         allow(session, _unordered_departures(session, route, service, keep))
         if leaving := associations.leave_networks(session, service, keep):
             raise associations.waiting_for(leaving[0])
         allow(session, [])
-        report.programmed = Verdict(False, "Invalid", _KEPT)
+        result.programmed = Condition(PROGRAMMED, False, "Invalid", _KEPT)
 
 
-def follow_pods(session: Session, cluster: Cluster, spec: Route | ServiceExport) -> None:
+def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport) -> None:
     """Call while handling an error, which is the one to report even if this fails too."""
     try:
-        keep_serving(session, cluster, spec)
+        sync_serving_groups(session, cluster, spec)
     except Exception as error:
-        log.warning("The targets of %s may not follow its pods: %s", session.owner, error)
+        log.warning("The targets of %s may not follow its pods: %s", session.owner.label, error)
 
 
 @contextmanager
 def _following_pods(
-    session: Session, cluster: Cluster, spec: Route | ServiceExport, report: Report
+    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport, result: SyncResult
 ) -> Iterator[None]:
     """However the block ends, each serving group follows its pods, or the report says why not."""
     try:
         yield
     except Pending as pending:
-        _wait(session, pending, report)
+        _wait(session, pending, result)
     except AwaitingApproval as waiting:
-        report.programmed = Verdict(False, AWAITING_APPROVAL, str(waiting))
-        report.retry_within(_SLOW_POLL_SECONDS)
+        result.programmed = Condition(PROGRAMMED, False, AWAITING_APPROVAL, str(waiting))
+        result.retry_within(_SLOW_POLL_SECONDS)
     except Refusal as refusal:
-        _refuse(session, spec, refusal, report)
+        _refuse(session, spec, refusal, result)
     except Outdated:
         raise
     except Exception:
         follow_pods(session, cluster, spec)
-        report.target_problems = list(session.target_problems.values())
+        result.target_problems = list(session.target_problems.values())
         raise
     # An export's replaced group serves until the routes that import it have moved on.
-    may_serve_others = isinstance(spec, ServiceExport) or not report.programmed.ok
-    if may_serve_others and keep_serving(session, cluster, spec):
-        report.retry_within(_POLL_SECONDS)
-    report.target_problems = list(session.target_problems.values())
-    if report.target_problems:
-        _retry_later_each_time(session, "refusals", report, _SLOW_POLL_SECONDS)
+    may_serve_others = isinstance(spec, ServiceExport) or not result.programmed.status
+    if may_serve_others and sync_serving_groups(session, cluster, spec):
+        result.retry_within(_POLL_SECONDS)
+    result.target_problems = list(session.target_problems.values())
+    if result.target_problems:
+        _retry_later_each_time(session, "refusals", result, _SLOW_POLL_SECONDS)
     else:
-        session.memory.drop("refusals")
+        session.cache.drop("refusals")
 
 
 def _deploy_route(
-    session: Session, attachment: Attachment, cluster: Cluster, allow: Allow, report: Report
+    session: SyncSession,
+    attachment: Attachment,
+    cluster: ClusterReader,
+    allow: Allow,
+    result: SyncResult,
 ) -> None:
     route = attachment.route
-    if route.flaw:
-        raise unsupported(route.flaw)
-    accepted = [parent for parent in attachment.parents if parent.verdict.ok]
+    if route.rules_error:
+        raise unsupported(route.rules_error)
+    accepted = [parent for parent in attachment.parents if parent.accepted.status]
     backends = resolve_backends(route, cluster)
-    report.unresolved = list(backends.problems)
+    result.unresolved = list(backends.problems)
     wanted = desired_service(route, accepted, backends, session.settings)
     keep = [*wanted.networks, *_networks_of_lost_parents(session, attachment)]
 
@@ -185,15 +195,16 @@ def _deploy_route(
         allow(session, removals + _unordered_closures(session, attachment, service, wanted.ports))
         return keep
 
-    forget_who_serves(session)
+    forget_serving_groups(session)
     joined = [parent.gateway for parent in accepted] if wanted.networks else []
     deployed = deploy(session, wanted, partial(require_auth, session, cluster, joined), review)
     allow(session, [])
-    session.memory.prune(but="refusals")
-    report.service, report.warnings = deployed.service, list(deployed.warnings)
-    report.unresolved += deployed.unresolved
+    session.cache.prune(but="refusals")
+    result.service, result.warnings = deployed.service, list(deployed.warnings)
+    result.unresolved += deployed.unresolved
     if (domain := deployed.service["customDomainName"] or None) != wanted.custom_domain:
-        report.programmed = Verdict(
+        result.programmed = Condition(
+            PROGRAMMED,
             False,
             "HostnameImmutable",
             f"The service was created with {f'hostname {domain}' if domain else 'no hostname'}, "
@@ -202,12 +213,12 @@ def _deploy_route(
         )
 
 
-def _networks_of_lost_parents(session: Session, attachment: Attachment) -> list[str]:
+def _networks_of_lost_parents(session: SyncSession, attachment: Attachment) -> list[str]:
     return [session.settings.network_of(ref.name) for ref in attachment.lost]
 
 
 def _unordered_departures(
-    session: Session, route: Route, service: Json, keep: Collection[str]
+    session: SyncSession, route: Route, service: Json, keep: Collection[str]
 ) -> list[Removal]:
     return [
         _removal(route, service, f"from service network {found['serviceNetworkName']}")
@@ -217,7 +228,7 @@ def _unordered_departures(
 
 
 def _unordered_closures(
-    session: Session, attachment: Attachment, service: Json, wanted: Collection[Port]
+    session: SyncSession, attachment: Attachment, service: Json, wanted: Collection[Port]
 ) -> list[Removal]:
     ports = (Port(found["port"], found["protocol"]) for found in read_listeners(session, service))
     closing = [port for port in ports if port not in wanted]
@@ -232,38 +243,44 @@ def _unordered_closures(
 
 
 def _removal(route: Route, service: Json, what: str) -> Removal:
-    return Removal(service["name"], f"Disconnect service {service['name']} of {route.owner} {what}")
+    name = service["name"]
+    return Removal(name, f"Disconnect service {name} of {route.owner.label} {what}")
 
 
-def _wait(session: Session, pending: Pending, report: Report) -> None:
-    report.programmed = Verdict(False, "Pending", str(pending))
-    _retry_later_each_time(session, "waits", report, _POLL_SECONDS)
+def _wait(session: SyncSession, pending: Pending, result: SyncResult) -> None:
+    result.programmed = Condition(PROGRAMMED, False, "Pending", str(pending))
+    _retry_later_each_time(session, "waits", result, _POLL_SECONDS)
 
 
-def _retry_later_each_time(session: Session, tally: str, report: Report, cap: float) -> None:
-    tries = session.memory.note(tally, session.memory.facts.get(tally, 0) + 1)
-    report.retry_within(min(0.5 * 1.5 ** min(tries, 20), cap))
+def _retry_later_each_time(
+    session: SyncSession, tally: str, result: SyncResult, cap: float
+) -> None:
+    tries = session.cache.put(tally, session.cache.entries.get(tally, 0) + 1)
+    result.retry_within(min(0.5 * 1.5 ** min(tries, 20), cap))
 
 
 def _refuse(
-    session: Session, spec: Route | ServiceExport, refusal: Refusal, report: Report
+    session: SyncSession, spec: Route | ServiceExport, refusal: Refusal, result: SyncResult
 ) -> None:
-    verdict = Verdict(False, refusal.reason, str(refusal))
+    condition = Condition(ACCEPTED, False, refusal.reason, str(refusal))
     if isinstance(refusal, Conflicted):
-        report.contested_name = refusal.service
+        result.contested_name = refusal.service
         if refusal.managed_by and names.SERVICE_ARN in spec.metadata.annotations:
             why = mismatched_settings(refusal.service, refusal.managed_by, session.aws.managed_by)
-            verdict = Verdict(False, refusal.reason, why)
+            condition = Condition(ACCEPTED, False, refusal.reason, why)
     if refusal.reason in ("Pending", "Invalid"):
-        report.programmed = verdict  # The Gateway or its network is at fault, not the route.
+        # The Gateway or its network is at fault, not the route.
+        result.programmed = condition._replace(type=PROGRAMMED)
     else:
-        report.refusal = verdict
-        report.programmed = Verdict(False, "Invalid", "What was deployed before is unchanged.")
+        result.refusal = condition
+        result.programmed = Condition(
+            PROGRAMMED, False, "Invalid", "What was deployed before is unchanged."
+        )
     if refusal.reason not in ("UnsupportedValue", "QuotaExceeded", "ServiceNotFound"):
-        report.retry_within(_SLOW_POLL_SECONDS)
+        result.retry_within(_SLOW_POLL_SECONDS)
 
 
-def remove_route(session: Session, annotations: dict[str, str]) -> list[str]:
+def remove_route(session: SyncSession, annotations: dict[str, str]) -> list[str]:
     name = annotations.get(names.NAME_OVERRIDE) or names.service_name(session.owner)
     return tear_down(session, name)
 
@@ -273,21 +290,21 @@ def is_federated(annotations: dict[str, str]) -> bool:
 
 
 def converge_export(
-    session: Session, export: ServiceExport, cluster: Cluster, report: Report
+    session: SyncSession, export: ServiceExport, cluster: ClusterReader, result: SyncResult
 ) -> None:
     meta = export.metadata
-    forget_who_serves(session)
-    with _following_pods(session, cluster, export, report):
+    forget_serving_groups(session)
+    with _following_pods(session, cluster, export, result):
         tags = names.user_tags(meta.annotations)
         wanted = keep_families(session, export_groups(export, cluster))
         groups = ensure_groups(session, wanted, tags)
         for found in groups.values():
             session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
         mark_superseded(session, current={found["arn"] for found in groups.values()})
-    session.memory.prune()
+    session.cache.prune()
 
 
-def remove_export(session: Session) -> None:
+def remove_export(session: SyncSession) -> None:
     """Empty and delete an export's groups. Raises Pending until they have gone."""
     # The usual listing may lack a group whose maker was killed, so the last look is a fresh one.
     for max_age_seconds in (USUAL_AGE_SECONDS, 0):
@@ -296,7 +313,7 @@ def remove_export(session: Session) -> None:
             raise Pending(" ".join(obstacles))
 
 
-def _remove_exported(session: Session, entry: Json) -> str | None:
+def _remove_exported(session: SyncSession, entry: Json) -> str | None:
     """Return why the group is still there."""
     if (found := read_group(session, entry)) is None:
         return None

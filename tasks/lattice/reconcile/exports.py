@@ -4,12 +4,17 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from app.api import LockBusy, NotFound, Object, Requeue
-from tasks.lattice.act.session import Pending, Session
+from app.api import Key, LockBusy, NotFound, Object, Pending, Requeue
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
-from tasks.lattice.reconcile.context import Run
-from tasks.lattice.reconcile.converge import Report, converge_export, is_federated, remove_export
+from tasks.lattice.reconcile.context import LatticeContext
+from tasks.lattice.reconcile.converge import (
+    SyncResult,
+    converge_export,
+    is_federated,
+    remove_export,
+)
 
 _IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
 _SERVICE_FINALIZER = "service.ki8s.aws/resources"
@@ -17,8 +22,8 @@ _FINALIZER = names.finalizer(names.EXPORT)
 _DELETION_POLL_SECONDS = 10
 
 
-def reconcile_export(found: Object, run: Run) -> Requeue | None:
-    owner = names.Owner(names.EXPORT, found.namespace, found.name)
+def reconcile_export(found: Object, run: LatticeContext) -> Requeue | None:
+    owner = names.owner_key(names.EXPORT, found.namespace, found.name)
     try:
         if is_federated(found.annotations) and "deletionTimestamp" not in found.metadata:
             return _offer(run, owner, ServiceExport.model_validate(found))
@@ -30,22 +35,22 @@ def reconcile_export(found: Object, run: Run) -> Requeue | None:
         raise
 
 
-def _offer(run: Run, owner: names.Owner, export: ServiceExport) -> Requeue | None:
-    def converge(session: Session) -> None:
-        converge_export(session, export, run.cluster, report)
+def _offer(run: LatticeContext, owner: Key, export: ServiceExport) -> Requeue | None:
+    def converge(session: SyncSession) -> None:
+        converge_export(session, export, run.cluster, result)
 
-    report = Report()
+    result = SyncResult()
     run.ctx.set_finalizer(_FINALIZER, present=True)
     with run.ctx.lock(shared=True):
-        run.with_memory(owner, converge)
-    if obstacle := report.refusal or (report.progress if report.target_problems else None):
+        run.with_cache(owner, converge)
+    if obstacle := result.refusal or (result.progress if result.target_problems else None):
         run.ctx.event(obstacle.reason, obstacle.message, warning=True)
         run.ctx.stall(obstacle.message)
-    return None if report.retry_seconds is None else Requeue(report.retry_seconds)
+    return None if result.retry_seconds is None else Requeue(result.retry_seconds)
 
 
-def _withdraw(run: Run, owner: names.Owner) -> Requeue | None:
-    run.memories.forget(owner)
+def _withdraw(run: LatticeContext, owner: Key) -> Requeue | None:
+    run.caches.forget(owner)
     try:
         with run.ctx.lock(shared=True):
             remove_export(run.session(owner))
@@ -56,13 +61,13 @@ def _withdraw(run: Run, owner: names.Owner) -> Requeue | None:
     return None
 
 
-def release_import(found: Object, run: Run) -> None:
+def release_import(found: Object, run: LatticeContext) -> None:
     """Take the old controller's finalizer off an import that is being deleted. We need none."""
     if "deletionTimestamp" in found.metadata:
         run.ctx.set_finalizer(_IMPORT_FINALIZER, present=False)
 
 
-def release_services(run: Run) -> None:
+def release_services(run: LatticeContext) -> None:
     """Take off every Service the finalizer that early releases of the old controller put on."""
     for service in run.ctx.kube.list_metadata("v1", "Service"):
         with suppress(NotFound):

@@ -5,28 +5,29 @@ A plan needs no Redis and no Lease, so it can run beside the old controller.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from app.api import Key, Pending
 from tasks.lattice.act.groups import own_groups
-from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.teardown import delete_service, find_own_service
-from tasks.lattice.aws.dry_run import Change, Rehearsal
+from tasks.lattice.aws.dry_run import DryRunAws, PlannedChange
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import PrivateInventory
 from tasks.lattice.aws.listing import GROUPS, SERVICES
 from tasks.lattice.decide import garbage
-from tasks.lattice.decide.removals import Fate, Removal, takes_everything, too_many
+from tasks.lattice.decide.removals import Removal, ServiceAction, takes_everything, too_many
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.base import malformed
 from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.reconcile.converge import (
     Attachment,
-    Report,
+    SyncResult,
     converge_export,
     converge_route,
     is_federated,
@@ -46,87 +47,91 @@ class Plan:
     kind: str
     namespace: str
     name: str
-    changes: list[Change] = field(default_factory=list)
+    changes: list[PlannedChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
 
 
-def make_plans(settings: LatticeSettings, cluster: Cluster) -> list[Plan]:
+def make_plans(settings: LatticeSettings, cluster: ClusterReader) -> list[Plan]:
     """One plan for each route, export, network and policy, and for each owner of garbage."""
     planner = _Planner(settings, cluster)
     if name := settings.default_service_network:
         planner.default_network(name)
-    planner.rehearse(network_steps(cluster))
+    planner.dry_run(network_steps(cluster))
     # Exports go first, so that a route can import one that does not exist yet.
     for found in cluster.list(names.AWS_API, names.EXPORT):
         planner.guarded(names.EXPORT, found, planner.export)
     for kind in names.ROUTE_KINDS:
         for found in cluster.list(names.GATEWAY_API, kind):
             planner.guarded(kind, found, planner.route)
-    planner.rehearse(policy_steps(cluster))
+    planner.dry_run(policy_steps(cluster))
     planner.collect()
     planner.note_the_breaker()
-    return [planner.plans[owner] for owner in sorted(planner.plans)]
+    return sorted(planner.plans.values(), key=lambda plan: (plan.kind, plan.namespace, plan.name))
 
 
 class _Planner:
-    def __init__(self, settings: LatticeSettings, cluster: Cluster) -> None:
-        self.plans: dict[names.Owner, Plan] = {}
+    def __init__(self, settings: LatticeSettings, cluster: ClusterReader) -> None:
+        self.plans: dict[Key, Plan] = {}
         self._cluster = cluster
-        self._aws = Rehearsal(settings)
+        self._aws = DryRunAws(settings)
         self._inventory = PrivateInventory(self._aws)
-        self._released: set[names.Owner] = set()
-        self._moved: set[names.Owner] = set()
+        self._released: set[Key] = set()
+        self._moved: set[Key] = set()
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
         self._services = list(garbage.our_services(self._inventory, self._aws, 0))
-        self._unordered: dict[str, names.Owner] = {}
-        self._orphans: dict[str, names.Owner] = {}
+        self._unordered: dict[str, Key] = {}
+        self._orphans: dict[str, Key] = {}
 
     def guarded(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
         try:
             plan(found | {"kind": kind})
         except ValidationError as error:
             meta = found["metadata"]
-            self._plan(names.Owner(kind, meta["namespace"], meta["name"])).error = malformed(error)
+            self._plan(names.owner_key(kind, meta["namespace"], meta["name"])).error = malformed(
+                error
+            )
 
-    def rehearse(self, steps: Steps) -> None:
+    def dry_run(self, steps: Steps) -> None:
         for owner, step in steps:
             with self._session(owner) as (session, _):
                 step(session)
 
     def default_network(self, name: str) -> None:
-        with self._session(names.Owner("DefaultServiceNetwork", "", name)):
+        with self._session(names.owner_key("DefaultServiceNetwork", "", name)):
             ensure_default_network(self._aws, self._inventory, self._cluster)
 
     def route(self, found: Json) -> None:
-        attachment = Attachment.read(route := Route.leniently(found), self._cluster)
-        if attachment.fate is Fate.DEPLOY:
-            with self._session(route.owner) as (session, report):
-                converge_route(session, attachment, self._cluster, self._note_removals, report)
-                if report.service and self._aws.changes:
+        attachment = Attachment.read(route := Route.parse_leniently(found), self._cluster)
+        if attachment.action is ServiceAction.DEPLOY:
+            with self._session(route.owner) as (session, result):
+                converge_route(session, attachment, self._cluster, self._note_removals, result)
+                if result.service and self._aws.changes:
                     self._moved.add(route.owner)
-        elif attachment.fate is Fate.KEEP:
+        elif attachment.action is ServiceAction.KEEP:
             self._keep(attachment)
         elif attachment.parents or names.finalizer(route.kind) in route.metadata.finalizers:
             self._released.add(route.owner)
             with self._session(route.owner) as (session, _):
                 remove_route(session, route.metadata.annotations)
         for parent in attachment.parents:
-            if not parent.verdict.ok:
-                self._plan(route.owner).notes.append(parent.verdict.message)
+            if not parent.accepted.status:
+                self._plan(route.owner).notes.append(parent.accepted.message)
 
     def _keep(self, attachment: Attachment) -> None:
         owner = attachment.route.owner
-        with self._session(owner) as (session, report):
+        with self._session(owner) as (session, result):
             if service := find_own_service(session, attachment.route):
                 self._plan(owner).notes += [why.message for why in attachment.lost.values()]
-                keep_route(session, attachment, service, self._cluster, self._note_removals, report)
-        if not attachment.parents and self.plans[owner] == Plan(*astuple(owner)):
+                keep_route(session, attachment, service, self._cluster, self._note_removals, result)
+        if not attachment.parents and self.plans[owner] == Plan(
+            owner.kind, owner.namespace, owner.name
+        ):
             del self.plans[owner]  # Nothing says that it is ours.
 
-    def _note_removals(self, session: Session, removals: Sequence[Removal]) -> None:
+    def _note_removals(self, session: SyncSession, removals: Sequence[Removal]) -> None:
         self._unordered |= {removal.service: session.owner for removal in removals}
 
     def note_the_breaker(self) -> None:
@@ -148,10 +153,10 @@ class _Planner:
     def export(self, found: Json) -> None:
         export = ServiceExport.model_validate(found)
         meta = export.metadata
-        owner = names.Owner(names.EXPORT, meta.namespace, meta.name)
+        owner = names.owner_key(names.EXPORT, meta.namespace, meta.name)
         if is_federated(meta.annotations) and not meta.deletion_timestamp:
-            with self._session(owner) as (session, report):
-                converge_export(session, export, self._cluster, report)
+            with self._session(owner) as (session, result):
+                converge_export(session, export, self._cluster, result)
         elif names.finalizer(names.EXPORT) in meta.finalizers:
             with self._session(owner) as (session, _):
                 remove_export(session)
@@ -170,9 +175,9 @@ class _Planner:
                 entry, owner
             ):
                 what = f"target group {entry['name']}"
-                self._plan(owner).changes.append(Change("delete", what, "DeleteTargetGroup"))
+                self._plan(owner).changes.append(PlannedChange("delete", what, "DeleteTargetGroup"))
 
-    def _is_garbage(self, entry: Json, owner: names.Owner) -> bool:
+    def _is_garbage(self, entry: Json, owner: Key) -> bool:
         plan = self.plans.get(owner)
         if plan and plan.error:
             return False
@@ -180,22 +185,22 @@ class _Planner:
             return True
         if not garbage.is_idle(entry) and owner not in self._moved:
             return False
-        siblings = own_groups(Session(owner, self._aws, self._inventory))
+        siblings = own_groups(SyncSession(owner, self._aws, self._inventory))
         return not garbage.is_wanted(entry, siblings, owner, self._cluster, self._aws)
 
-    def _plan(self, owner: names.Owner) -> Plan:
+    def _plan(self, owner: Key) -> Plan:
         return self.plans.setdefault(owner, Plan(owner.kind, owner.namespace, owner.name))
 
     @contextmanager
-    def _session(self, owner: names.Owner) -> Iterator[tuple[Session, Report]]:
-        plan, report = self._plan(owner), Report()
+    def _session(self, owner: Key) -> Iterator[tuple[SyncSession, SyncResult]]:
+        plan, result = self._plan(owner), SyncResult()
         self._aws.changes = plan.changes
         try:
-            yield Session(owner, self._aws, self._inventory), report
+            yield SyncSession(owner, self._aws, self._inventory), result
         except (Pending, Refusal) as obstacle:
             plan.notes.append(str(obstacle))
         except AwsError as error:
             plan.error = str(error)
-        verdicts = [report.refusal or report.programmed, *report.unresolved]
-        plan.notes += [verdict.message for verdict in verdicts if not verdict.ok]
-        plan.notes += [*report.target_problems, *(found.message for found in report.warnings)]
+        conditions = [result.refusal or result.programmed, *result.unresolved]
+        plan.notes += [condition.message for condition in conditions if not condition.status]
+        plan.notes += [*result.target_problems, *(found.message for found in result.warnings)]

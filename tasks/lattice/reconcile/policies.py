@@ -6,34 +6,43 @@
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 
-from app.api import Conflict, Context, NotFound, Object, Requeue
+from app.api import (
+    Condition,
+    Conflict,
+    Context,
+    NotFound,
+    Object,
+    Pending,
+    Requeue,
+    with_conditions,
+)
 from tasks.lattice.act import networks
-from tasks.lattice.act.policy_handler import Effect
+from tasks.lattice.act.policy_handler import PolicyHandler
 from tasks.lattice.act.policy_resources import P, require_target
-from tasks.lattice.act.session import Pending, Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.decide.groups import check_probe, policy_problem
 from tasks.lattice.decide.targeting import label, ranked, require_first
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import TargetGroupPolicy
-from tasks.lattice.model.base import Resource
-from tasks.lattice.model.desired import Json, Refusal, Verdict
-from tasks.lattice.model.policies import Policy
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.model.base import KubeObject
+from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
+from tasks.lattice.model.desired import Json, Refusal
+from tasks.lattice.model.policies import AttachedPolicy
+from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Lifecycle, Rejected, inherited
-from tasks.lattice.report.status import Verdicts, with_verdicts
 
-_ACCEPTED = Verdict(True, "Accepted")
-_PROGRAMMED = Verdict(True, "Programmed")
-_NOT_ACCEPTED = Verdict(False, "Invalid", "What was applied before is unchanged.")
+_ACCEPTED = Condition(ACCEPTED, True, "Accepted")
+_PROGRAMMED = Condition(PROGRAMMED, True, "Programmed")
+_NOT_ACCEPTED = Condition(PROGRAMMED, False, "Invalid", "What was applied before is unchanged.")
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
 
 
-class _Ledger:
+class _KubePolicyWriter:
     def __init__(self, ctx: Context, finalizer: str) -> None:
         self._ctx, self._finalizer = ctx, finalizer
 
-    def hold(self) -> None:
+    def add_finalizer(self) -> None:
         self._ctx.set_finalizer(self._finalizer, present=True)
 
     def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
@@ -45,28 +54,33 @@ class _Ledger:
 
         self._ctx.edit(change)
 
-    def hand_over(self, heir: Policy, id_: str) -> None:
-        meta = heir.metadata
+    def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
+        meta = successor.metadata
         patch = {
             "resourceVersion": meta.resource_version,
             "annotations": {INHERITED: ",".join(sorted(inherited(meta.annotations) | {id_}))},
             "finalizers": list(dict.fromkeys([*meta.finalizers, self._finalizer])),
         }
-        where = (names.AWS_API, heir.kind, meta.namespace, meta.name)
+        where = (names.AWS_API, successor.kind, meta.namespace, meta.name)
         try:
             self._ctx.kube.patch(*where, {"metadata": patch})
         except (Conflict, NotFound):
-            raise Pending(f"Handing over to {label(heir)}.") from None
+            raise Pending(f"Handing over to {label(successor)}.") from None
 
 
-def reconcile_policy(effect: Effect[P], found: Object, run: Run) -> Requeue | None:
-    policy, ledger = effect.model.model_validate(found), _Ledger(run.ctx, effect.finalizer)
-    lifecycle = Lifecycle(effect, policy, _session(found, run), run.cluster, ledger)
-    return _reported(found, run.ctx, effect.finalizer, lifecycle.converge)
+def reconcile_policy(
+    handler: PolicyHandler[P], found: Object, run: LatticeContext
+) -> Requeue | None:
+    policy, writer = (
+        handler.model.model_validate(found),
+        _KubePolicyWriter(run.ctx, handler.finalizer),
+    )
+    lifecycle = Lifecycle(handler, policy, _session(found, run), run.cluster, writer)
+    return _reported(found, run.ctx, handler.finalizer, lifecycle.converge)
 
 
-def reconcile_network(found: Object, run: Run) -> Requeue | None:
-    meta, session = Resource.model_validate(found).metadata, _session(found, run)
+def reconcile_network(found: Object, run: LatticeContext) -> Requeue | None:
+    meta, session = KubeObject.model_validate(found).metadata, _session(found, run)
 
     def converge() -> None:
         if not meta.deletion_timestamp:
@@ -79,7 +93,7 @@ def reconcile_network(found: Object, run: Run) -> Requeue | None:
     return _reported(found, run.ctx, networks.FINALIZER, converge)
 
 
-def reconcile_group_policy(found: Object, run: Run) -> None:
+def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
     """Only reports. The policy is applied by the routes and exports that use its target."""
     policy = TargetGroupPolicy.model_validate(found)
     if policy.metadata.deletion_timestamp:
@@ -93,34 +107,34 @@ def reconcile_group_policy(found: Object, run: Run) -> None:
         require_target(policy, run.cluster)
         rivals = ranked(map(TargetGroupPolicy.model_validate, listed), ref.kind, ref.name)
         require_first(policy, rivals)
-        verdict = _ACCEPTED
+        condition = _ACCEPTED
     except Refusal as refusal:
-        verdict = Verdict(False, refusal.reason, str(refusal))
-    _write_status(found, run.ctx, {"Accepted": verdict})
+        condition = Condition(ACCEPTED, False, refusal.reason, str(refusal))
+    _write_status(found, run.ctx, condition)
 
 
-def _session(found: Object, run: Run) -> Session:
-    return run.session(names.Owner(found["kind"], found.namespace, found.name))
+def _session(found: Object, run: LatticeContext) -> SyncSession:
+    return run.session(names.owner_key(found["kind"], found.namespace, found.name))
 
 
 def _reported(
     found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
 ) -> Requeue | None:
-    def report(accepted: Verdict, programmed: Verdict) -> None:
-        _write_status(found, ctx, {"Accepted": accepted, "Programmed": programmed})
+    def report(accepted: Condition, programmed: Condition) -> None:
+        _write_status(found, ctx, accepted, programmed)
 
     try:
         converge()
     except Refusal as refusal:
-        report(Verdict(False, refusal.reason, str(refusal)), _NOT_ACCEPTED)
+        report(Condition(ACCEPTED, False, refusal.reason, str(refusal)), _NOT_ACCEPTED)
         # The cause may lie in AWS, where no Kubernetes event announces its end.
         may_pass = isinstance(refusal, Rejected) or refusal.reason == "Conflicted"
         return Requeue(_MOST_POLL_SECONDS) if may_pass else None
     except Pending as pending:
-        report(_ACCEPTED, Verdict(False, "Pending", str(pending)))
+        report(_ACCEPTED, Condition(PROGRAMMED, False, "Pending", str(pending)))
         return Requeue(_poll_seconds(ctx.latest))
     except AwsError as error:
-        report(_ACCEPTED, Verdict(False, "Failed", str(error)))
+        report(_ACCEPTED, Condition(PROGRAMMED, False, "Failed", str(error)))
         ctx.event("FailedReconcile", str(error), warning=True)
         raise
     if "deletionTimestamp" in found.metadata:
@@ -130,11 +144,11 @@ def _reported(
     return None
 
 
-def _write_status(found: Object, ctx: Context, verdicts: Verdicts) -> None:
+def _write_status(found: Object, ctx: Context, accepted: Condition, *others: Condition) -> None:
     old = ctx.latest.status.get("conditions") or []
-    new = with_verdicts(old, verdicts, found.metadata["generation"])
+    new = with_conditions(old, [accepted, *others], found.metadata["generation"])
     ctx.set_status(conditions=new)
-    if new != old and not (accepted := verdicts["Accepted"]).ok:
+    if new != old and not accepted.status:
         ctx.event(accepted.reason, accepted.message, warning=True)
 
 

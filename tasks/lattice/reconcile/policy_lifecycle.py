@@ -2,7 +2,7 @@
 
 A policy is undone only when it is deleted, or once it has applied somewhere else. One whose target
 vanishes, or whose edit is refused, leaves what it applied. Kubernetes is written only through a
-`Ledger`, so a plan runs this very code.
+`PolicyWriter`, so a plan runs this very code.
 """
 
 from collections.abc import Collection, Mapping
@@ -10,17 +10,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
-from tasks.lattice.act import policy_resources as places
-from tasks.lattice.act.policy_handler import Effect, Record
-from tasks.lattice.act.policy_resources import P, Place
-from tasks.lattice.act.session import Pending, Session
+from app.api import Key, Pending
+from tasks.lattice.act import policy_resources
+from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
+from tasks.lattice.act.policy_resources import P, TargetResource
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import NETWORKS
 from tasks.lattice.decide.targeting import in_order, label, others, require_first
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
-from tasks.lattice.model.policies import Policy
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.model.policies import AttachedPolicy
+from tasks.lattice.read.cluster import ClusterReader
 
 INHERITED = "reconfleet.io/inherited"
 """The ids of places that another policy left as they were for this one, which must undo them."""
@@ -30,67 +31,67 @@ class Rejected(Refusal):
     """AWS found the policy invalid. It may relent, once a role or a bucket exists."""
 
 
-class Ledger(Protocol):
-    def hold(self) -> None:
+class PolicyWriter(Protocol):
+    def add_finalizer(self) -> None:
         """Add the finalizer."""
 
     def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
         """Set these annotations, where None removes one, and strike these inherited ids."""
 
-    def hand_over(self, heir: Policy, id_: str) -> None:
+    def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
         """Give another policy the finalizer and an inherited id, unless it has changed."""
 
 
 def inherited(annotations: Mapping[str, str]) -> set[str]:
-    return set(filter(places.is_id, annotations.get(INHERITED, "").split(",")))
+    return set(filter(policy_resources.is_id, annotations.get(INHERITED, "").split(",")))
 
 
 @dataclass
 class Lifecycle(Generic[P]):
-    effect: Effect[P]
+    handler: PolicyHandler[P]
     policy: P
-    session: Session
-    cluster: Cluster
-    ledger: Ledger
+    session: SyncSession
+    cluster: ClusterReader
+    writer: PolicyWriter
 
     def converge(self) -> None:
         """Raises Refusal if the policy is not accepted, and Pending until it is done."""
         if self.policy.metadata.deletion_timestamp:
-            if self.effect.finalizer in self.policy.metadata.finalizers:
+            if self.handler.finalizer in self.policy.metadata.finalizers:
                 self._withdraw()
             return
-        place = places.locate(self.session, self.cluster, self.policy)
-        self._await_turn(place)
-        self.effect.check(self.policy)
-        self.ledger.hold()
+        resource = policy_resources.locate(self.session, self.cluster, self.policy)
+        self._require_precedence(resource)
+        self.handler.check(self.policy)
+        self.writer.add_finalizer()
         held = self._held(self.policy)
-        earlier = held - {place.id}
-        if earlier and self.effect.needs_room(self.session, self.policy, place):
+        earlier = held - {resource.id}
+        if earlier and self.handler.must_leave_first(self.session, self.policy, resource):
             self._leave(earlier)
             earlier = set()
-        record = self._apply(place)
+        record = self._apply(resource)
         self._leave(earlier)
-        self.ledger.record({key: record.get(key) for key in self.effect.annotations}, held)
+        self.writer.record({key: record.get(key) for key in self.handler.annotations}, held)
 
-    def _await_turn(self, place: Place) -> None:
-        rivals = self._rivals(place)
+    def _require_precedence(self, resource: TargetResource) -> None:
+        rivals = self._rivals(resource)
         require_first(self.policy, rivals)
-        if not place.id:
-            raise Pending(f"Waiting for the {place} to exist.")
+        if not resource.id:
+            raise Pending(f"Waiting for the {resource} to exist.")
         for rival in rivals:
             # It may be undoing its work this instant, and would undo ours with it.
             meta = rival.metadata
-            if meta.deletion_timestamp and self.effect.finalizer in meta.finalizers:
+            if meta.deletion_timestamp and self.handler.finalizer in meta.finalizers:
                 raise Pending(f"Waiting for {label(rival)} to be deleted.")
 
-    def _apply(self, place: Place) -> Record:
+    def _apply(self, resource: TargetResource) -> AppliedAnnotations:
         try:
-            return self.effect.apply(self.session, self.policy, place)
+            return self.handler.apply(self.session, self.policy, resource)
         except AwsError as error:
             if error.code == "ValidationException":
                 raise Rejected("Invalid", str(error)) from None
-            if error.code == NOT_FOUND and not place.route:
-                network = {"id": place.id, "arn": place.arn, "name": place.name}
+            if error.code == NOT_FOUND and not resource.route:
+                network = {"id": resource.id, "arn": resource.arn, "name": resource.name}
                 self.session.inventory.drop(NETWORKS, network)
             raise
 
@@ -98,42 +99,46 @@ class Lifecycle(Generic[P]):
         held = self._held(self.policy)
         self._leave(held)
         # A run may have been killed between applying the policy and recording that it had.
-        aimed = None
+        targeted = None
         with suppress(Refusal):
-            aimed = places.locate(self.session, self.cluster, self.policy)
-        if aimed and aimed.id and aimed.id not in held:
+            targeted = policy_resources.locate(self.session, self.cluster, self.policy)
+        if targeted and targeted.id and targeted.id not in held:
             # What another account will not even let us read, we cannot have written.
-            is_foreign = aimed.arn.split(":")[4] != self.session.aws.account
+            is_foreign = targeted.arn.split(":")[4] != self.session.aws.account
             with tolerating(NOT_FOUND, DENIED) if is_foreign else tolerating(NOT_FOUND):
-                if self.effect.may_be_at(self.session, self.policy, aimed):
-                    self._release(aimed)
+                if self.handler.may_be_applied(self.session, self.policy, targeted):
+                    self._release(targeted)
 
     def _held(self, policy: P) -> set[str]:
         """The ids of the places where a policy is known to have something to undo."""
-        recorded = self.effect.recorded(self.session, policy)
+        recorded = self.handler.recorded(self.session, policy)
         return inherited(policy.metadata.annotations) | ({recorded} if recorded else set())
 
     def _leave(self, ids: Collection[str]) -> None:
         for id_ in sorted(ids):
-            if place := places.describe(self.session, id_):
-                self._release(place)
+            if resource := policy_resources.describe(self.session, id_):
+                self._release(resource)
 
-    def _release(self, place: Place) -> None:
-        if place.route and self._is_leaving(place.route):
+    def _release(self, resource: TargetResource) -> None:
+        if resource.route and self._is_leaving(resource.route):
             return  # All goes with the service, and undoing would leave it open until then.
-        heirs = in_order(self._rivals(place))
-        if not heirs:
+        successors = in_order(self._rivals(resource))
+        if not successors:
             with tolerating(NOT_FOUND):
-                self.effect.undo(self.session, self.policy, place)
-        elif place.id not in self._held(heirs[0]):
-            self.ledger.hand_over(heirs[0], place.id)  # Nothing is undone, so there is no gap.
+                self.handler.undo(self.session, self.policy, resource)
+        elif resource.id not in self._held(successors[0]):
+            self.writer.hand_over(
+                successors[0], resource.id
+            )  # Nothing is undone, so there is no gap.
 
-    def _is_leaving(self, route: names.Owner) -> bool:
-        found = self.cluster.get(route.api_version, route.kind, route.namespace, route.name)
+    def _is_leaving(self, route: Key) -> bool:
+        found = self.cluster.get(names.GATEWAY_API, route.kind, route.namespace, route.name)
         return found is None or "deletionTimestamp" in found["metadata"]
 
-    def _rivals(self, place: Place) -> list[P]:
-        if not self.effect.exclusive:
+    def _rivals(self, resource: TargetResource) -> list[P]:
+        if not self.handler.exclusive:
             return []
-        found = places.claimants(self.session, self.cluster, self.effect.model, place)
+        found = policy_resources.policies_for(
+            self.session, self.cluster, self.handler.model, resource
+        )
         return others(self.policy, found)

@@ -11,33 +11,33 @@ from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS
 from tasks.lattice.decide.groups import exported_service
-from tasks.lattice.decide.readiness import GATE, gate_verdict
+from tasks.lattice.decide.readiness import GATE, gate_condition
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Json, Verdict
+from tasks.lattice.model.desired import Json
 from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.reconcile.context import LatticeContext
 
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.5, 10
 
 
-def unready_pods(piece: Json) -> dict[str, str]:
+def unready_pods(endpoint_slice: Json) -> dict[str, str]:
     """The name and uid of each pod that is neither ready nor going away."""
     return {
         endpoint["targetRef"]["name"]: endpoint["targetRef"].get("uid", "")
-        for endpoint in _pod_endpoints(piece)
+        for endpoint in _pod_endpoints(endpoint_slice)
         # With publishNotReadyAddresses, only `serving` tells the truth.
         if False in map((state := endpoint.get("conditions") or {}).get, ("ready", "serving"))
         and not state.get("terminating")
     }
 
 
-def reconcile_gates(piece: Object, run: Run) -> Requeue | None:
-    pods = (run.ctx.get("v1", "Pod", name) for name in unready_pods(piece))
+def reconcile_gates(endpoint_slice: Object, run: LatticeContext) -> Requeue | None:
+    pods = (run.ctx.get("v1", "Pod", name) for name in unready_pods(endpoint_slice))
     waiting = [pod for pod in pods if pod and _is_gated(pod)]
     if not waiting:
         return None
-    probes = _Probes(run, piece.namespace)
-    closed = [pod for pod in waiting if not _report(run, pod, probes.verdict(pod))]
+    probes = _Probes(run, endpoint_slice.namespace)
+    closed = [pod for pod in waiting if not _report(run, pod, probes.condition(pod))]
     if not closed:
         return None
     newest = max(pod.metadata["creationTimestamp"] for pod in closed)
@@ -48,13 +48,13 @@ def reconcile_gates(piece: Object, run: Run) -> Requeue | None:
 class _Probes:
     """What Lattice says of one namespace's pods. Each target group is read once."""
 
-    def __init__(self, run: Run, namespace: str) -> None:
+    def __init__(self, run: LatticeContext, namespace: str) -> None:
         self._run, self._namespace = run, namespace
         self._targets: dict[str, list[Json]] = {}
         self._services: dict[str, set[str]] = {}
-        for piece in run.cluster.list(SLICE_API, "EndpointSlice", namespace):
-            for endpoint in _pod_endpoints(piece):
-                service = Object(piece).labels.get(SLICE_LABEL, "")
+        for endpoint_slice in run.cluster.list(SLICE_API, "EndpointSlice", namespace):
+            for endpoint in _pod_endpoints(endpoint_slice):
+                service = Object(endpoint_slice).labels.get(SLICE_LABEL, "")
                 self._services.setdefault(endpoint["targetRef"]["name"], set()).add(service)
         settings = run.settings
         self._groups = [
@@ -65,14 +65,14 @@ class _Probes:
             and entry["tags"].get(names.SERVICE_NAMESPACE) == namespace
         ]
 
-    def verdict(self, pod: Object) -> Verdict:
+    def condition(self, pod: Object) -> Condition:
         services = self._services.get(pod.name, set())
         groups = {
             entry["name"]: self._read(entry)
             for entry in self._groups
             if self._service_of(entry["tags"]) in services
         }
-        return gate_verdict({address["ip"] for address in pod.status.get("podIPs", [])}, groups)
+        return gate_condition({address["ip"] for address in pod.status.get("podIPs", [])}, groups)
 
     def _service_of(self, tags: Mapping[str, str]) -> str:
         name = tags.get(names.SERVICE_NAME, "")
@@ -89,8 +89,8 @@ class _Probes:
         return self._targets[id_]
 
 
-def _pod_endpoints(piece: Json) -> Iterator[Json]:
-    for endpoint in piece.get("endpoints") or []:
+def _pod_endpoints(endpoint_slice: Json) -> Iterator[Json]:
+    for endpoint in endpoint_slice.get("endpoints") or []:
         if (ref := endpoint.get("targetRef") or {}).get("kind") == "Pod" and ref.get("name"):
             yield endpoint
 
@@ -101,23 +101,19 @@ def _is_gated(pod: Object) -> bool:
     return has_gate and not any((c["type"], c["status"]) == (GATE, "True") for c in conditions)
 
 
-def _report(run: Run, pod: Object, verdict: Verdict) -> bool:
+def _report(run: LatticeContext, pod: Object, condition: Condition) -> bool:
     """Return whether the pod needs nothing more."""
     old = pod.status.get("conditions", [])
     said = [(c.get("reason"), c.get("message")) for c in old if c["type"] == GATE]
-    if not verdict.ok and said == [(verdict.reason, verdict.message)]:
+    if not condition.status and said == [(condition.reason, condition.message)]:
         return False
     patch = {
         # The whole list is sent, so it must not have changed under us.
         "metadata": {"resourceVersion": pod.metadata["resourceVersion"]},
-        "status": {
-            "conditions": with_conditions(
-                old, [Condition(GATE, verdict.ok, verdict.reason, verdict.message)]
-            )
-        },
+        "status": {"conditions": with_conditions(old, [condition])},
     }
     try:
         run.ctx.kube.patch("v1", "Pod", pod.namespace, pod.name, patch, "status")
     except (Conflict, NotFound):
         return False
-    return verdict.ok
+    return bool(condition.status)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import partial
 
 from tasks.lattice.act.groups import own_groups, read_group
-from tasks.lattice.act.session import Session
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.targets import registered, sync_targets
 from tasks.lattice.decide.backends import is_permitted
 from tasks.lattice.decide.groups import exported_service, targets
@@ -15,7 +15,7 @@ from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.desired import Json, Target
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 
 Path = tuple[str, str]
 """A Service's namespace and name."""
@@ -23,7 +23,9 @@ Path = tuple[str, str]
 _SERVING = "serving:"
 
 
-def keep_serving(session: Session, cluster: Cluster, spec: Route | ServiceExport) -> set[Path]:
+def sync_serving_groups(
+    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport
+) -> set[Path]:
     """Sync the owner's groups that are in use, and that this pass has not synced.
 
     Returns the Services followed that the spec does not name, for which no change wakes it. If a
@@ -42,7 +44,7 @@ def keep_serving(session: Session, cluster: Cluster, spec: Route | ServiceExport
 
 
 def _follow(
-    session: Session, cluster: Cluster, spec: Route | ServiceExport, entry: Json
+    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport, entry: Json
 ) -> set[Path]:
     path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
     if isinstance(spec, ServiceExport):
@@ -56,22 +58,22 @@ def _follow(
     return set() if is_watched else {path}
 
 
-def forget_who_serves(session: Session) -> None:
+def forget_serving_groups(session: SyncSession) -> None:
     """Call before rules may change."""
-    for key in [key for key in session.memory.facts if key.startswith(_SERVING)]:
-        session.memory.drop(key)
+    for key in [key for key in session.cache.entries if key.startswith(_SERVING)]:
+        session.cache.drop(key)
 
 
-def _is_serving(session: Session, entry: Json) -> bool:
+def _is_serving(session: SyncSession, entry: Json) -> bool:
     def read() -> bool:
         found = read_group(session, entry)
         return bool(found and found["serviceArns"])
 
-    return session.memory.recall(_SERVING + entry["id"], read)
+    return session.cache.get_or_read(_SERVING + entry["id"], read)
 
 
 def _targets(
-    session: Session, cluster: Cluster, entry: Json, path: Path, likely_ports: list[int]
+    session: SyncSession, cluster: ClusterReader, entry: Json, path: Path, likely_ports: list[int]
 ) -> Collection[Target]:
     service = cluster.service(*path)
     if service is None or not is_permitted(session.owner, "Service", *path, cluster):

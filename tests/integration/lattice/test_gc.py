@@ -98,8 +98,8 @@ def test_a_group_that_changed_hands_since_it_was_listed_stays(shop):
 
 
 def test_more_garbage_than_one_hold_takes_is_collected_in_several(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._SIDE_BY_SIDE", 2)
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._LONGEST_REST_SECONDS", 0)
+    monkeypatch.setattr("tasks.lattice.reconcile.collector._BATCH_SIZE", 2)
+    monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(5):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
     left = []
@@ -120,10 +120,10 @@ def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
 
 
 def test_a_hold_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._LONGEST_REST_SECONDS", 0)
+    monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(4):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
-    with shop.calls() as calls, mock.patch("tasks.lattice.reconcile.context.HASTY_SECONDS", 0):
+    with shop.calls() as calls, mock.patch("tasks.lattice.reconcile.context.FAIL_FAST_SECONDS", 0):
         shop.collect()
     assert calls.writes == []
     left = []

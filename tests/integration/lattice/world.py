@@ -21,8 +21,8 @@ from app.worker import runner
 from tasks.lattice.aws import sdk
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.plugin import plugin
-from tasks.lattice.read.cluster import Cluster
-from tasks.lattice.reconcile.context import Run
+from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.plan import make_plans
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import legacy
@@ -104,7 +104,7 @@ class World:
         monkeypatch.setattr(sdk, "_clients", _sdk_clients[self.sim.url])
         monkeypatch.setattr(sdk, "_credentials", {})
         # On a busy machine, a collection in a test would otherwise give up now and then.
-        monkeypatch.setattr("tasks.lattice.reconcile.context.HASTY_SECONDS", 60)
+        monkeypatch.setattr("tasks.lattice.reconcile.context.FAIL_FAST_SECONDS", 60)
         call, enqueue = runner.call_controller, Context.enqueue
 
         def keep_failure(definition, subject, ctx):
@@ -266,7 +266,7 @@ class World:
             yield fleet
 
     def plan(self):
-        return make_plans(LatticeSettings.load(), Cluster(self.kube))
+        return make_plans(LatticeSettings.load(), ClusterReader(self.kube))
 
     def command(self, *arguments):
         return CliRunner().invoke(cli, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
@@ -282,7 +282,7 @@ class World:
         """The one that runs share, read outside any run."""
         redis = self._inline.fleet.store
         ctx = mock.Mock(store=Store(redis, "lattice", current_epoch(redis).id), run_id=None)
-        return Run(ctx, LatticeSettings.load()).inventory
+        return LatticeContext(ctx, LatticeSettings.load()).inventory
 
     def lose_redis(self):
         self.redis.flushdb()

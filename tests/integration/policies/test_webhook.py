@@ -14,7 +14,7 @@ import pytest
 from app.core.errors import FleetError
 from app.kube.client import Kube
 from app.sandbox.credentials import ClusterCredentials
-from tasks.lattice.webhook import Certificate, Webhook
+from tasks.lattice.webhook import ServingCertificate, Webhook
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 
@@ -48,7 +48,7 @@ class Client:
 
 @contextlib.contextmanager
 def serving(kube, folder):
-    with Webhook("127.0.0.1", 0, Certificate(folder), kube) as server:
+    with Webhook("127.0.0.1", 0, ServingCertificate(folder), kube) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield Client(server.server_port, folder)
@@ -123,6 +123,6 @@ def test_a_renewed_certificate_is_used_at_once(webhook, certificates, tmp_path):
 
 def test_a_missing_certificate_and_a_taken_port_are_explained(webhook, kube, certificates):
     with pytest.raises(FleetError, match="--cert-dir"):
-        Certificate(certificates / "nowhere")
+        ServingCertificate(certificates / "nowhere")
     with pytest.raises(FleetError, match="--port"):
-        Webhook("127.0.0.1", webhook.port, Certificate(certificates), kube)
+        Webhook("127.0.0.1", webhook.port, ServingCertificate(certificates), kube)

@@ -7,7 +7,7 @@ from tasks.lattice.decide.parents import our_parents
 from tasks.lattice.decide.service import desired_service
 from tasks.lattice.model.desired import Match, Port, Refusal
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.read.cluster import Cluster
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import manifests as m
 
@@ -39,12 +39,12 @@ def world(route, *objects):
     usual = [m.gateway_class(), m.gateway(listeners=[m.HTTP, m.HTTPS, m.TLS])]
     usual += [m.service("a"), m.service("b"), m.endpoints("a", ["10.0.0.1"])]
     route["metadata"].setdefault("namespace", "shop")
-    return Route.model_validate(route), Cluster(Objects([*usual, *objects]))
+    return Route.model_validate(route), ClusterReader(Objects([*usual, *objects]))
 
 
 def desired(route, *objects, **settings):
     route, cluster = world(route, *objects)
-    parents = [parent for parent in our_parents(route, cluster) if parent.verdict.ok]
+    parents = [parent for parent in our_parents(route, cluster) if parent.accepted.status]
     chosen = SETTINGS.model_copy(update=settings)
     return desired_service(route, parents, resolve_backends(route, cluster), chosen)
 
@@ -250,7 +250,10 @@ def test_each_parent_is_judged_by_its_own_listeners(listener, ref, reason):
         m.gateway("far", [listener], namespace="infra"),
         {"kind": "Namespace", "metadata": {"name": "shop", "labels": {"t": "1"}}},
     )
-    assert [parent.verdict.reason for parent in our_parents(route, cluster)] == ["Accepted", reason]
+    assert [parent.accepted.reason for parent in our_parents(route, cluster)] == [
+        "Accepted",
+        reason,
+    ]
 
 
 @pytest.mark.parametrize(

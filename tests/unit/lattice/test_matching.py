@@ -38,7 +38,7 @@ def test_list_order_keeps_an_unreachable_rule_and_says_what_hides_it():
     service = desired(m.route("r", m.rule("a"), m.rule("b", path="/api")))
     [warning] = service.warnings
     assert [rule.match.path for rule in service.rules] == ["/", "/api"]
-    assert (warning.ok, warning.reason) == (False, "UnreachableRule")
+    assert (warning.status, warning.reason) == (False, "UnreachableRule")
     for part in ("rules[1] (prefix /api)", "rules[0] (prefix /)", "Move", "ROUTE_MATCHING"):
         assert part in warning.message
 

@@ -2,7 +2,9 @@
 
 from tasks.lattice.model import names
 
-ROUTE = names.Owner("HTTPRoute", "a-namespace-with-a-long-name", "a-route-with-a-very-long-name")
+ROUTE = names.owner_key(
+    "HTTPRoute", "a-namespace-with-a-long-name", "a-route-with-a-very-long-name"
+)
 
 
 def test_names_are_cut_as_the_old_controller_cuts_them():
@@ -11,7 +13,7 @@ def test_names_are_cut_as_the_old_controller_cuts_them():
 
 
 def test_listener_names_stay_legal_for_routes_that_need_a_name_override():
-    route = names.Owner("HTTPRoute", "shop", "listener.v1--x")
+    route = names.owner_key("HTTPRoute", "shop", "listener.v1--x")
     assert names.listener_name(route, 80, "HTTP") == "k8s-listener-v1-x-shop-80-http"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasks.lattice.decide.readiness import gate_verdict
+from tasks.lattice.decide.readiness import gate_condition
 from tasks.lattice.reconcile.readiness_gates import unready_pods
 
 POD, OTHER = "10.0.0.1", "10.0.0.2"
@@ -32,8 +32,8 @@ def group(*mine, other=None):
     ],
 )
 def test_the_verdict_follows_the_probes(groups, opens, reason):
-    verdict = gate_verdict({POD}, {f"group{n}": targets for n, targets in enumerate(groups)})
-    assert (verdict.ok, verdict.reason) == (opens, reason)
+    verdict = gate_condition({POD}, {f"group{n}": targets for n, targets in enumerate(groups)})
+    assert (verdict.status, verdict.reason) == (opens, reason)
 
 
 def test_only_pods_that_are_coming_up_are_looked_at():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasks.lattice.decide.targeting import bad_aim, ranked, require_first
+from tasks.lattice.decide.targeting import ranked, require_first, target_ref_problem
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.policies import IAMAuthPolicy
 
@@ -37,5 +37,5 @@ def test_a_policy_does_not_lose_to_its_own_copy():
     ],
 )
 def test_a_bad_target_ref_comes_with_its_remedy(ref, remedy):
-    assert remedy in bad_aim(policy("p", **ref))
-    assert bad_aim(policy("p", namespace="shop")) is None
+    assert remedy in target_ref_problem(policy("p", **ref))
+    assert target_ref_problem(policy("p", namespace="shop")) is None

@@ -17,7 +17,7 @@ from app.api.permissions import LEASES, as_rules, guess_plural, watcher_needs, w
 from app.kube.approvals import WORKER_VERBS
 from app.sandbox.binaries import tool
 from app.watcher.election import LEASE_NAME
-from tasks.lattice.policy_permissions import WEBHOOK_RULES
+from tasks.lattice.permissions import WEBHOOK_RULES
 
 CHART = Path(__file__).parent / "chart"
 RULES, INSTALL = CHART / "rules.yaml", CHART.with_name("install.yaml")

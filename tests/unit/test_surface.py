@@ -15,6 +15,7 @@ import app.api
 import app.testing
 import app.watcher.metrics
 import app.worker.replica
+import tasks.lattice.aws.metrics
 import tasks.lattice.report.metrics  # noqa: F401
 from app.api.loading import known_plugins
 from app.cli import cli

@@ -1,1 +1,1 @@
-"""Bring Lattice to the desired state, with no call that the change does not need."""
+"""Change AWS and DNS records to match the desired state, with no call that is not needed."""

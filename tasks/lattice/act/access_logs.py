@@ -1,16 +1,15 @@
-"""AccessLogPolicy: keep one subscription. A place has room for one per type of destination."""
+"""AccessLogPolicy: keep one subscription. A resource can have one per type of destination."""
 
 import re
 
 from app.api import Pending
 from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.policy_resources import TargetResource
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, tolerating
 from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json, Refusal
-from tasks.lattice.model.policies import AccessLogPolicy
+from tasks.lattice.model.policies import AccessLogPolicy, TargetResource
 
 SUBSCRIPTION = names.PREFIX + "accessLogSubscription"
 RESOURCE_NAME = names.PREFIX + "accessLogSubscriptionResourceName"
@@ -95,7 +94,11 @@ def _same_type(subscription: Json, destination: str) -> bool:
 def _is_ours(
     session: SyncSession, policy: AccessLogPolicy, resource: TargetResource, subscription: Json
 ) -> bool:
-    """Clusters share networks. A service is ours alone, with whatever its last owner left."""
+    """Whether this policy made the subscription.
+
+    Clusters share a network, so there the ManagedBy tag must match too. On our own service, a
+    subscription that its previous cluster left is ours.
+    """
     tags = session.tags_of(subscription["arn"])
     is_local = tags.get(names.MANAGED_BY) in (None, session.aws.managed_by)
     return tags.get(POLICY_TAG) == _tag(policy) and (is_local or resource.route is not None)

@@ -36,13 +36,13 @@ def read_associations(session: SyncSession, service: Json) -> list[Json]:
 
 
 def refresh_unsettled(session: SyncSession, service: Json) -> None:
-    """Forget remembered associations that AWS was still working on."""
+    """Drop the cached associations if AWS was still working on any of them."""
     if any(found["status"] != "ACTIVE" for found in session.cache.entries.get(_key(service), [])):
         session.cache.drop(_key(service))
 
 
 def managed_by(session: SyncSession, association: Json) -> str | None:
-    """Its ManagedBy tag. The tags of an association made by another account cannot be read."""
+    """Return its ManagedBy tag, or None if that cannot be read, as in another account."""
     try:
         return session.tags_of(association["arn"]).get(names.MANAGED_BY)
     except AwsError as error:

@@ -4,13 +4,12 @@ import json
 from contextlib import suppress
 
 from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.policy_resources import TargetResource, is_id
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.decide.bounds import check_text
 from tasks.lattice.model.desired import Refusal
-from tasks.lattice.model.names import PREFIX
-from tasks.lattice.model.policies import IAMAuthPolicy
+from tasks.lattice.model.names import PREFIX, is_id
+from tasks.lattice.model.policies import IAMAuthPolicy, TargetResource
 
 RESOURCE_ID = PREFIX + "iam-auth-policy-resource-id"
 RESOURCE_TYPE = PREFIX + "iam-auth-policy-resource-type"

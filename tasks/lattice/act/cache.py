@@ -1,7 +1,7 @@
-"""Remember what AWS held after an owner's last pass, so that the next need not read it again.
+"""Cache what AWS held after an owner's last pass, so that the next need not read it again.
 
-A pass takes the record out of Redis and puts it back only when it knows the outcome of each of
-its writes. So a killed worker, a timeout or a lost lease leaves no record, never a wrong one.
+A pass takes the record out of Redis and puts it back only when it knows the outcome of each of its
+writes. So a killed worker, a timeout or a lost lease leaves no record, never a wrong one.
 """
 
 import json
@@ -37,7 +37,7 @@ class ReadCache:
         self.entries.pop(key, None)
 
     def prune(self, but: str = "") -> None:
-        """Forget what this pass did not use."""
+        """Drop the entries that this pass did not use, except the one named by `but`."""
         self._used.add(but)
         self.entries = {key: value for key, value in self.entries.items() if key in self._used}
 

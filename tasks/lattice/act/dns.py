@@ -2,21 +2,19 @@
 
 from contextlib import suppress
 
-from app.api import Context, KindNotServed, Object
+from app.api import Context, KindNotServed
+from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
-from tasks.lattice.model.policies import DNS_API
-
-KIND = "DNSEndpoint"
+from tasks.lattice.model.policies import DNS_API, DNS_KIND
 
 _TTL_SECONDS = 300
 
 
-def endpoint_name(route: Object) -> str:
-    return f"{route.name[:249].rstrip('.-')}-dns"
-
-
 def publish_dns(ctx: Context, service: Json | None) -> None:
-    """Call from a route's run, with no service once it has none. Without the CRD, does nothing."""
+    """Write the running route's DNSEndpoint, or with no service delete it.
+
+    Without the CRD, this does nothing.
+    """
     if service and not (service["customDomainName"] and service["domainName"]):
         return
     with suppress(KindNotServed):
@@ -25,13 +23,13 @@ def publish_dns(ctx: Context, service: Json | None) -> None:
 
 def _publish(ctx: Context, service: Json | None) -> None:
     route = ctx.latest
-    name = endpoint_name(route)
-    found = ctx.get(DNS_API, KIND, name)
+    name = names.dns_endpoint_name(route.name)
+    found = ctx.get(DNS_API, DNS_KIND, name)
     owners = found.metadata.get("ownerReferences", []) if found else []
     is_ours = any(owner["uid"] == route.metadata["uid"] for owner in owners)
     if service is None:
         if is_ours:
-            ctx.delete(DNS_API, KIND, name)
+            ctx.delete(DNS_API, DNS_KIND, name)
         return
     record = {
         "dnsName": service["customDomainName"],
@@ -45,4 +43,4 @@ def _publish(ctx: Context, service: Json | None) -> None:
         message = f"DNSEndpoint {name} is not this route's, so no record is published. Delete it."
         ctx.event("DNSEndpointConflict", message, warning=True)
     else:
-        ctx.apply(DNS_API, KIND, name, owned=True, spec={"endpoints": [record]})
+        ctx.apply(DNS_API, DNS_KIND, name, owned=True, spec={"endpoints": [record]})

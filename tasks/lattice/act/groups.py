@@ -56,7 +56,7 @@ def read_group(session: SyncSession, entry: Json) -> Json | None:
 
 
 def delete_group(session: SyncSession, entry: Json) -> bool:
-    """False means that AWS will not let it go yet, because its targets are draining."""
+    """Delete a group. Return False if AWS refuses because its targets are still draining."""
     with tolerating(CONFLICT):
         with tolerating(NOT_FOUND):
             what = f"target group {entry['name']}"

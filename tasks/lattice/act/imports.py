@@ -40,7 +40,10 @@ def mark_superseded(session: SyncSession, current: Collection[str]) -> None:
 def resolve_import(
     session: SyncSession, service: DesiredService, wanted: Import
 ) -> Resolved | Condition:
-    """Raises Refusal if the group cannot be put behind the service's listeners."""
+    """Find an import's target group, or say why there is none.
+
+    Raises Refusal if the group cannot be put behind the service's listeners.
+    """
     outcome = _by_arn(session, wanted) if wanted.arn else _by_export(session, service, wanted)
     if isinstance(outcome, Resolved) and (problem := _problem(service, outcome.group)):
         raise unsupported(f"ServiceImport {_label(wanted)} {problem}")
@@ -142,7 +145,10 @@ def _read_active(session: SyncSession, entries: list[Json]) -> list[Json]:
 def _best(
     groups: list[Json], service: DesiredService, wanted: Import, ours: set[str]
 ) -> Json | None:
-    """A port that the route is sending to stays open to it. Among equals it keeps its group."""
+    """Choose among an export's groups.
+
+    A port that the route already sends to stays usable. Among equals, the route keeps its group.
+    """
     serving = {group["port"] for group in groups if ours.intersection(group["serviceArns"])}
 
     def is_usable(group: Json) -> bool:

@@ -83,7 +83,7 @@ def _forward(shares: Shares, groups: Mapping[Backend, Json]) -> Json:
 
 
 def _make_room(session: SyncSession, service: Json, stale: list[Json], port: Port) -> None:
-    """A stale listener serves until its successor does, unless it holds the port or the quota."""
+    """Delete a stale listener early if it holds the new one's port, or the quota is used up."""
     blocking = [listener for listener in stale if listener["port"] == port.number]
     if len(read_listeners(session, service)) >= session.settings.lattice_listeners_per_service:
         blocking = blocking or stale[:1]
@@ -120,7 +120,7 @@ def _sync_default(session: SyncSession, service: Json, listener: Json, default: 
 
 
 def _is_as_created(session: SyncSession, listener: Json) -> bool:
-    """A listener with our name that was never updated still has its 404, which saves a read."""
+    """Whether we made the listener and nobody updated it, so that its default is still 404."""
     ours = names.listener_name(session.owner, listener["port"], listener["protocol"])
     created = listener.get("createdAt")
     return bool(listener["name"] == ours and created and created == listener.get("lastUpdatedAt"))

@@ -9,14 +9,13 @@ from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.base import Metadata
 from tasks.lattice.model.desired import Json, Refusal
-from tasks.lattice.read.cluster import ClusterReader
 
 KIND = "ServiceNetwork"
 FINALIZER = names.finalizer(KIND)
 
 
 def ensure_network(session: SyncSession, meta: Metadata) -> Json:
-    """Raises Refusal if the name is not allowed, or the network is another controller's."""
+    """Create or adopt a network. Raises Refusal for a bad name, or another controller's network."""
     tags, what = names.user_tags(meta.annotations), f"service network {meta.name}"
     check_text("ServiceNetworkName", meta.name, "The object's name", "Invalid")
     check_tags(tags, 1, "a network", "Invalid")
@@ -33,20 +32,20 @@ def ensure_network(session: SyncSession, meta: Metadata) -> Json:
     return found
 
 
-def remove_network(session: SyncSession, cluster: ClusterReader, name: str) -> None:
-    """Raises Pending while the network is in use."""
+def find_own_network(session: SyncSession, name: str) -> Json | None:
+    """Return the network of that name, if its tags say that this cluster manages it."""
     found = _find(session, name)
     if not found or session.tags_of(found["arn"]).get(names.MANAGED_BY) != session.aws.managed_by:
-        return
-    for gateway in cluster.list(names.GATEWAY_API, "Gateway"):
-        meta = gateway["metadata"]
-        means_it = session.settings.network_of(meta["name"]) in (name, found["id"])
-        if means_it and cluster.is_our_class(gateway["spec"]["gatewayClassName"]):
-            raise Pending(f"Gateway {meta['namespace']}/{meta['name']} uses it. Delete that first.")
+        return None
+    return found
+
+
+def delete_network(session: SyncSession, name: str, network: Json) -> None:
+    """Raises Pending while anything is associated with the network."""
     with tolerating(CONFLICT):
         what = f"service network {name}"
-        session.write("DeleteServiceNetwork", what, serviceNetworkIdentifier=found["id"])
-        session.inventory.drop(NETWORKS, found)
+        session.write("DeleteServiceNetwork", what, serviceNetworkIdentifier=network["id"])
+        session.inventory.drop(NETWORKS, network)
         return
     raise Pending("Services or VPCs are still associated with it. Remove their associations.")
 

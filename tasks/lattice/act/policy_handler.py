@@ -1,23 +1,26 @@
-"""What one kind of policy must say for itself. The rest of its life is in `lifecycle`."""
+"""The steps that differ by kind of policy. `reconcile/policy_lifecycle.py` puts them in order."""
 
 from abc import ABC, abstractmethod
 from typing import Generic
 
-from tasks.lattice.act.policy_resources import P, TargetResource
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.model.policies import P, TargetResource
 
 AppliedAnnotations = dict[str, str]
 """The annotations in which a policy notes what it has applied."""
 
 
 class PolicyHandler(ABC, Generic[P]):
-    """Methods read AWS afresh, are safe to repeat, and may raise Pending or Refusal."""
+    """Applies and undoes one kind of policy.
+
+    Methods read AWS afresh, are safe to repeat, and may raise Pending or Refusal.
+    """
 
     model: type[P]
     finalizer: str
     annotations: tuple[str, ...]
     exclusive = True
-    """Whether only one policy can apply to a place."""
+    """Whether only one policy can apply to a resource."""
 
     @property
     def kind(self) -> str:
@@ -28,16 +31,19 @@ class PolicyHandler(ABC, Generic[P]):
         """Raise Refusal if Lattice would refuse the policy wherever it applied. No I/O."""
 
     def must_leave_first(self, session: SyncSession, policy: P, resource: TargetResource) -> bool:
-        """Whether it can apply at this place only after leaving its earlier one."""
+        """Whether the policy must be undone on its earlier resource before it can apply here."""
         return False
 
     def may_be_applied(self, session: SyncSession, policy: P, resource: TargetResource) -> bool:
-        """Whether to undo it where it has no record. Where tags say whose a thing is, always."""
+        """Whether the policy may be in force on a resource that its annotations do not name.
+
+        A kind whose `undo` checks tags can always say yes.
+        """
         return True
 
     @abstractmethod
     def recorded(self, session: SyncSession, policy: P) -> str | None:
-        """The id of the service or network where its record says that the policy applies."""
+        """Return the id of the service or network that its annotations say it is applied to."""
 
     @abstractmethod
     def apply(

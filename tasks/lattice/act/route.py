@@ -35,7 +35,9 @@ def deploy(
     guard: Callable[[Json], None],
     review: Callable[[Json], Collection[str]],
 ) -> Deployed:
-    """Raises Pending while AWS works, and Refusal when the route cannot go further as it is.
+    """Make Lattice hold the desired service.
+
+    Raises Pending while AWS works, and Refusal when the route cannot go further as it is.
 
     `guard` is given the service before each step that lets new clients reach it, and may raise.
     `review` is given it before anything is taken from it. It may raise too, and returns the

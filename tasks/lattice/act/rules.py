@@ -60,7 +60,7 @@ def _kept(rule: Json) -> Json:
 
 
 def sync_rules(session: SyncSession, ids: Json, port: int, wanted: list[Json], tags: Json) -> None:
-    """Each wanted rule is a dict of priority, match and action.
+    """Make a listener hold the wanted rules, each a dict of priority, match and action.
 
     After each write, a request goes where the old rules or the wanted ones send it. Only a
     reordering too large for one batch breaks that.
@@ -111,7 +111,7 @@ def _reorder(
     goals: dict[str, Json],
     stale: list[Json],
 ) -> None:
-    """Move the wanted rules to their places, and the stale ones behind them."""
+    """Give the wanted rules their priorities, and move the stale ones behind them."""
     priorities = {id_: want["priority"] for id_, want in goals.items()}
     behind = _priorities_after(set(priorities.values()))
     priorities |= {rule["id"]: next(behind) for rule in stale}
@@ -169,7 +169,7 @@ def _delete(session: SyncSession, ids: Json, port: int, rules: list[Json], rule:
 
 
 def renumbering(current: dict[str, int], wanted: dict[str, int]) -> list[dict[str, int]]:
-    """Batches of moves that end at `wanted`. After each batch, no two rules share a place."""
+    """Return batches of moves that end at `wanted`. After each, no two rules share a priority."""
     current, batches = dict(current), []
     while moves := {
         rule: priority for rule, priority in wanted.items() if current[rule] != priority

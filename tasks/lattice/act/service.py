@@ -93,8 +93,8 @@ def _described(answer: Json) -> Json:
     }
 
 
-def _require_tags(session: SyncSession, service: Json, remembered: dict[str, str]) -> None:
-    if read_tags(session.aws, service["arn"]) != remembered:
+def _require_tags(session: SyncSession, service: Json, cached: dict[str, str]) -> None:
+    if read_tags(session.aws, service["arn"]) != cached:
         raise Outdated
 
 

@@ -23,7 +23,7 @@ class AwaitingApproval(Exception):
 
 
 class Outdated(Exception):
-    """What was remembered no longer holds. The pass starts again from fresh reads."""
+    """The cache no longer matches AWS. The pass starts again from fresh reads."""
 
 
 @dataclass
@@ -34,11 +34,11 @@ class SyncSession:
     cache: ReadCache = field(default_factory=ReadCache)
     # Whether someone else may have made target groups that the inventory has not seen yet.
     needs_fresh_listing: bool = False
-    # The ids of the target groups whose targets this pass has seen to.
+    # The ids of the target groups whose targets this pass has synced.
     synced: set[str] = field(default_factory=set)
     # Why a group does not hold all of its endpoints, by the group's id.
     target_problems: dict[str, str] = field(default_factory=dict)
-    # Runs once, before the first change to a service that is only remembered to be ours.
+    # Runs once, before the first change to a service that is ours only according to the cache.
     before_change: Callable[[], None] | None = None
 
     @property

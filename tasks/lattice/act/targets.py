@@ -18,12 +18,15 @@ def registered(session: SyncSession, group: Json) -> set[Target]:
         items = session.aws.items("ListTargets", targetGroupIdentifier=group["id"])
         return [(item["id"], item["port"]) for item in items if item["status"] != "DRAINING"]
 
-    remembered = session.cache.get_or_read(f"targets:{group['id']}", read)
-    return {(address, port) for address, port in remembered}
+    cached = session.cache.get_or_read(f"targets:{group['id']}", read)
+    return {(address, port) for address, port in cached}
 
 
 def sync_targets(session: SyncSession, group: Json, wanted: Collection[Target]) -> None:
-    """Targets that AWS refuses, or has no room for, are noted in the session. The rest apply."""
+    """Register and deregister targets until the group holds those that are wanted.
+
+    Those that AWS refuses, or has no room for, are noted in the session. The rest apply.
+    """
     session.synced.add(group["id"])
     current, quota = registered(session, group), session.settings.lattice_targets_per_group
     kept = current.intersection(wanted)
@@ -47,7 +50,7 @@ def sync_targets(session: SyncSession, group: Json, wanted: Collection[Target]) 
 def send_targets(
     session: SyncSession, operation: str, group: Json, targets: set[Target]
 ) -> dict[Target, str]:
-    """Return those that AWS refused to register, each with its reason."""
+    """Register or deregister in batches. Return the targets that AWS refused, with its reasons."""
     ordered: list[Json] = [{"id": address, "port": port} for address, port in sorted(targets)]
     refused: dict[Target, str] = {}
     for start in range(0, len(ordered), _BATCH):

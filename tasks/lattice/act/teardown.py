@@ -52,7 +52,7 @@ def _own_services(session: SyncSession, name: str, max_age_seconds: float) -> li
 
 
 def delete_service(session: SyncSession, entry: Json) -> None:
-    """`entry` is an inventory entry whose tags were just read and are ours."""
+    """Delete a service, and raise Pending until it has gone. Its tags must be freshly checked."""
     waiting = Pending(f"Service {entry['name']} is being deleted.")
     status = entry["status"]
     if status != "ACTIVE" and (status := _status(session, entry)).endswith("_IN_PROGRESS"):
@@ -87,3 +87,8 @@ def _leave_all_networks(session: SyncSession, service: Json) -> None:
         session.cache.drop(f"associations:{service['id']}")
         if left := read_associations(session, service):
             raise waiting_for(left[0])
+
+
+def remove_route(session: SyncSession, annotations: dict[str, str]) -> list[str]:
+    name = annotations.get(names.NAME_OVERRIDE) or names.service_name(session.owner)
+    return tear_down(session, name)

@@ -8,13 +8,12 @@ import re
 
 from app.api import Pending
 from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.policy_resources import TargetResource
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, AwsError, tolerating
 from tasks.lattice.decide.bounds import check_count, check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json, Refusal
-from tasks.lattice.model.policies import VpcAssociationPolicy
+from tasks.lattice.model.policies import TargetResource, VpcAssociationPolicy
 
 RESOURCE_ARN = names.PREFIX + "resourceArn"
 
@@ -148,7 +147,7 @@ def _rejoin(session: SyncSession, resource: TargetResource) -> None:
 
 
 def _recover(session: SyncSession, resource: TargetResource, association: Json) -> None:
-    """A failed update is simply made again. Any other failure needs a new association."""
+    """Delete a failed association, so that it is made again. A failed update is only repeated."""
     if association["status"] != "UPDATE_FAILED":
         reason = _read(session, association["id"]).get("failureMessage", "AWS gave no reason")
         _delete(session, resource, association)

@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Protocol
 
-from tasks.lattice.aws import sdk
+from tasks.lattice.aws import metrics, sdk
 from tasks.lattice.aws.credentials import Keys
 from tasks.lattice.aws.diagnosis import REFUSALS
 from tasks.lattice.aws.errors import BAD_CREDENTIALS, AwsError, CredentialsError
 from tasks.lattice.aws.sdk import LATTICE, TAGGING
 from tasks.lattice.model.desired import Json
-from tasks.lattice.report import metrics
 from tasks.lattice.settings import LatticeSettings
 
 _SERVICE_LABELS = {
@@ -44,7 +43,10 @@ class Budget(Protocol):
 
 
 class Aws:
-    """With `fail_fast`, a call gets one short attempt, for callers that hold others up."""
+    """Calls AWS, and retries what is throttled or unanswered.
+
+    With `fail_fast`, each call gets one short attempt.
+    """
 
     is_dry_run = False
 

@@ -23,7 +23,10 @@ _PAUSE_SECONDS = 2.0
 
 
 class CredentialCache:
-    """Threads may share one. `new_session` makes a botocore session that has read nothing yet."""
+    """Finds, keeps and renews credentials. Threads may share one.
+
+    `new_session` makes a botocore session that has read nothing yet.
+    """
 
     def __init__(self, new_session: Callable[[], Any]) -> None:
         self._new_session = new_session

@@ -1,4 +1,4 @@
-"""An AWS client that reads for real and only notes its writes."""
+"""An AWS client for dry runs: it makes reads, and only records writes."""
 
 import re
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""Work out what Lattice should hold. Nothing here calls AWS or writes anything."""
+"""Work out from snapshots what Lattice should hold. Nothing here does I/O."""

@@ -8,7 +8,7 @@ from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import HealthCheck, ServiceExport, TargetGroupPolicySpec
 from tasks.lattice.model.desired import Group, Json, Refusal, Target, unsupported
-from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.model.snapshots import EndpointsSnapshot, ExportSnapshot, Path
 
 _BY_ROUTE_TYPE = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
 _HEALTH_FIELDS = {
@@ -17,50 +17,72 @@ _HEALTH_FIELDS = {
 }
 
 
-def route_group(owner: Key, service: Json, port: int | None, cluster: ClusterReader) -> Group:
-    namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
-    policy = cluster.group_policy("Service", namespace, name)
+def route_group(
+    owner: Key, endpoints: EndpointsSnapshot, port: int | None, policy: TargetGroupPolicySpec | None
+) -> Group:
+    """Return the target group for one port of a route's Service."""
+    meta = endpoints.service["metadata"]
+    namespace, name = meta["namespace"], meta["name"]
+    protocol, version, check = route_group_config(owner.kind, (namespace, name), policy)
+    empty = Group(owner, namespace, name, port, 80, protocol, version, "", check, frozenset())
+    return _filled(empty, endpoints.service, endpoints.slices, [port] if port else [])
+
+
+def route_group_config(
+    kind: str, service: Path, policy: TargetGroupPolicySpec | None
+) -> tuple[str, str, Json]:
+    """Return the protocol, its version and the health check. Raises Refusal for a bad policy."""
+    namespace, name = service
     protocol, version = _protocols(policy)
-    if owner.kind == "TLSRoute":
+    if kind == "TLSRoute":
         protocol, version = "TCP", ""
     elif protocol == "TCP":
         raise unsupported(
             f"The TargetGroupPolicy of Service {namespace}/{name} asks for TCP, which only a "
             "TLSRoute can use. Set its protocol to HTTP or HTTPS."
         )
-    elif owner.kind == "GRPCRoute":
+    elif kind == "GRPCRoute":
         version = "GRPC"
-    check = _checked_health(version, policy)
-    empty = Group(owner, namespace, name, port, 80, protocol, version, "", check, frozenset())
-    return _filled(empty, service, cluster.slices(namespace, name), [port] if port else [])
+    return protocol, version, _checked_health(version, policy)
 
 
-def export_groups(export: ServiceExport, cluster: ClusterReader) -> list[Group]:
-    """One group per exported port, or a single one on port 80 when none is listed."""
+def export_groups(export: ServiceExport, snapshot: ExportSnapshot) -> list[Group]:
+    """Return one group per exported port, or a single one on port 80 when none is listed."""
     meta = export.metadata
-    name = exported_service(meta.name, meta.annotations)
-    service = cluster.service(meta.namespace, name)
-    if service is None:
+    if (service := snapshot.service) is None:
+        name = exported_service(meta.name, meta.annotations)
         raise Refusal(
             "ServiceNotFound", f"Service {meta.namespace}/{name} does not exist. Create it."
         )
-    policy = cluster.group_policy(names.EXPORT, meta.namespace, meta.name)
-    probing = policy or cluster.group_policy("Service", meta.namespace, name)
     owner = names.owner_key(names.EXPORT, meta.namespace, meta.name)
 
     def group(port: int, route_type: str, served: Collection[int]) -> Group:
-        protocol, version = _protocols(policy, route_type)
-        check = _checked_health(version, probing)
+        protocol, version, check = export_group_config(route_type, snapshot)
         empty = Group(
             owner, meta.namespace, meta.name, None, port, protocol, version, "", check, frozenset()
         )
         empty = replace(empty, is_listed=bool(export.spec.exported_ports))
-        return _filled(empty, service, cluster.slices(meta.namespace, name), served)
+        return _filled(empty, service, snapshot.slices, served)
 
-    listed = [group(p.port, p.route_type, [p.port]) for p in export.spec.exported_ports]
-    groups = list(dict.fromkeys(listed)) or [group(80, "HTTP", annotated_ports(meta.annotations))]
+    groups = list(dict.fromkeys(group(*port) for port in export_ports(export)))
     check_group_tags(names.user_tags(meta.annotations), groups[0])
     return groups
+
+
+def export_ports(export: ServiceExport) -> list[tuple[int, str, list[int]]]:
+    """Return each group's port and route type, and the Service ports that it serves."""
+    listed = [(p.port, str(p.route_type), [p.port]) for p in export.spec.exported_ports]
+    return listed or [(80, "HTTP", annotated_ports(export.metadata.annotations))]
+
+
+def export_group_config(route_type: str, snapshot: ExportSnapshot) -> tuple[str, str, Json]:
+    """Return the protocol, its version and the health check. Raises Refusal for a bad policy."""
+    protocol, version = _protocols(snapshot.policy, route_type)
+    return protocol, version, _checked_health(version, snapshot.health_policy)
+
+
+def is_federated(annotations: dict[str, str]) -> bool:
+    return annotations.get(names.FEDERATION) == "amazon-vpc-lattice"
 
 
 def check_group_tags(user_tags: dict[str, str], group: Group) -> None:

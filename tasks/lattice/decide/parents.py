@@ -1,12 +1,13 @@
 """Decide which Gateway listeners a route attaches to. Each parent is judged on its own."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from app.api import Condition
 from tasks.lattice.model.conditions import ACCEPTED
 from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Route
 from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
-from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.model.snapshots import ParentsSnapshot
 
 _KINDS = {
     ("HTTP", "Terminate"): ["HTTPRoute"],
@@ -25,21 +26,24 @@ class Parent:
     listeners: tuple[GatewayListener, ...] = ()
 
 
-def our_parents(route: Route, cluster: ClusterReader) -> list[Parent]:
-    found = ((ref, cluster.our_gateway(*route.gateway_path(ref))) for ref in route.gateway_refs)
-    return [attach(route, ref, gateway, cluster) for ref, gateway in found if gateway]
+def our_parents(route: Route, snapshot: ParentsSnapshot) -> list[Parent]:
+    found = ((ref, snapshot.gateways[route.gateway_path(ref)].ours) for ref in route.gateway_refs)
+    return [
+        attach(route, ref, gateway, snapshot.namespace_labels) for ref, gateway in found if gateway
+    ]
 
 
-def lost_parents(route: Route, cluster: ClusterReader) -> dict[ParentRef, Condition]:
-    """The parentRefs that name no Gateway of ours, but did or may have done, each with why.
+def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Condition]:
+    """Return the parentRefs whose Gateway was or may have been ours, and is not, each with why.
 
-    Our entries in the status say which did. A restored route has none, so any may have.
+    Our entries in the status say which were ours. A restored route has none, so any may have been.
     """
     reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
     has_finalizer = finalizer(route.kind) in route.metadata.finalizers
     lost = {}
     for ref in route.gateway_refs:
-        class_, controller = cluster.class_of(*(path := route.gateway_path(ref)))
+        gateway = snapshot.gateways[path := route.gateway_path(ref)]
+        class_, controller = gateway.class_name, gateway.controller
         in_doubt = not reported and (has_finalizer or controller is None)
         if controller != CONTROLLER_NAME and (path in reported or in_doubt):
             lost[ref] = _why_lost("/".join(path), class_, controller)
@@ -68,22 +72,22 @@ def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Condi
     )
 
 
-def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: ClusterReader) -> Parent:
+def attach(
+    route: Route, ref: ParentRef, gateway: Gateway, namespace_labels: Mapping[str, str]
+) -> Parent:
     def refused(reason: str, message: str) -> Parent:
         return Parent(
             ref, gateway, Condition(ACCEPTED, False, reason, f"Gateway {ref.name} {message}")
         )
 
-    named = [
-        listener
-        for listener in gateway.spec.listeners
-        if ref.section_name in (None, listener.name) and ref.port in (None, listener.port)
-    ]
+    named = _named_listeners(ref, gateway)
     if not named:
         return refused(
             "NoMatchingParent", "has no such listener. Correct the sectionName or the port."
         )
-    allowed = [listener for listener in named if _admits(listener, gateway, route, cluster)]
+    allowed = [
+        listener for listener in named if _admits(listener, gateway, route, namespace_labels)
+    ]
     if not allowed:
         return refused(
             "NotAllowedByListeners",
@@ -99,6 +103,24 @@ def attach(route: Route, ref: ParentRef, gateway: Gateway, cluster: ClusterReade
     return Parent(ref, gateway, Condition(ACCEPTED, True, "Accepted"), hosted)
 
 
+def needs_namespace_labels(route: Route, ref: ParentRef, gateway: Gateway) -> bool:
+    """Whether a listener that the parentRef names admits such routes by a label selector."""
+    return any(
+        route.kind in supported_kinds(listener)
+        and (allowed := listener.allowed_routes.namespaces).source == "Selector"
+        and allowed.selector is not None
+        for listener in _named_listeners(ref, gateway)
+    )
+
+
+def _named_listeners(ref: ParentRef, gateway: Gateway) -> list[GatewayListener]:
+    return [
+        listener
+        for listener in gateway.spec.listeners
+        if ref.section_name in (None, listener.name) and ref.port in (None, listener.port)
+    ]
+
+
 def possible_kinds(listener: GatewayListener) -> list[str]:
     """The route kinds that Lattice can serve on the listener's protocol."""
     return _KINDS.get((listener.protocol, listener.tls.mode), [])
@@ -112,14 +134,14 @@ def supported_kinds(listener: GatewayListener) -> list[str]:
 
 
 def _admits(
-    listener: GatewayListener, gateway: Gateway, route: Route, cluster: ClusterReader
+    listener: GatewayListener, gateway: Gateway, route: Route, namespace_labels: Mapping[str, str]
 ) -> bool:
     if route.kind not in supported_kinds(listener):
         return False
     allowed, namespace = listener.allowed_routes.namespaces, route.metadata.namespace
     if allowed.source == "Selector":
         selector = allowed.selector
-        return selector is not None and selector.matches(cluster.namespace_labels(namespace))
+        return selector is not None and selector.matches(namespace_labels)
     return allowed.source == "All" or namespace == gateway.metadata.namespace
 
 

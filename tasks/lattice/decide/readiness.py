@@ -1,8 +1,8 @@
 """Decide from Lattice's probes whether a pod may count as ready. No I/O."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from app.api import Condition
+from app.api import Condition, Object
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 
@@ -21,10 +21,11 @@ _REASONS = {  # The best first.
 
 
 def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Json]]) -> Condition:
-    """`groups` holds the targets of each target group of the pod's Services, by its name.
+    """Return the condition of a pod's gate.
 
-    The pod must serve in one group, and in every group where another pod does: a rollout is about
-    to remove that pod. A group in which no pod serves has nothing to lose, and holds nobody back.
+    `groups` holds the targets of each target group of the pod's Services, by its name. The pod must
+    serve in one group, and in every group where another pod does: a rollout is about to remove that
+    pod. A group in which no pod serves keeps no gate closed.
     """
     if not groups:
         return Condition(
@@ -40,7 +41,7 @@ def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Jso
 
 
 def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:
-    """A pod with several ports in one group is as good as the best of them."""
+    """Return the best status among the targets that have one of these addresses."""
     found = {target["status"] for target in targets if target["id"] in addresses}
     return next((state for state in _REASONS if state in found), _ABSENT)
 
@@ -48,3 +49,26 @@ def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:
 def _condition(group: str, state: str) -> Condition:
     reason, phrase = _REASONS[state]
     return Condition(GATE, state in _SERVING, reason, f"The pod {phrase} target group {group}.")
+
+
+def unready_pods(endpoint_slice: Json) -> dict[str, str]:
+    """The name and uid of each pod that is neither ready nor going away."""
+    return {
+        endpoint["targetRef"]["name"]: endpoint["targetRef"].get("uid", "")
+        for endpoint in pod_endpoints(endpoint_slice)
+        # With publishNotReadyAddresses, only `serving` tells the truth.
+        if False in map((state := endpoint.get("conditions") or {}).get, ("ready", "serving"))
+        and not state.get("terminating")
+    }
+
+
+def pod_endpoints(endpoint_slice: Json) -> Iterator[Json]:
+    for endpoint in endpoint_slice.get("endpoints") or []:
+        if (ref := endpoint.get("targetRef") or {}).get("kind") == "Pod" and ref.get("name"):
+            yield endpoint
+
+
+def is_gated(pod: Object) -> bool:
+    has_gate = {"conditionType": GATE} in pod.spec.get("readinessGates", [])
+    conditions = pod.status.get("conditions", [])
+    return has_gate and not any((c["type"], c["status"]) == (GATE, "True") for c in conditions)

@@ -4,14 +4,17 @@ Only a direct order destroys. Deleting a route is one, and so is removing its la
 ours. Whatever follows from another object or a setting may be a mistake that hits every route.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
-from tasks.lattice.decide.parents import Parent
+from app.api import Condition
+from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef, Route
+from tasks.lattice.model.snapshots import ParentsSnapshot
 from tasks.lattice.settings import LatticeSettings
 
 AWAITING_APPROVAL = "AwaitingApproval"
@@ -36,16 +39,24 @@ class Removal:
     what: str
 
 
-def service_action(
-    route: Route, parents: Sequence[Parent], lost: Collection[ParentRef]
-) -> ServiceAction:
-    if route.metadata.deletion_timestamp or not (parents or lost):
-        return ServiceAction.DELETE
-    return (
-        ServiceAction.DEPLOY
-        if any(parent.accepted.status for parent in parents)
-        else ServiceAction.KEEP
-    )
+@dataclass(frozen=True)
+class Attachment:
+    """A route, with the Gateways of ours that it names and those that it has lost."""
+
+    route: Route
+    parents: Sequence[Parent]
+    lost: Mapping[ParentRef, Condition]
+
+    @classmethod
+    def of(cls, route: Route, snapshot: ParentsSnapshot) -> Self:
+        return cls(route, our_parents(route, snapshot), lost_parents(route, snapshot))
+
+    @property
+    def action(self) -> ServiceAction:
+        if self.route.metadata.deletion_timestamp or not (self.parents or self.lost):
+            return ServiceAction.DELETE
+        is_accepted = any(parent.accepted.status for parent in self.parents)
+        return ServiceAction.DEPLOY if is_accepted else ServiceAction.KEEP
 
 
 def ordered_to_leave(route: Route, association: Json, settings: LatticeSettings) -> bool:
@@ -70,7 +81,10 @@ def _is_unedited(route: Route) -> bool:
 
 
 def too_many(affected: Collection[str], services: Collection[str], limits: LatticeSettings) -> bool:
-    """`affected` holds the services that would have lost something within the window."""
+    """Whether removals pass both of the breaker's limits.
+
+    `affected` holds the services that would have lost something within the window.
+    """
     total = len({*services, *affected})  # One that was deleted still counts toward the whole.
     return (
         len(affected) > limits.removal_breaker_services
@@ -79,5 +93,5 @@ def too_many(affected: Collection[str], services: Collection[str], limits: Latti
 
 
 def takes_everything(orphans: Collection[str], services: Collection[str]) -> bool:
-    """True of a cluster whose routes have not been restored yet, however few they are."""
+    """Whether every service is an orphan, as in a cluster whose routes are not restored yet."""
     return len(services) > 1 and set(orphans) >= set(services)

@@ -16,7 +16,10 @@ from tasks.lattice.settings import LatticeSettings
 def desired_service(
     route: Route, parents: Sequence[Parent], backends: Backends, settings: LatticeSettings
 ) -> DesiredService:
-    """`parents` are those that accepted the route. The first one's Gateway gives the listeners."""
+    """Return the service that a route asks for, or raise Refusal.
+
+    `parents` are those that accepted the route. The first one's Gateway gives the listeners.
+    """
     annotations = route.metadata.annotations
     listeners = [
         listener

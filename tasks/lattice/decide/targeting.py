@@ -1,4 +1,4 @@
-"""Decide what a policy aims at, and which of several wins. The same for every kind. No I/O."""
+"""Decide what a policy targets, and which of several wins. The same for every kind."""
 
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -35,7 +35,7 @@ class TargetingPolicy(Protocol):
     def spec(self) -> _Spec: ...
 
 
-P = TypeVar("P", bound=TargetingPolicy)
+_P = TypeVar("_P", bound=TargetingPolicy)
 
 
 def kind_of(policy: TargetingPolicy) -> str:
@@ -62,7 +62,7 @@ def has_target(policy: TargetingPolicy, kind: str, name: str) -> bool:
     return (policy.spec.target_ref.kind, policy.spec.target_ref.name) == (kind, name)
 
 
-def in_order(policies: Iterable[P]) -> list[P]:
+def in_order(policies: Iterable[_P]) -> list[_P]:
     """The policies that can apply, the winner first: the oldest, and then by name."""
     able = (p for p in policies if not p.metadata.deletion_timestamp and not target_ref_problem(p))
     return sorted(
@@ -70,12 +70,12 @@ def in_order(policies: Iterable[P]) -> list[P]:
     )
 
 
-def ranked(policies: Iterable[P], kind: str, name: str) -> list[P]:
+def ranked(policies: Iterable[_P], kind: str, name: str) -> list[_P]:
     """Of one namespace's policies, those for one target, the winner first."""
     return in_order(policy for policy in policies if has_target(policy, kind, name))
 
 
-def others(policy: TargetingPolicy, policies: Iterable[P]) -> list[P]:
+def others(policy: TargetingPolicy, policies: Iterable[_P]) -> list[_P]:
     return [other for other in policies if other.metadata.uid != policy.metadata.uid]
 
 

@@ -1,1 +1,1 @@
-"""The Kubernetes objects that the controller reads, as pydantic models."""
+"""Data and names: Kubernetes objects, snapshots, desired state, tags and annotations."""

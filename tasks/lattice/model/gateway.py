@@ -136,7 +136,11 @@ class Route(KubeObject):
 
     @classmethod
     def parse_leniently(cls, found: dict[str, Any]) -> Self:
-        """Rules that a loose CRD let through must not hide the route's parents, nor hang it."""
+        """Parse a route. If its rules are malformed, leave them out and set `rules_error`.
+
+        A loose CRD can let such rules through, and the route must still get status and be
+        deletable.
+        """
         try:
             return cls.model_validate(found | {"rulesError": None})
         except ValidationError as error:
@@ -164,3 +168,8 @@ class Route(KubeObject):
     @property
     def backend_refs(self) -> list[BackendRef]:
         return [ref for rule in self.spec.rules for ref in rule.backend_refs]
+
+
+def is_our_entry(entry: dict[str, Any]) -> bool:
+    """Whether this controller wrote an entry of a route's `status.parents`."""
+    return entry.get("controllerName") == CONTROLLER_NAME

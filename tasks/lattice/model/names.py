@@ -100,6 +100,10 @@ def group_name(namespace: str, service: str, *identity: object) -> str:
     return _legal(f"k8s-{cut(namespace, 55)}-{cut(service, 55)}-{letters}")
 
 
+def dns_endpoint_name(route: str) -> str:
+    return f"{route[:249].rstrip('.-')}-dns"
+
+
 def _legal(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name)
 
@@ -146,3 +150,8 @@ def user_tags(annotations: Mapping[str, str]) -> dict[str, str]:
         if equals and legal and not is_reserved(key):
             tags[key] = value
     return tags
+
+
+def is_id(text: str) -> bool:
+    """Whether the text is the id of a service or a service network."""
+    return re.fullmatch(r"(sn|svc)-[0-9a-z]{17}", text) is not None

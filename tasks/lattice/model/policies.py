@@ -1,13 +1,16 @@
 """The policies that act on Lattice, ServiceNetwork and DNSEndpoint. Their CRDs come from here."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from app.api import Key
 from tasks.lattice.model.aws import TargetRef
 from tasks.lattice.model.base import ConditionsStatus, KubeModel, KubeObject
 
 DNS_API = "externaldns.k8s.io/v1alpha1"
+DNS_KIND = "DNSEndpoint"
 
 SecurityGroupId = Annotated[str, Field(pattern=r"^sg-[0-9a-z]+$", max_length=32)]
 
@@ -18,6 +21,25 @@ class PolicySpec(KubeModel):
 
 class AttachedPolicy(KubeObject):
     spec: PolicySpec
+
+
+P = TypeVar("P", bound=AttachedPolicy)
+
+
+@dataclass(frozen=True)
+class TargetResource:
+    """The Lattice resource that a policy acts on: the service of `route`, or else a network.
+
+    It has an id only if it is usable.
+    """
+
+    name: str
+    route: Key | None = None
+    id: str = ""
+    arn: str = ""
+
+    def __str__(self) -> str:
+        return f"{'service' if self.route else 'service network'} {self.name}"
 
 
 class IAMAuthPolicySpec(PolicySpec):

@@ -29,14 +29,14 @@ class ClusterReader:
         self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
-        """A kind that is not installed has no objects."""
+        """Get an object. A kind that is not installed has none."""
         try:
             return self._get_strictly(api_version, kind, namespace, name)
         except KindNotServed:
             return None
 
     def _get_strictly(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
-        """For reads on which a deletion rests: a kind that is not installed raises."""
+        """Get an object, and raise if its kind is not installed. Use it where absence deletes."""
         if (key := (api_version, kind, namespace, name)) not in self._objects:
             self._objects[key] = self._source.get(*key)
         return self._objects[key]

@@ -3,11 +3,10 @@
 from functools import partial
 
 from app.api import Controller, Object
-from tasks.lattice.act import dns
 from tasks.lattice.decide.targeting import GATEWAY, TARGETS
 from tasks.lattice.model import names
-from tasks.lattice.model.policies import DNS_API
-from tasks.lattice.report.status import is_ours
+from tasks.lattice.model.gateway import is_our_entry
+from tasks.lattice.model.policies import DNS_API, DNS_KIND
 
 # Gateways of any name and namespace can stand for one network, so all their policies are rivals.
 _ALL_GATEWAYS = f"*/{GATEWAY}"
@@ -23,8 +22,8 @@ def watch_policy_inputs(policies: Controller, kind: str) -> None:
 def watch_route_attachments(routes: Controller, kind: str) -> None:
     target = partial(_target, kind=kind)
     routes.triggered_by(names.AWS_API, "IAMAuthPolicy", view=_is_programmed)(target)
-    routes.depends_on(DNS_API, dns.KIND, view=lambda endpoint: endpoint.spec)(
-        lambda route: [dns.endpoint_name(route)] if route.spec.get("hostnames") else []
+    routes.depends_on(DNS_API, DNS_KIND, view=lambda endpoint: endpoint.spec)(
+        lambda route: [names.dns_endpoint_name(route.name)] if route.spec.get("hostnames") else []
     )
 
 
@@ -52,7 +51,7 @@ def _contest(policy: Object) -> list[str]:
 
 def _as_target(found: Object) -> object:
     """A target's own `Programmed` conditions change when its service or network appears."""
-    parents = filter(is_ours, found.status.get("parents") or [])
+    parents = filter(is_our_entry, found.status.get("parents") or [])
     conditions = [c for part in (found.status, *parents) for c in part.get("conditions") or []]
     progress = [(c["reason"], c["message"]) for c in conditions if c["type"] == "Programmed"]
     return found.metadata["uid"], found.annotations.get(names.SERVICE_ARN), progress

@@ -5,15 +5,14 @@ import json
 
 from app.api import Object
 from tasks.lattice.decide.backends import is_permitted
-from tasks.lattice.decide.groups import exported_service
+from tasks.lattice.decide.groups import exported_service, is_federated
 from tasks.lattice.decide.parents import our_parents
 from tasks.lattice.decide.readiness import GATE
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
-from tasks.lattice.model.gateway import Route
+from tasks.lattice.model.gateway import Route, is_our_entry
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.reconcile.converge import is_federated
-from tasks.lattice.report.status import is_ours
+from tasks.lattice.read.routes import read_grants, read_parents
 
 _PROBED_KINDS = ("HTTPRoute", "GRPCRoute")
 
@@ -66,8 +65,8 @@ def _is_routed(namespace: str, services: set[str], cluster: ClusterReader) -> bo
 
 
 def _was_never_accepted(route: Object) -> bool:
-    """Such a route has no target group, so nothing would open the gate."""
-    ours = filter(is_ours, route.status.get("parents") or [])
+    """Whether the route was refused from the start. It has no target group to open a gate."""
+    ours = filter(is_our_entry, route.status.get("parents") or [])
     accepted = {c["status"] for p in ours for c in p["conditions"] if c["type"] == "Accepted"}
     return accepted == {"False"} and names.SERVICE_ARN not in route.annotations
 
@@ -77,11 +76,15 @@ def _sends_to(route: Route, namespace: str, services: set[str], cluster: Cluster
         (ref.group, ref.kind) == ("", "Service")
         and (ref.namespace or route.metadata.namespace) == namespace
         and ref.name in services
-        and is_permitted(route.owner, ref.kind, namespace, ref.name, cluster)
+        and is_permitted(
+            route.owner, ref.kind, namespace, ref.name, read_grants(route.owner, namespace, cluster)
+        )
         for ref in route.backend_refs
     )
     if not names_one or route.metadata.deletion_timestamp:
         return False
     # A route that has lost its class goes on serving.
     is_deployed = names.SERVICE_ARN in route.metadata.annotations
-    return is_deployed or any(parent.accepted.status for parent in our_parents(route, cluster))
+    return is_deployed or any(
+        parent.accepted.status for parent in our_parents(route, read_parents(route, cluster))
+    )

@@ -7,21 +7,20 @@ removal that waits goes on waiting when the count falls, until it is approved or
 import json
 import random
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from time import time as wall_clock
 
-from app.api import ApprovalRequest, Change, Conflict, Forbidden, KubeClient
+from app.api import ApprovalRequest, Change, Conflict, Forbidden
 from tasks.lattice.act.session import AwaitingApproval, SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.decide import garbage
 from tasks.lattice.decide.removals import WINDOW_SECONDS, Removal, takes_everything, too_many
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.reconcile.context import LatticeContext
+from tasks.lattice.reconcile.in_use import our_services
 
-_CONFIG_MAP = ("v1", "ConfigMap")
 _BATCH = "Removals that no route ordered"
 _ORPHANS = "Services whose routes have gone"
 _NO_REQUESTS = "no approval requests"
@@ -35,7 +34,7 @@ def allow(
         session.cache.drop(_NO_REQUESTS)
         _require_room_or_approval(run, removals)
         return
-    # The note saves each ordinary run a request to Kubernetes. So does a route's being new.
+    # The cache entry saves each ordinary run a request to Kubernetes. So does a route's being new.
     is_new = names.finalizer(route.kind) not in route.metadata.finalizers
     if not (is_new or session.cache.entries.get(_NO_REQUESTS)):
         withdraw_requests(run)
@@ -81,7 +80,7 @@ def _deletion_summary(service: Json) -> str:
 
 def _require_room_or_approval(run: LatticeContext, removals: Sequence[Removal]) -> None:
     if not run.ctx.approval_requests():
-        services = garbage.our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
+        services = our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
         if _count(run, {removal.service for removal in removals}, services.keys()):
             return
     requests = run.ctx.ask_approval([Change(removal.what, batch=_BATCH) for removal in removals])
@@ -94,44 +93,33 @@ def _require_room_or_approval(run: LatticeContext, removals: Sequence[Removal]) 
         )
 
 
-def _count(run: LatticeContext, affected: Collection[str], services: Collection[str]) -> bool:
-    """Add these services to the recent removals, unless that would be too many."""
-
-    def added(recent: dict[str, float]) -> dict[str, float] | None:
-        both = dict.fromkeys(affected, wall_clock()) | recent
-        return None if both != recent and too_many(both, services, run.settings) else both
-
-    return _update(run.ctx.kube, run.ctx.runtime.namespace, added)
-
-
 def recent_removals(config_map: Json | None) -> dict[str, float]:
     """When each service was hit, for those that were hit within the window."""
     times = json.loads(((config_map or {}).get("data") or {}).get("recent", "{}"))
     return {name: at for name, at in times.items() if wall_clock() - at < WINDOW_SECONDS}
 
 
-def _update(
-    kube: KubeClient, namespace: str, change: Callable[[dict[str, float]], dict[str, float] | None]
-) -> bool:
-    """Each conflict is another run's entry, so this ends by the time that the breaker trips."""
+def _count(run: LatticeContext, affected: Collection[str], services: Collection[str]) -> bool:
+    """Add these services to the recent removals. Return False if that would be too many."""
+    kube, namespace, fits = run.ctx.kube, run.ctx.runtime.namespace, True
+
+    def change(config_map: Json) -> Json | None:
+        nonlocal fits
+        recent = recent_removals(config_map)
+        both = dict.fromkeys(affected, wall_clock()) | recent
+        fits = both == recent or not too_many(both, services, run.settings)
+        return {"data": {"recent": json.dumps(both)}} if fits and both != recent else None
+
+    # Routes can contend for longer than `edit` retries. Each conflict is another run's entry, so
+    # this ends by the time that the breaker trips.
     while True:
-        found = kube.get(*_CONFIG_MAP, namespace, names.REMOVALS_CONFIG_MAP)
-        new = change(old := recent_removals(found))
-        if new is None or new == old:
-            return new is not None
-        data, metadata = (
-            {"recent": json.dumps(new)},
-            {"namespace": namespace, "name": names.REMOVALS_CONFIG_MAP},
-        )
         with suppress(Conflict):
-            if found:
-                patch = {"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}}
-                kube.patch(
-                    *_CONFIG_MAP, namespace, names.REMOVALS_CONFIG_MAP, patch | {"data": data}
-                )
-            else:
+            if found := kube.get("v1", "ConfigMap", namespace, names.REMOVALS_CONFIG_MAP):
+                kube.edit(found, change)
+            elif fields := change({}):
+                metadata = {"namespace": namespace, "name": names.REMOVALS_CONFIG_MAP}
                 kube.create(
-                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+                    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | fields
                 )
-            return True
+            return fits
         time.sleep(random.uniform(0, 0.1))

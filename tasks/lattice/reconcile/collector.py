@@ -1,8 +1,8 @@
 """Collect garbage: target groups that nothing wants, and services whose route has gone.
 
-The scan takes no lock. Each deletion is decided again under the write lock, from fresh reads. A
-hold handles a few candidates side by side and never waits for AWS. While routes have work, a
-long rest follows each one.
+The scan takes no lock. Each deletion is decided again under the write lock, from fresh reads. The
+lock is held for one small batch at a time, whose calls run in parallel and fail fast. While routes
+have work, a long pause follows each batch.
 """
 
 import logging
@@ -30,6 +30,7 @@ from tasks.lattice.model.desired import Json, Target
 from tasks.lattice.model.names import GATEWAY_API, ROUTE_KINDS, finalizer, owner_key
 from tasks.lattice.reconcile import breaker
 from tasks.lattice.reconcile.context import LatticeContext
+from tasks.lattice.reconcile.in_use import is_wanted, our_services
 from tasks.lattice.reconcile.routes import enqueue_name_waiters
 from tasks.lattice.report import metrics
 
@@ -64,7 +65,7 @@ def collect(run: LatticeContext) -> Requeue:
 def _delete_in_batches(
     run: LatticeContext, candidates: Sequence[_Candidate], interval: float
 ) -> float:
-    """Return the seconds of rest that the last wave has earned the routes."""
+    """Delete the candidates, and return the seconds to pause after the last batch."""
     ends, pause_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     max_pause_seconds = min(4 * interval, _MAX_PAUSE_SECONDS)
     while candidates and _pause_for_routes(run, pause_seconds) and time.monotonic() < ends:
@@ -79,7 +80,7 @@ def _delete_in_batches(
 
 
 def _pause_for_routes(run: LatticeContext, seconds: float) -> bool:
-    """Leave the lock to the routes for as long as they need it. False means that we must stop."""
+    """Wait up to so long while routes have work. Return False if the worker is stopping."""
     ends = time.monotonic() + seconds
     while not run.ctx.runtime.stopping.wait(min(seconds, _BACKLOG_POLL_SECONDS)):
         if not run.ctx.backlog(*ROUTE_KINDS) or time.monotonic() >= ends:
@@ -88,9 +89,11 @@ def _pause_for_routes(run: LatticeContext, seconds: float) -> bool:
 
 
 def _orphaned_services(run: LatticeContext, least_age_seconds: float) -> list[_Candidate]:
-    """Those that the breaker lets go. It judges them all at once, the young ones too."""
-    services = garbage.our_services(run.inventory, run.aws, max_age_seconds=0)
-    owners = {n: o for n, e in services.items() if (o := garbage.our_service_owner(e, run.aws))}
+    """Return the orphans that the breaker allows. It counts those too young to delete as well."""
+    services = our_services(run.inventory, run.aws, max_age_seconds=0)
+    owners = {
+        n: o for n, e in services.items() if (o := garbage.our_service_owner(e, run.aws.managed_by))
+    }
     with _skipping_on_error("every service"):
         # One list of each kind's metadata spares a read of every route.
         held = {o for kind in {o.kind for o in owners.values()} for o in _finalized(run, kind)}
@@ -113,9 +116,9 @@ def _finalized(run: LatticeContext, kind: str) -> Iterator[Key]:
 
 
 def _is_orphaned(run: LatticeContext, owner: Key) -> bool:
-    """Any other failure ends the search, since the breaker needs the whole number."""
+    """Whether the route has gone. A failed read ends the search: the breaker needs a full count."""
     with suppress(KindNotServed):
-        return garbage.is_orphaned(owner, run.cluster)
+        return garbage.is_orphaned(owner, run.cluster.owner(owner))
     return False
 
 
@@ -123,7 +126,7 @@ def _unwanted_groups(run: LatticeContext, least_age_seconds: float) -> Iterator[
     idle = filter(garbage.is_idle, run.inventory.everything(GROUPS, max_age_seconds=0))
     for entry in (entry for entry in idle if _is_old(entry, least_age_seconds)):
         with _skipping_on_error(entry["name"]):
-            owner = garbage.our_group_owner(entry, run.aws)
+            owner = garbage.our_group_owner(entry, run.aws.managed_by, run.settings)
             if owner and not _is_wanted(run, owner, entry):
                 yield _Candidate(GROUPS, owner, entry)
 
@@ -134,17 +137,18 @@ def _is_old(entry: Json, seconds: float) -> bool:
 
 def _is_wanted(run: LatticeContext, owner: Key, entry: Json) -> bool:
     siblings = own_groups(run.session(owner), max_age_seconds=math.inf)
-    return garbage.is_wanted(entry, siblings, owner, run.cluster, run.aws)
+    return is_wanted(entry, siblings, owner, run.cluster, run.settings)
 
 
 def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
-    """Make the reads that the lock would not protect anyway. None clears the suspect for now."""
+    """Read a candidate's tags and targets, before the lock. Return None to skip it this time."""
     with _skipping_on_error(candidate.entry["name"]), tolerating(NOT_FOUND):
         entry = candidate.entry | {"tags": read_tags(run.aws, candidate.entry["arn"])}
-        owner_of = (
-            garbage.our_group_owner if candidate.kind == GROUPS else garbage.our_service_owner
-        )
-        if owner_of(entry, run.aws) != candidate.owner:
+        if candidate.kind == GROUPS:
+            owner = garbage.our_group_owner(entry, run.aws.managed_by, run.settings)
+        else:
+            owner = garbage.our_service_owner(entry, run.aws.managed_by)
+        if owner != candidate.owner:
             run.inventory.record(candidate.kind, entry)
             return None
         if candidate.kind == SERVICES:
@@ -157,7 +161,7 @@ def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
 
 
 def _delete_under_lock(run: LatticeContext, batch: Sequence[_Candidate], size: int) -> float:
-    """Return the seconds for which routes were held up."""
+    """Delete a batch under the write lock, and return the seconds for which routes waited."""
 
     def remove(candidate: _Candidate) -> None:
         with _skipping_on_error(candidate.entry["name"]):
@@ -168,7 +172,7 @@ def _delete_under_lock(run: LatticeContext, batch: Sequence[_Candidate], size: i
         with run.ctx.lock(timeout=_LOCK_WAIT_SECONDS):
             locked = LatticeContext(run.ctx, run.settings, fail_fast=True)
             _in_parallel(remove, batch)
-        # Where AWS allows few calls a second, a large wave runs out of time with nothing done.
+        # Where AWS allows few calls a second, a large batch runs out of time with nothing done.
         size = max(1, len(batch) // 2) if locked.is_late else min(size + 1, _BATCH_SIZE)
         run.ctx.store.update({_size_key(run): {"size": str(size)}})
     except LockBusy as busy:
@@ -183,7 +187,7 @@ def _size_key(run: LatticeContext) -> str:
 
 def _remove_service(run: LatticeContext, candidate: _Candidate) -> None:
     owner, name = candidate.owner, candidate.entry["name"]
-    if garbage.is_orphaned(owner, run.cluster):
+    if garbage.is_orphaned(owner, run.cluster.owner(owner)):
         with _changing(run, owner), suppress(Pending):
             delete_service(run.session(owner), candidate.entry)
             metrics.gc_deleted.labels("service").inc()
@@ -208,7 +212,7 @@ def _remove_group(run: LatticeContext, candidate: _Candidate) -> None:
 
 @contextmanager
 def _changing(run: LatticeContext, owner: Key) -> Iterator[None]:
-    """The owner may be edited at any moment to want the resource again, so it runs afterwards."""
+    """Drop the owner's cache, and enqueue it afterwards: an edit may want the resource again."""
     run.caches.forget(owner)
     try:
         yield
@@ -226,7 +230,7 @@ def _skipping_on_error(name: str) -> Iterator[None]:
 
 
 def _in_parallel(function: Callable[[_T], _R | None], items: Sequence[_T]) -> list[_R]:
-    """The results, less those that are None."""
+    """Call the function on each item in a thread, and return the results that are not None."""
     with ThreadPoolExecutor(_BATCH_SIZE, "gc") as pool:
         futures = [pool.submit(copy_context().run, function, item) for item in items]
     return [result for future in futures if (result := future.result()) is not None]

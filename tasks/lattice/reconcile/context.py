@@ -17,7 +17,7 @@ from tasks.lattice.settings import LatticeSettings
 
 
 class OutOfTime(FleetError):
-    """A hasty run has used up its seconds."""
+    """A fail-fast run has passed its deadline."""
 
 
 class _FleetBudget:
@@ -61,7 +61,7 @@ class LatticeContext:
 
     @property
     def prefix(self) -> str:
-        """Of our records in the store. Other settings mean other resources, and other records."""
+        """The prefix of our records in the store. Each region, cluster and VPC has its own."""
         where = self.settings
         return f"{where.region}:{where.cluster_name}:{where.cluster_vpc_id}"
 
@@ -77,13 +77,13 @@ class LatticeContext:
             )
 
     def session(self, owner: Key) -> SyncSession:
-        """One that remembers nothing from earlier runs."""
+        """Start a pass with an empty cache."""
         return SyncSession(owner, self.aws, self.inventory)
 
     def with_cache(self, owner: Key, work: Callable[[SyncSession], None]) -> None:
-        """Do `work` from what the last run knew, and again from fresh reads if that is outdated.
+        """Do `work` with the last run's cache, and again from fresh reads if that is outdated.
 
-        Hold the read lock, so that garbage collection cannot change what is remembered.
+        Hold the read lock, so that garbage collection cannot change what is cached.
         """
         cache = self.caches.take(owner)
         session = SyncSession(owner, self.aws, self.inventory)

@@ -1,46 +1,41 @@
-"""Take one route or export as far as AWS lets it go, and say how far that was.
+"""Sync one route or export with AWS as far as it can go, and fill in its result.
 
-Nothing here writes to Kubernetes, so a plan runs this very code against a client that only
-pretends to write.
+Nothing here writes to Kubernetes, so a plan runs this very code with a dry-run client.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
 
 from app.api import Condition, Pending
 from tasks.lattice.act import associations
 from tasks.lattice.act.families import keep_families
-from tasks.lattice.act.groups import delete_group, ensure_groups, own_groups, read_group
+from tasks.lattice.act.groups import ensure_groups
 from tasks.lattice.act.imports import mark_superseded
 from tasks.lattice.act.listeners import read_listeners
 from tasks.lattice.act.route import deploy
 from tasks.lattice.act.session import AwaitingApproval, Outdated, SyncSession
-from tasks.lattice.act.targets import sync_targets
-from tasks.lattice.act.teardown import tear_down
-from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.decide.backends import resolve_backends
 from tasks.lattice.decide.groups import export_groups
 from tasks.lattice.decide.ownership import Conflicted, mismatched_settings
-from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.decide.removals import (
     AWAITING_APPROVAL,
+    Attachment,
     Removal,
-    ServiceAction,
     ordered_new_listeners,
     ordered_to_leave,
-    service_action,
 )
 from tasks.lattice.decide.service import desired_service
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
 from tasks.lattice.model.desired import Json, Port, Refusal, unsupported
-from tasks.lattice.model.gateway import ParentRef, Route
+from tasks.lattice.model.gateway import Route
+from tasks.lattice.model.result import SyncResult
 from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.exports import read_export
+from tasks.lattice.read.routes import read_backends
 from tasks.lattice.reconcile.auth_guard import require_auth
 from tasks.lattice.reconcile.serving import forget_serving_groups, sync_serving_groups
 
@@ -55,51 +50,8 @@ _SLOW_POLL_SECONDS = 60.0
 _POLL_SECONDS = 10.0
 
 
-@dataclass
-class SyncResult:
-    """Filled in as a pass goes, so that it holds what was learnt even if the pass raises."""
-
-    refusal: Condition | None = None
-    unresolved: list[Condition] = field(default_factory=list)
-    warnings: list[Condition] = field(default_factory=list)
-    programmed: Condition = field(default_factory=lambda: Condition(PROGRAMMED, True, "Programmed"))
-    target_problems: list[str] = field(default_factory=list)
-    service: Json | None = None
-    contested_name: str | None = None
-    retry_seconds: float | None = None
-
-    def retry_within(self, seconds: float) -> None:
-        self.retry_seconds = min(seconds, self.retry_seconds or seconds)
-
-    @property
-    def progress(self) -> Condition:
-        """`programmed`, with whatever keeps a group from following its pods."""
-        if not self.target_problems:
-            return self.programmed
-        reason = "TargetsMissing" if self.programmed.status else self.programmed.reason
-        message = " ".join([self.programmed.message, *self.target_problems]).strip()
-        return Condition(PROGRAMMED, False, reason, message)
-
-
-@dataclass(frozen=True)
-class Attachment:
-    """A route, and how it stands with its Gateways."""
-
-    route: Route
-    parents: Sequence[Parent]
-    lost: Mapping[ParentRef, Condition]
-
-    @classmethod
-    def read(cls, route: Route, cluster: ClusterReader) -> Self:
-        return cls(route, our_parents(route, cluster), lost_parents(route, cluster))
-
-    @property
-    def action(self) -> ServiceAction:
-        return service_action(self.route, self.parents, self.lost)
-
-
 Allow = Callable[[SyncSession, Sequence[Removal]], None]
-"""Is given what a pass would remove without an order, if anything. Raises AwaitingApproval."""
+"""Checks the removals that no edit ordered, if any, and raises AwaitingApproval to hold them."""
 
 
 def converge_route(
@@ -136,7 +88,7 @@ def keep_route(
 
 
 def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport) -> None:
-    """Call while handling an error, which is the one to report even if this fails too."""
+    """Sync the serving groups' targets while handling an error. A failure here is only logged."""
     try:
         sync_serving_groups(session, cluster, spec)
     except Exception as error:
@@ -147,7 +99,7 @@ def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | Serv
 def _following_pods(
     session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport, result: SyncResult
 ) -> Iterator[None]:
-    """However the block ends, each serving group follows its pods, or the report says why not."""
+    """Turn the block's obstacles into its result, and sync serving groups however it ends."""
     try:
         yield
     except Pending as pending:
@@ -169,7 +121,7 @@ def _following_pods(
         result.retry_within(_POLL_SECONDS)
     result.target_problems = list(session.target_problems.values())
     if result.target_problems:
-        _retry_later_each_time(session, "refusals", result, _SLOW_POLL_SECONDS)
+        _back_off(session, "refusals", result, _SLOW_POLL_SECONDS)
     else:
         session.cache.drop("refusals")
 
@@ -185,7 +137,7 @@ def _deploy_route(
     if route.rules_error:
         raise unsupported(route.rules_error)
     accepted = [parent for parent in attachment.parents if parent.accepted.status]
-    backends = resolve_backends(route, cluster)
+    backends = resolve_backends(route, read_backends(route, cluster))
     result.unresolved = list(backends.problems)
     wanted = desired_service(route, accepted, backends, session.settings)
     keep = [*wanted.networks, *_networks_of_lost_parents(session, attachment)]
@@ -249,13 +201,11 @@ def _removal(route: Route, service: Json, what: str) -> Removal:
 
 def _wait(session: SyncSession, pending: Pending, result: SyncResult) -> None:
     result.programmed = Condition(PROGRAMMED, False, "Pending", str(pending))
-    _retry_later_each_time(session, "waits", result, _POLL_SECONDS)
+    _back_off(session, "waits", result, _POLL_SECONDS)
 
 
-def _retry_later_each_time(
-    session: SyncSession, tally: str, result: SyncResult, cap: float
-) -> None:
-    tries = session.cache.put(tally, session.cache.entries.get(tally, 0) + 1)
+def _back_off(session: SyncSession, counter: str, result: SyncResult, cap: float) -> None:
+    tries = session.cache.put(counter, session.cache.entries.get(counter, 0) + 1)
     result.retry_within(min(0.5 * 1.5 ** min(tries, 20), cap))
 
 
@@ -280,15 +230,6 @@ def _refuse(
         result.retry_within(_SLOW_POLL_SECONDS)
 
 
-def remove_route(session: SyncSession, annotations: dict[str, str]) -> list[str]:
-    name = annotations.get(names.NAME_OVERRIDE) or names.service_name(session.owner)
-    return tear_down(session, name)
-
-
-def is_federated(annotations: dict[str, str]) -> bool:
-    return annotations.get(names.FEDERATION) == "amazon-vpc-lattice"
-
-
 def converge_export(
     session: SyncSession, export: ServiceExport, cluster: ClusterReader, result: SyncResult
 ) -> None:
@@ -296,32 +237,9 @@ def converge_export(
     forget_serving_groups(session)
     with _following_pods(session, cluster, export, result):
         tags = names.user_tags(meta.annotations)
-        wanted = keep_families(session, export_groups(export, cluster))
+        wanted = keep_families(session, export_groups(export, read_export(export, cluster)))
         groups = ensure_groups(session, wanted, tags)
         for found in groups.values():
             session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
         mark_superseded(session, current={found["arn"] for found in groups.values()})
     session.cache.prune()
-
-
-def remove_export(session: SyncSession) -> None:
-    """Empty and delete an export's groups. Raises Pending until they have gone."""
-    # The usual listing may lack a group whose maker was killed, so the last look is a fresh one.
-    for max_age_seconds in (USUAL_AGE_SECONDS, 0):
-        entries = own_groups(session, max_age_seconds)
-        if obstacles := [why for entry in entries if (why := _remove_exported(session, entry))]:
-            raise Pending(" ".join(obstacles))
-
-
-def _remove_exported(session: SyncSession, entry: Json) -> str | None:
-    """Return why the group is still there."""
-    if (found := read_group(session, entry)) is None:
-        return None
-    what = f"group {found['name']}"
-    if found["status"].endswith("_IN_PROGRESS"):
-        return f"Target {what} is {found['status']}."
-    sync_targets(session, found, ())
-    if found["serviceArns"]:
-        session.add_tags(found["arn"], f"target {what}", {names.SUPERSEDED: "true"})
-        return f"Target {what} is still imported by {', '.join(found['serviceArns'])}."
-    return None if delete_group(session, entry) else f"Target {what} is draining."

@@ -5,15 +5,15 @@ A VpcAssociationPolicy that keeps the VPC out of that network wins over the sett
 
 import logging
 
-from tasks.lattice.act.policy_resources import TargetResource, naming_network, policies_for
-from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.inventory import Inventory
 from tasks.lattice.aws.listing import NETWORKS, named
 from tasks.lattice.decide.targeting import in_order, label
 from tasks.lattice.model import names
-from tasks.lattice.model.policies import VpcAssociationPolicy
+from tasks.lattice.model.policies import TargetResource, VpcAssociationPolicy
 from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.policies import naming_network, policies_for
+from tasks.lattice.settings import LatticeSettings
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,8 @@ def ensure_default_network(aws: Aws, inventory: Inventory, cluster: ClusterReade
         made = aws.write("CreateServiceNetwork", f"network {name}", name=name, tags=tags)
         network = {key: made[key] for key in ("id", "arn", "name")}
         inventory.record(NETWORKS, network)
-    session = SyncSession(names.owner_key("DefaultServiceNetwork", "", name), aws, inventory)
     resource = TargetResource(network["name"], None, network["id"], network["arn"])
-    if policy := _policy_against(session, cluster, resource):
+    if policy := _policy_against(aws.settings, cluster, resource):
         log.info("%s does not join network %s, because %s says so", vpc, name, label(policy))
         return
     joined = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
@@ -47,9 +46,9 @@ def ensure_default_network(aws: Aws, inventory: Inventory, cluster: ClusterReade
 
 
 def _policy_against(
-    session: SyncSession, cluster: ClusterReader, resource: TargetResource
+    settings: LatticeSettings, cluster: ClusterReader, resource: TargetResource
 ) -> VpcAssociationPolicy | None:
-    query = session, cluster, VpcAssociationPolicy, resource
+    query = settings, cluster, VpcAssociationPolicy, resource
     # What a policy has applied stays in force while its Gateway is missing.
     ranked = in_order(policies_for(*query)) or in_order(naming_network(*query))
     return ranked[0] if ranked and ranked[0].spec.associate_with_vpc is False else None

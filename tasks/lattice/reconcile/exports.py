@@ -5,16 +5,14 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from app.api import Key, LockBusy, NotFound, Object, Pending, Requeue
+from tasks.lattice.act.exports import remove_export
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.decide.groups import is_federated
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
+from tasks.lattice.model.result import SyncResult
 from tasks.lattice.reconcile.context import LatticeContext
-from tasks.lattice.reconcile.converge import (
-    SyncResult,
-    converge_export,
-    is_federated,
-    remove_export,
-)
+from tasks.lattice.reconcile.converge import converge_export
 
 _IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
 _SERVICE_FINALIZER = "service.ki8s.aws/resources"

@@ -10,39 +10,41 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from app.api import Key, Pending
+from tasks.lattice.act.exports import remove_export
 from tasks.lattice.act.groups import own_groups
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.act.teardown import delete_service, find_own_service
+from tasks.lattice.act.teardown import delete_service, find_own_service, remove_route
 from tasks.lattice.aws.dry_run import DryRunAws, PlannedChange
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import PrivateInventory
 from tasks.lattice.aws.listing import GROUPS, SERVICES
 from tasks.lattice.decide import garbage
-from tasks.lattice.decide.removals import Removal, ServiceAction, takes_everything, too_many
+from tasks.lattice.decide.groups import is_federated
+from tasks.lattice.decide.removals import (
+    Attachment,
+    Removal,
+    ServiceAction,
+    takes_everything,
+    too_many,
+)
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.base import malformed
 from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.gateway import Route
+from tasks.lattice.model.result import SyncResult
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.reconcile.converge import (
-    Attachment,
-    SyncResult,
-    converge_export,
-    converge_route,
-    is_federated,
-    keep_route,
-    remove_export,
-    remove_route,
-)
+from tasks.lattice.read.routes import read_parents
+from tasks.lattice.reconcile.converge import converge_export, converge_route, keep_route
 from tasks.lattice.reconcile.default_network import ensure_default_network
+from tasks.lattice.reconcile.in_use import is_wanted, our_services
 from tasks.lattice.reconcile.policy_plan import Steps, network_steps, policy_steps
 from tasks.lattice.settings import LatticeSettings
 
 
 @dataclass
 class Plan:
-    """`notes` say what the owner's status would; `error` why its plan is incomplete."""
+    """The changes for one owner. `notes` are what its status would say, `error` a failed read."""
 
     kind: str
     namespace: str
@@ -81,7 +83,7 @@ class _Planner:
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
-        self._services = list(garbage.our_services(self._inventory, self._aws, 0))
+        self._services = list(our_services(self._inventory, self._aws, 0))
         self._unordered: dict[str, Key] = {}
         self._orphans: dict[str, Key] = {}
 
@@ -104,7 +106,8 @@ class _Planner:
             ensure_default_network(self._aws, self._inventory, self._cluster)
 
     def route(self, found: Json) -> None:
-        attachment = Attachment.read(route := Route.parse_leniently(found), self._cluster)
+        route = Route.parse_leniently(found)
+        attachment = Attachment.of(route, read_parents(route, self._cluster))
         if attachment.action is ServiceAction.DEPLOY:
             with self._session(route.owner) as (session, result):
                 converge_route(session, attachment, self._cluster, self._note_removals, result)
@@ -135,7 +138,7 @@ class _Planner:
         self._unordered |= {removal.service: session.owner for removal in removals}
 
     def note_the_breaker(self) -> None:
-        """The fleet also counts the removals of the last ten minutes, which a plan does not."""
+        """Note which removals would wait for approval. The fleet also counts recent ones."""
         settings, services = self._aws.settings, self._services
         affected = self._unordered | self._orphans
         if settings.removal_breaker and too_many(affected, services, settings):
@@ -164,16 +167,19 @@ class _Planner:
     def collect(self) -> None:
         """Plan what garbage collection would delete, once the changes above are made."""
         for entry in self._inventory.everything(SERVICES, 0):
-            owner = garbage.our_service_owner(entry, self._aws)
-            if owner and owner not in self.plans and garbage.is_orphaned(owner, self._cluster):
+            owner = garbage.our_service_owner(entry, self._aws.managed_by)
+            if (
+                owner
+                and owner not in self.plans
+                and garbage.is_orphaned(owner, self._cluster.owner(owner))
+            ):
                 self._released.add(owner)
                 self._orphans[entry["name"]] = owner
                 with self._session(owner) as (session, _):
                     delete_service(session, entry)
         for entry in self._inventory.everything(GROUPS, 0):
-            if (owner := garbage.our_group_owner(entry, self._aws)) and self._is_garbage(
-                entry, owner
-            ):
+            owner = garbage.our_group_owner(entry, self._aws.managed_by, self._aws.settings)
+            if owner and self._is_garbage(entry, owner):
                 what = f"target group {entry['name']}"
                 self._plan(owner).changes.append(PlannedChange("delete", what, "DeleteTargetGroup"))
 
@@ -186,7 +192,7 @@ class _Planner:
         if not garbage.is_idle(entry) and owner not in self._moved:
             return False
         siblings = own_groups(SyncSession(owner, self._aws, self._inventory))
-        return not garbage.is_wanted(entry, siblings, owner, self._cluster, self._aws)
+        return not is_wanted(entry, siblings, owner, self._cluster, self._aws.settings)
 
     def _plan(self, owner: Key) -> Plan:
         return self.plans.setdefault(owner, Plan(owner.kind, owner.namespace, owner.name))

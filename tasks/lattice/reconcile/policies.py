@@ -14,11 +14,9 @@ from app.api import (
     Object,
     Pending,
     Requeue,
-    with_conditions,
 )
 from tasks.lattice.act import networks
 from tasks.lattice.act.policy_handler import PolicyHandler
-from tasks.lattice.act.policy_resources import P, require_target
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.decide.groups import check_probe, policy_problem
@@ -28,9 +26,12 @@ from tasks.lattice.model.aws import TargetGroupPolicy
 from tasks.lattice.model.base import KubeObject
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
 from tasks.lattice.model.desired import Json, Refusal
-from tasks.lattice.model.policies import AttachedPolicy
+from tasks.lattice.model.policies import AttachedPolicy, P
+from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.policies import require_target
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Lifecycle, Rejected, inherited
+from tasks.lattice.report.policies import write_policy_status
 
 _ACCEPTED = Condition(ACCEPTED, True, "Accepted")
 _PROGRAMMED = Condition(PROGRAMMED, True, "Programmed")
@@ -88,13 +89,13 @@ def reconcile_network(found: Object, run: LatticeContext) -> Requeue | None:
             network = networks.ensure_network(session, meta)
             run.ctx.set_status(serviceNetworkARN=network["arn"], serviceNetworkID=network["id"])
         elif networks.FINALIZER in meta.finalizers:
-            networks.remove_network(session, run.cluster, meta.name)
+            remove_network(session, run.cluster, meta.name)
 
     return _reported(found, run.ctx, networks.FINALIZER, converge)
 
 
 def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
-    """Only reports. The policy is applied by the routes and exports that use its target."""
+    """Write a TargetGroupPolicy's status. The routes and exports that use its target apply it."""
     policy = TargetGroupPolicy.model_validate(found)
     if policy.metadata.deletion_timestamp:
         return
@@ -110,7 +111,7 @@ def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
         condition = _ACCEPTED
     except Refusal as refusal:
         condition = Condition(ACCEPTED, False, refusal.reason, str(refusal))
-    _write_status(found, run.ctx, condition)
+    write_policy_status(found, run.ctx, condition)
 
 
 def _session(found: Object, run: LatticeContext) -> SyncSession:
@@ -121,7 +122,7 @@ def _reported(
     found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
 ) -> Requeue | None:
     def report(accepted: Condition, programmed: Condition) -> None:
-        _write_status(found, ctx, accepted, programmed)
+        write_policy_status(found, ctx, accepted, programmed)
 
     try:
         converge()
@@ -144,17 +145,21 @@ def _reported(
     return None
 
 
-def _write_status(found: Object, ctx: Context, accepted: Condition, *others: Condition) -> None:
-    old = ctx.latest.status.get("conditions") or []
-    new = with_conditions(old, [accepted, *others], found.metadata["generation"])
-    ctx.set_status(conditions=new)
-    if new != old and not accepted.status:
-        ctx.event(accepted.reason, accepted.message, warning=True)
-
-
 def _poll_seconds(found: Object) -> float:
-    """The longer an object has waited, the less often it looks."""
+    """Return how soon to look again: later, the longer the object has waited."""
     programmed = next(c for c in found.status["conditions"] if c["type"] == "Programmed")
     since = max(programmed["lastTransitionTime"], found.metadata.get("deletionTimestamp", ""))
     waited = datetime.now(UTC) - datetime.fromisoformat(since)
     return min(max(waited.total_seconds() / 5, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS)
+
+
+def remove_network(session: SyncSession, cluster: ClusterReader, name: str) -> None:
+    """Delete a ServiceNetwork's network if it is ours. Raises Pending while it is in use."""
+    if (found := networks.find_own_network(session, name)) is None:
+        return
+    for gateway in cluster.list(names.GATEWAY_API, "Gateway"):
+        meta = gateway["metadata"]
+        means_it = session.settings.network_of(meta["name"]) in (name, found["id"])
+        if means_it and cluster.is_our_class(gateway["spec"]["gatewayClassName"]):
+            raise Pending(f"Gateway {meta['namespace']}/{meta['name']} uses it. Delete that first.")
+    networks.delete_network(session, name, found)

@@ -7,24 +7,24 @@ vanishes, or whose edit is refused, leaves what it applied. Kubernetes is writte
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol
 
 from app.api import Key, Pending
-from tasks.lattice.act import policy_resources
 from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.policy_resources import P, TargetResource
+from tasks.lattice.act.policy_resources import network_of, resource_by_id, service_of
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import NETWORKS
-from tasks.lattice.decide.targeting import in_order, label, others, require_first
+from tasks.lattice.decide.targeting import GATEWAY, in_order, label, others, require_first
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
-from tasks.lattice.model.policies import AttachedPolicy
+from tasks.lattice.model.policies import AttachedPolicy, P, TargetResource
 from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.policies import policies_for, require_target
 
 INHERITED = "reconfleet.io/inherited"
-"""The ids of places that another policy left as they were for this one, which must undo them."""
+"""Annotation: the ids of resources that another policy handed to this one, which must undo them."""
 
 
 class Rejected(Refusal):
@@ -36,14 +36,14 @@ class PolicyWriter(Protocol):
         """Add the finalizer."""
 
     def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
-        """Set these annotations, where None removes one, and strike these inherited ids."""
+        """Set these annotations, where None removes one, and remove these inherited ids."""
 
     def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
         """Give another policy the finalizer and an inherited id, unless it has changed."""
 
 
 def inherited(annotations: Mapping[str, str]) -> set[str]:
-    return set(filter(policy_resources.is_id, annotations.get(INHERITED, "").split(",")))
+    return set(filter(names.is_id, annotations.get(INHERITED, "").split(",")))
 
 
 @dataclass
@@ -55,12 +55,15 @@ class Lifecycle(Generic[P]):
     writer: PolicyWriter
 
     def converge(self) -> None:
-        """Raises Refusal if the policy is not accepted, and Pending until it is done."""
+        """Apply the policy, or undo it if it is being deleted.
+
+        Raises Refusal if the policy is not accepted, and Pending until it is done.
+        """
         if self.policy.metadata.deletion_timestamp:
             if self.handler.finalizer in self.policy.metadata.finalizers:
                 self._withdraw()
             return
-        resource = policy_resources.locate(self.session, self.cluster, self.policy)
+        resource = _locate(self.session, self.cluster, self.policy)
         self._require_precedence(resource)
         self.handler.check(self.policy)
         self.writer.add_finalizer()
@@ -101,7 +104,7 @@ class Lifecycle(Generic[P]):
         # A run may have been killed between applying the policy and recording that it had.
         targeted = None
         with suppress(Refusal):
-            targeted = policy_resources.locate(self.session, self.cluster, self.policy)
+            targeted = _locate(self.session, self.cluster, self.policy)
         if targeted and targeted.id and targeted.id not in held:
             # What another account will not even let us read, we cannot have written.
             is_foreign = targeted.arn.split(":")[4] != self.session.aws.account
@@ -110,13 +113,13 @@ class Lifecycle(Generic[P]):
                     self._release(targeted)
 
     def _held(self, policy: P) -> set[str]:
-        """The ids of the places where a policy is known to have something to undo."""
+        """Return the ids of the resources on which a policy is known to have something to undo."""
         recorded = self.handler.recorded(self.session, policy)
         return inherited(policy.metadata.annotations) | ({recorded} if recorded else set())
 
     def _leave(self, ids: Collection[str]) -> None:
         for id_ in sorted(ids):
-            if resource := policy_resources.describe(self.session, id_):
+            if resource := resource_by_id(self.session, id_):
                 self._release(resource)
 
     def _release(self, resource: TargetResource) -> None:
@@ -138,7 +141,22 @@ class Lifecycle(Generic[P]):
     def _rivals(self, resource: TargetResource) -> list[P]:
         if not self.handler.exclusive:
             return []
-        found = policy_resources.policies_for(
-            self.session, self.cluster, self.handler.model, resource
-        )
+        found = policies_for(self.session.settings, self.cluster, self.handler.model, resource)
         return others(self.policy, found)
+
+
+def _locate(session: SyncSession, cluster: ClusterReader, policy: AttachedPolicy) -> TargetResource:
+    """Find the resource that a policy acts on. Raises Refusal if it has no target of ours."""
+    target = require_target(policy, cluster)
+    ref, namespace = policy.spec.target_ref, policy.metadata.namespace
+    if ref.kind != GATEWAY:
+        route = names.owner_key(ref.kind, namespace, ref.name)
+        override = (target["metadata"].get("annotations") or {}).get(names.NAME_OVERRIDE)
+        return service_of(replace(session, owner=route), override or names.service_name(route))
+    if cluster.our_gateway(namespace, ref.name) is None:
+        raise Refusal(
+            "TargetNotFound",
+            f"Gateway {namespace}/{ref.name} is not of a GatewayClass whose controller is "
+            f"{names.CONTROLLER_NAME}. Correct its class, or targetRef.",
+        )
+    return network_of(session, ref.name)

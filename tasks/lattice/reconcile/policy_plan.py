@@ -1,4 +1,4 @@
-"""The steps that `reconfleet plan` rehearses for networks and policies."""
+"""The dry-run steps of `reconfleet plan` for networks and policies."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
@@ -7,12 +7,13 @@ from app.api import Key
 from tasks.lattice.act import networks
 from tasks.lattice.act.policy_handler import PolicyHandler
 from tasks.lattice.act.policy_kinds import HANDLERS
-from tasks.lattice.act.policy_resources import P, policies
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.model.base import KubeObject, Metadata
 from tasks.lattice.model.names import AWS_API, owner_key
-from tasks.lattice.model.policies import AttachedPolicy
+from tasks.lattice.model.policies import AttachedPolicy, P
 from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.policies import read_policies
+from tasks.lattice.reconcile.policies import remove_network
 from tasks.lattice.reconcile.policy_lifecycle import Lifecycle
 
 Steps = Iterator[tuple[Key, Callable[[SyncSession], None]]]
@@ -40,7 +41,7 @@ def network_steps(cluster: ClusterReader) -> Steps:
 
 def policy_steps(cluster: ClusterReader) -> Steps:
     for handler in HANDLERS:
-        for policy in policies(cluster, handler.model):
+        for policy in read_policies(cluster, handler.model):
             owner = owner_key(handler.kind, policy.metadata.namespace, policy.metadata.name)
             yield owner, partial(_policy, cluster, handler, policy)
 
@@ -49,7 +50,7 @@ def _network(cluster: ClusterReader, meta: Metadata, session: SyncSession) -> No
     if not meta.deletion_timestamp:
         networks.ensure_network(session, meta)
     elif networks.FINALIZER in meta.finalizers:
-        networks.remove_network(session, cluster, meta.name)
+        remove_network(session, cluster, meta.name)
 
 
 def _policy(

@@ -3,41 +3,36 @@
 The key is an EndpointSlice, so no pod is watched and a route's run never waits for a probe.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from app.api import Condition, Conflict, NotFound, Object, Requeue, with_conditions
+from app.api import Condition, Object, Requeue
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS
 from tasks.lattice.decide.groups import exported_service
-from tasks.lattice.decide.readiness import GATE, gate_condition
+from tasks.lattice.decide.readiness import (
+    gate_condition,
+    is_gated,
+    pod_endpoints,
+    unready_pods,
+)
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
 from tasks.lattice.reconcile.context import LatticeContext
+from tasks.lattice.report.pods import write_gate
 
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.5, 10
 
 
-def unready_pods(endpoint_slice: Json) -> dict[str, str]:
-    """The name and uid of each pod that is neither ready nor going away."""
-    return {
-        endpoint["targetRef"]["name"]: endpoint["targetRef"].get("uid", "")
-        for endpoint in _pod_endpoints(endpoint_slice)
-        # With publishNotReadyAddresses, only `serving` tells the truth.
-        if False in map((state := endpoint.get("conditions") or {}).get, ("ready", "serving"))
-        and not state.get("terminating")
-    }
-
-
 def reconcile_gates(endpoint_slice: Object, run: LatticeContext) -> Requeue | None:
     pods = (run.ctx.get("v1", "Pod", name) for name in unready_pods(endpoint_slice))
-    waiting = [pod for pod in pods if pod and _is_gated(pod)]
+    waiting = [pod for pod in pods if pod and is_gated(pod)]
     if not waiting:
         return None
     probes = _Probes(run, endpoint_slice.namespace)
-    closed = [pod for pod in waiting if not _report(run, pod, probes.condition(pod))]
+    closed = [pod for pod in waiting if not write_gate(run.ctx, pod, probes.condition(pod))]
     if not closed:
         return None
     newest = max(pod.metadata["creationTimestamp"] for pod in closed)
@@ -53,7 +48,7 @@ class _Probes:
         self._targets: dict[str, list[Json]] = {}
         self._services: dict[str, set[str]] = {}
         for endpoint_slice in run.cluster.list(SLICE_API, "EndpointSlice", namespace):
-            for endpoint in _pod_endpoints(endpoint_slice):
+            for endpoint in pod_endpoints(endpoint_slice):
                 service = Object(endpoint_slice).labels.get(SLICE_LABEL, "")
                 self._services.setdefault(endpoint["targetRef"]["name"], set()).add(service)
         settings = run.settings
@@ -87,33 +82,3 @@ class _Probes:
             with tolerating(NOT_FOUND):
                 self._targets[id_] = self._run.aws.items("ListTargets", targetGroupIdentifier=id_)
         return self._targets[id_]
-
-
-def _pod_endpoints(endpoint_slice: Json) -> Iterator[Json]:
-    for endpoint in endpoint_slice.get("endpoints") or []:
-        if (ref := endpoint.get("targetRef") or {}).get("kind") == "Pod" and ref.get("name"):
-            yield endpoint
-
-
-def _is_gated(pod: Object) -> bool:
-    has_gate = {"conditionType": GATE} in pod.spec.get("readinessGates", [])
-    conditions = pod.status.get("conditions", [])
-    return has_gate and not any((c["type"], c["status"]) == (GATE, "True") for c in conditions)
-
-
-def _report(run: LatticeContext, pod: Object, condition: Condition) -> bool:
-    """Return whether the pod needs nothing more."""
-    old = pod.status.get("conditions", [])
-    said = [(c.get("reason"), c.get("message")) for c in old if c["type"] == GATE]
-    if not condition.status and said == [(condition.reason, condition.message)]:
-        return False
-    patch = {
-        # The whole list is sent, so it must not have changed under us.
-        "metadata": {"resourceVersion": pod.metadata["resourceVersion"]},
-        "status": {"conditions": with_conditions(old, [condition])},
-    }
-    try:
-        run.ctx.kube.patch("v1", "Pod", pod.namespace, pod.name, patch, "status")
-    except (Conflict, NotFound):
-        return False
-    return bool(condition.status)

@@ -9,16 +9,14 @@ from functools import partial
 from tasks.lattice.act.groups import own_groups, read_group
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.targets import registered, sync_targets
-from tasks.lattice.decide.backends import is_permitted
 from tasks.lattice.decide.groups import exported_service, targets
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.desired import Json, Target
 from tasks.lattice.model.gateway import Route
+from tasks.lattice.model.snapshots import Path
 from tasks.lattice.read.cluster import ClusterReader
-
-Path = tuple[str, str]
-"""A Service's namespace and name."""
+from tasks.lattice.read.routes import read_endpoints
 
 _SERVING = "serving:"
 
@@ -59,7 +57,7 @@ def _follow(
 
 
 def forget_serving_groups(session: SyncSession) -> None:
-    """Call before rules may change."""
+    """Drop the cached answers to which groups are in use. Call this before rules may change."""
     for key in [key for key in session.cache.entries if key.startswith(_SERVING)]:
         session.cache.drop(key)
 
@@ -75,10 +73,9 @@ def _is_serving(session: SyncSession, entry: Json) -> bool:
 def _targets(
     session: SyncSession, cluster: ClusterReader, entry: Json, path: Path, likely_ports: list[int]
 ) -> Collection[Target]:
-    service = cluster.service(*path)
-    if service is None or not is_permitted(session.owner, "Service", *path, cluster):
+    if (found := read_endpoints(session.owner, path, cluster)) is None:
         return ()
-    behind = partial(targets, service, cluster.slices(*path), family=entry["ipAddressType"])
+    behind = partial(targets, found.service, found.slices, family=entry["ipAddressType"])
     if tag := entry["tags"].get(names.SERVICE_PORT):
         return behind([int(tag)] if tag.isdigit() else [])
     # No tag says which port the group stands for, so it stays on its ports while they exist.

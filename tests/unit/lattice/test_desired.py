@@ -8,6 +8,7 @@ from tasks.lattice.decide.service import desired_service
 from tasks.lattice.model.desired import Match, Port, Refusal
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.read.cluster import ClusterReader
+from tasks.lattice.read.routes import read_backends, read_parents
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import manifests as m
 
@@ -42,11 +43,19 @@ def world(route, *objects):
     return Route.model_validate(route), ClusterReader(Objects([*usual, *objects]))
 
 
+def parents_of(route, cluster):
+    return our_parents(route, read_parents(route, cluster))
+
+
+def backends_of(route, cluster):
+    return resolve_backends(route, read_backends(route, cluster))
+
+
 def desired(route, *objects, **settings):
     route, cluster = world(route, *objects)
-    parents = [parent for parent in our_parents(route, cluster) if parent.accepted.status]
+    parents = [parent for parent in parents_of(route, cluster) if parent.accepted.status]
     chosen = SETTINGS.model_copy(update=settings)
-    return desired_service(route, parents, resolve_backends(route, cluster), chosen)
+    return desired_service(route, parents, backends_of(route, cluster), chosen)
 
 
 def weights(rule):
@@ -200,7 +209,7 @@ def test_a_rule_takes_ten_backends_whatever_the_services_quota():
     ],
 )
 def test_a_backend_that_does_not_resolve_leaves_its_share_to_the_rest(ref, reason):
-    backends = resolve_backends(
+    backends = backends_of(
         *world(
             m.route("r", m.rule("a", ref)),
             m.service("c", namespace="other"),
@@ -250,7 +259,7 @@ def test_each_parent_is_judged_by_its_own_listeners(listener, ref, reason):
         m.gateway("far", [listener], namespace="infra"),
         {"kind": "Namespace", "metadata": {"name": "shop", "labels": {"t": "1"}}},
     )
-    assert [parent.accepted.reason for parent in our_parents(route, cluster)] == [
+    assert [parent.accepted.reason for parent in parents_of(route, cluster)] == [
         "Accepted",
         reason,
     ]

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tasks.lattice.decide.readiness import gate_condition
-from tasks.lattice.reconcile.readiness_gates import unready_pods
+from tasks.lattice.decide.readiness import gate_condition, unready_pods
 
 POD, OTHER = "10.0.0.1", "10.0.0.2"
 

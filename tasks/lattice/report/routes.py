@@ -1,15 +1,15 @@
-"""Work out a route's status. Entries that other controllers wrote stay as they are."""
+"""Write a route's status and annotations. Other controllers' entries stay as they are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from app.api import Condition, with_conditions
-from tasks.lattice.decide.removals import ServiceAction
+from app.api import Condition, Context, FleetError, Object, with_conditions
+from tasks.lattice.decide.removals import AWAITING_APPROVAL, Attachment, ServiceAction
 from tasks.lattice.model import names
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED, RESOLVED_REFS
 from tasks.lattice.model.desired import Json
-from tasks.lattice.model.gateway import ParentRef
-from tasks.lattice.reconcile.converge import Attachment, SyncResult
+from tasks.lattice.model.gateway import ParentRef, Route, is_our_entry
+from tasks.lattice.model.result import SyncResult
 
 _NOT_ACCEPTED = Condition(PROGRAMMED, False, "Invalid", "This Gateway has not accepted the route.")
 
@@ -20,7 +20,52 @@ class ParentConditions(NamedTuple):
     programmed: Condition
 
 
-def route_conditions(
+def write_route_status(ctx: Context, attachment: Attachment, result: SyncResult) -> None:
+    route, conditions = attachment.route, _conditions_by_parent(attachment, result)
+    if attachment.action is ServiceAction.DELETE and not result.programmed.status:
+        # Our old entries stay until the service has gone, as the proof that this was ordered.
+        write_programmed(ctx, route, result.programmed)
+        return
+    before, generation = ctx.latest.status, route.metadata.generation
+    _edit_parents(ctx, lambda old: _parents(old, conditions, generation))
+    obstacles = [found.accepted for found in conditions.values() if not found.accepted.status]
+    if result.target_problems or result.programmed.reason == AWAITING_APPROVAL:
+        obstacles.append(result.progress)
+    if obstacles:
+        ctx.stall(" ".join(dict.fromkeys(obstacle.message for obstacle in obstacles)))
+    if conditions and ctx.latest.status != before:
+        problems = [*obstacles, *result.unresolved, *result.warnings]
+        for reason, message in dict.fromkeys((p.reason, p.message) for p in problems):
+            ctx.event(reason, message, warning=True)
+
+
+def write_programmed(ctx: Context, route: Route, condition: Condition) -> None:
+    _edit_parents(ctx, lambda old: _with_programmed(old, condition, route.metadata.generation))
+
+
+def report_failure(ctx: Context, error: Exception) -> Condition:
+    message = str(error) if isinstance(error, FleetError) else f"{type(error).__name__}: {error}"
+    ctx.event("FailedDeployModel", message, warning=True)
+    return Condition(PROGRAMMED, False, "Failed", message)
+
+
+def annotate(ctx: Context, wanted: Mapping[str, str | None]) -> None:
+    def change(found: Object) -> Json | None:
+        differing = {k: v for k, v in wanted.items() if found.annotations.get(k) != v}
+        return {"metadata": {"annotations": differing}} if differing else None
+
+    ctx.edit(change)
+
+
+def _edit_parents(ctx: Context, edited: Callable[[list[Json]], list[Json]]) -> None:
+    def change(status: Json) -> Json:
+        new = edited(old := status.get("parents") or [])
+        return {} if new == old else {"parents": new}
+
+    ctx.edit_status(change)
+
+
+def _conditions_by_parent(
     attachment: Attachment, result: SyncResult
 ) -> dict[ParentRef, ParentConditions]:
     """The conditions of each entry that is ours to write."""
@@ -53,18 +98,18 @@ def _parent_conditions(
     return ParentConditions(accepted, resolved, programmed)
 
 
-def with_programmed(old: Sequence[Json], condition: Condition, generation: int) -> list[Json]:
+def _with_programmed(old: Sequence[Json], condition: Condition, generation: int) -> list[Json]:
     """`status.parents` with only our Programmed conditions changed."""
     return [
         entry
         | {"conditions": with_conditions(entry.get("conditions") or [], [condition], generation)}
-        if is_ours(entry)
+        if is_our_entry(entry)
         else entry
         for entry in old
     ]
 
 
-def route_parents(
+def _parents(
     old: Sequence[Json], wanted: Mapping[ParentRef, ParentConditions], generation: int
 ) -> list[Json]:
     """The new `status.parents`. Entries keep their order, so that two controllers can agree."""
@@ -78,13 +123,9 @@ def route_parents(
 
     entries, new = [], list(wanted)
     for found in old:
-        if not is_ours(found):
+        if not is_our_entry(found):
             entries.append(found)
         elif (ref := ParentRef.model_validate(found["parentRef"])) in new:
             entries.append(entry(ref, found.get("conditions") or []))
             new.remove(ref)
     return entries + [entry(ref, []) for ref in new]
-
-
-def is_ours(entry: Json) -> bool:
-    return entry.get("controllerName") == names.CONTROLLER_NAME

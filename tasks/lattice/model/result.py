@@ -1,0 +1,33 @@
+"""The result of syncing one route or export, from which its status is written."""
+
+from dataclasses import dataclass, field
+
+from app.api import Condition
+from tasks.lattice.model.conditions import PROGRAMMED
+from tasks.lattice.model.desired import Json
+
+
+@dataclass
+class SyncResult:
+    """What a pass achieved. It is filled in as the pass goes, so an error loses none of it."""
+
+    refusal: Condition | None = None
+    unresolved: list[Condition] = field(default_factory=list)
+    warnings: list[Condition] = field(default_factory=list)
+    programmed: Condition = field(default_factory=lambda: Condition(PROGRAMMED, True, "Programmed"))
+    target_problems: list[str] = field(default_factory=list)
+    service: Json | None = None
+    contested_name: str | None = None
+    retry_seconds: float | None = None
+
+    def retry_within(self, seconds: float) -> None:
+        self.retry_seconds = min(seconds, self.retry_seconds or seconds)
+
+    @property
+    def progress(self) -> Condition:
+        """`programmed`, with whatever keeps a group from following its pods."""
+        if not self.target_problems:
+            return self.programmed
+        reason = "TargetsMissing" if self.programmed.status else self.programmed.reason
+        message = " ".join([self.programmed.message, *self.target_problems]).strip()
+        return Condition(PROGRAMMED, False, reason, message)

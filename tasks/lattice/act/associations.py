@@ -6,11 +6,9 @@ from app.api import Pending
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS, Inventory
-from tasks.lattice.aws.listing import NETWORKS, named
+from tasks.lattice.aws.listing import NETWORKS, association_entry, named
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json, Refusal
-
-_FIELDS = ("id", "arn", "status", "serviceNetworkId", "serviceNetworkName")
 
 
 def find_network(inventory: Inventory, name: str, miss_age_seconds: float) -> Json:
@@ -30,7 +28,7 @@ def read_associations(session: SyncSession, service: Json) -> list[Json]:
         items = session.aws.items(
             "ListServiceNetworkServiceAssociations", serviceIdentifier=service["id"]
         )
-        return [{key: item.get(key) for key in _FIELDS} for item in items]
+        return [association_entry(item) for item in items]
 
     return session.cache.get_or_read(_key(service), read)
 
@@ -43,6 +41,8 @@ def refresh_unsettled(session: SyncSession, service: Json) -> None:
 
 def managed_by(session: SyncSession, association: Json) -> str | None:
     """Return its ManagedBy tag, or None if that cannot be read, as in another account."""
+    if not association["arn"]:
+        return None
     try:
         return session.tags_of(association["arn"]).get(names.MANAGED_BY)
     except AwsError as error:
@@ -135,7 +135,7 @@ def _create(session: SyncSession, service: Json, name: str, tags: Json) -> Json:
         if error.code == NOT_FOUND:
             session.inventory.drop(NETWORKS, network)
         raise
-    return {key: answer.get(key) for key in _FIELDS} | joined
+    return association_entry(answer) | joined
 
 
 def _require_active(session: SyncSession, association: Json) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.listing import list_targets
 from tasks.lattice.model.desired import Json, Target
 
 _BATCH = 100
@@ -15,7 +16,7 @@ def registered(session: SyncSession, group: Json) -> set[Target]:
     """The group's targets, less those that are draining."""
 
     def read() -> list[Target]:
-        items = session.aws.items("ListTargets", targetGroupIdentifier=group["id"])
+        items = list_targets(session.aws, group)
         return [(item["id"], item["port"]) for item in items if item["status"] != "DRAINING"]
 
     cached = session.cache.get_or_read(f"targets:{group['id']}", read)

@@ -10,6 +10,7 @@ from app.api import Pending
 from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, AwsError, tolerating
+from tasks.lattice.aws.listing import association_entry, list_vpc_associations
 from tasks.lattice.decide.bounds import check_count, check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json, Refusal
@@ -38,7 +39,7 @@ class VpcAssociationHandler(PolicyHandler[VpcAssociationPolicy]):
     def recorded(self, session: SyncSession, policy: VpcAssociationPolicy) -> str | None:
         if id_ := _ID.search(policy.metadata.annotations.get(RESOURCE_ARN, "")):
             with tolerating(NOT_FOUND):
-                return str(_read(session, id_[0])["serviceNetworkId"])
+                return _network_id(association_entry(_read(session, id_[0])))
         return None
 
     def must_leave_first(
@@ -68,7 +69,7 @@ class VpcAssociationHandler(PolicyHandler[VpcAssociationPolicy]):
         tags = names.user_tags(policy.metadata.annotations)
         if found is None:
             _require_room(session, associations)
-            found = _create(session, resource, groups, tags)
+            found = association_entry(_create(session, resource, groups, tags))
         if found["status"].endswith("_FAILED") and is_ours:
             _recover(session, resource, found)
         elif found["status"] != "ACTIVE":
@@ -98,9 +99,14 @@ def _label(resource: TargetResource) -> str:
 
 def _associations(session: SyncSession) -> dict[str, Json]:
     """The VPC's associations, by the id of their network."""
-    vpc = session.settings.cluster_vpc_id
-    found = session.aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
-    return {item["serviceNetworkId"]: item for item in found}
+    return {_network_id(found): found for found in list_vpc_associations(session.aws)}
+
+
+def _network_id(association: Json) -> str:
+    """Return the network's id. Raises Pending without one, or it would pass for no association."""
+    if not association["serviceNetworkId"]:
+        raise Pending("AWS has not said which network the cluster's VPC is associated with.")
+    return str(association["serviceNetworkId"])
 
 
 def _read(session: SyncSession, id_: str) -> Json:
@@ -110,6 +116,8 @@ def _read(session: SyncSession, id_: str) -> Json:
 
 
 def _holder(session: SyncSession, association: Json) -> str | None:
+    if not association["arn"]:
+        raise Pending("AWS has not given the ARN of the cluster's VPC association.")
     if (account := association["arn"].split(":")[4]) != session.aws.account:
         return f"account {account}"
     return session.tags_of(association["arn"]).get(names.MANAGED_BY)

@@ -29,6 +29,10 @@ _OTHER_KEY_TYPES = [
     "EC_secp384r1",
     "EC_secp521r1",
 ]
+UNKNOWN = "UNKNOWN"
+"""The status of a resource for which AWS gave none."""
+
+_DEFAULT_PORT = 80
 _GROUP_FIELDS = ("port", "protocol", "ipAddressType", "vpcIdentifier")
 
 
@@ -80,7 +84,7 @@ def group_entry(group: Json) -> Json:
 
 def _common(item: Json) -> Json:
     """A status other than ACTIVE has the resource read again before anything relies on it."""
-    known = {"status": item.get("status", "UNKNOWN"), "createdAt": item.get("createdAt", 0)}
+    known = {"status": item.get("status", UNKNOWN), "createdAt": item.get("createdAt", 0)}
     return _identity(item.get("arn", ""), item.get("id"), item.get("name")) | known
 
 
@@ -148,6 +152,42 @@ LISTERS: dict[str, Callable[[Aws], list[Json]]] = {
     CERTIFICATES: partial(_certificates, key_types=["RSA_2048"]),
     UNUSABLE_CERTIFICATES: partial(_certificates, key_types=_OTHER_KEY_TYPES),
 }
+
+
+def list_targets(aws: Aws, group: Json) -> list[Json]:
+    """Return the id, port and status of each target. One with no port is on its group's."""
+    return [
+        {
+            "id": item["id"],
+            "port": item.get("port") or group["port"] or _DEFAULT_PORT,
+            "status": item.get("status", UNKNOWN),
+        }
+        for item in aws.items("ListTargets", targetGroupIdentifier=group["id"])
+        if "id" in item
+    ]
+
+
+def list_vpc_associations(aws: Aws) -> list[Json]:
+    """Return the associations of the cluster's VPC with networks."""
+    vpc = aws.settings.cluster_vpc_id
+    items = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
+    return [association_entry(item) for item in items]
+
+
+def association_entry(item: Json) -> Json:
+    """Describe a network's association with a service or a VPC. An unknown id or ARN is None."""
+    network_id = item.get("serviceNetworkId") or _id_in(item.get("serviceNetworkArn"))
+    return {
+        "id": item.get("id") or _id_in(item.get("arn")),
+        "arn": item.get("arn"),
+        "status": item.get("status", UNKNOWN),
+        "serviceNetworkId": network_id,
+        "serviceNetworkName": item.get("serviceNetworkName") or network_id,
+    }
+
+
+def _id_in(arn: str | None) -> str | None:
+    return arn.rpartition("/")[2] if arn else None
 
 
 def read_tags(aws: Aws, arn: str) -> dict[str, str]:

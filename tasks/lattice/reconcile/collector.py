@@ -24,7 +24,7 @@ from tasks.lattice.act.groups import delete_group, own_groups, read_group
 from tasks.lattice.act.targets import send_targets
 from tasks.lattice.act.teardown import delete_service
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.aws.listing import GROUPS, SERVICES, read_tags
+from tasks.lattice.aws.listing import GROUPS, SERVICES, list_targets, read_tags
 from tasks.lattice.decide import garbage
 from tasks.lattice.model.desired import Json, Target
 from tasks.lattice.model.names import GATEWAY_API, ROUTE_KINDS, finalizer, owner_key
@@ -153,7 +153,7 @@ def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
             return None
         if candidate.kind == SERVICES:
             return candidate
-        found = run.aws.items("ListTargets", targetGroupIdentifier=entry["id"])
+        found = list_targets(run.aws, entry)
         candidate.targets.update((t["id"], t["port"]) for t in found if t["status"] != "DRAINING")
         # While all that is left is draining, there is nothing to take the lock for.
         return candidate if candidate.targets or not found else None

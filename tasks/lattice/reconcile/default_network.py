@@ -7,7 +7,7 @@ import logging
 
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.inventory import Inventory
-from tasks.lattice.aws.listing import NETWORKS, named
+from tasks.lattice.aws.listing import NETWORKS, list_vpc_associations, named
 from tasks.lattice.decide.targeting import in_order, label
 from tasks.lattice.model import names
 from tasks.lattice.model.policies import TargetResource, VpcAssociationPolicy
@@ -31,7 +31,7 @@ def ensure_default_network(aws: Aws, inventory: Inventory, cluster: ClusterReade
     if policy := _policy_against(aws.settings, cluster, resource):
         log.info("%s does not join network %s, because %s says so", vpc, name, label(policy))
         return
-    joined = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
+    joined = list_vpc_associations(aws)
     if not joined:
         aws.write(
             "CreateServiceNetworkVpcAssociation",
@@ -41,7 +41,7 @@ def ensure_default_network(aws: Aws, inventory: Inventory, cluster: ClusterReade
             tags=tags,
         )
     elif all(item["serviceNetworkId"] != network["id"] for item in joined):
-        other = joined[0]["serviceNetworkName"]
+        other = joined[0]["serviceNetworkName"] or "one that AWS does not name"
         log.warning("%s cannot join network %s, because it has joined %s", vpc, name, other)
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from app.api import Condition, Object, Requeue
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.aws.listing import GROUPS
+from tasks.lattice.aws.listing import GROUPS, list_targets
 from tasks.lattice.decide.groups import exported_service
 from tasks.lattice.decide.readiness import (
     gate_condition,
@@ -80,5 +80,5 @@ class _Probes:
         if (id_ := group["id"]) not in self._targets:
             self._targets[id_] = []
             with tolerating(NOT_FOUND):
-                self._targets[id_] = self._run.aws.items("ListTargets", targetGroupIdentifier=id_)
+                self._targets[id_] = list_targets(self._run.aws, group)
         return self._targets[id_]

@@ -12,12 +12,30 @@ from tasks.lattice.model.gateway import Gateway, GatewayListener, Route
 GATEWAY_ACCEPTED = Condition(ACCEPTED, True, "Accepted", names.CONTROLLER_NAME)
 
 
+Attached = Sequence[tuple[Route, Parent]]
+
+
 def write_gateway_status(
-    ctx: Context, gateway: Gateway, attached: Sequence[tuple[Route, Parent]], programmed: Condition
+    ctx: Context, gateway: Gateway, attached: Attached, programmed: Condition
 ) -> None:
-    old, generation = ctx.latest.status, gateway.metadata.generation
-    earlier = {entry["name"]: entry.get("conditions") or [] for entry in old.get("listeners") or []}
-    listeners = [
+    conditions, generation = [GATEWAY_ACCEPTED, programmed], gateway.metadata.generation
+    accepted = [route for route, parent in attached if parent.accepted.status]
+
+    def change(old: Json) -> Json:
+        return {
+            "conditions": with_conditions(old.get("conditions"), conditions, generation),
+            "listeners": _listeners(gateway, attached, programmed, old),
+            "addresses": _addresses(accepted, old),
+        }
+
+    ctx.edit_status(change)
+
+
+def _listeners(
+    gateway: Gateway, attached: Attached, programmed: Condition, old: Json
+) -> list[Json]:
+    earlier = {entry["name"]: entry.get("conditions") for entry in old.get("listeners") or []}
+    return [
         {
             "name": listener.name,
             "attachedRoutes": len({r.owner for r, to in attached if listener in to.listeners}),
@@ -25,20 +43,13 @@ def write_gateway_status(
                 {"group": names.GATEWAY_GROUP, "kind": kind} for kind in supported_kinds(listener)
             ],
             "conditions": with_conditions(
-                earlier.get(listener.name, []),
+                earlier.get(listener.name),
                 _listener_conditions(listener, programmed),
-                generation,
+                gateway.metadata.generation,
             ),
         }
         for listener in gateway.spec.listeners
     ]
-    ctx.set_status(
-        conditions=with_conditions(
-            old.get("conditions") or [], [GATEWAY_ACCEPTED, programmed], generation
-        ),
-        listeners=listeners,
-        addresses=_addresses([route for route, to in attached if to.accepted.status], old),
-    )
 
 
 def _addresses(routes: Sequence[Route], old: Json) -> list[Json] | None:

@@ -123,7 +123,9 @@ def test_a_hold_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monke
     monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(4):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
-    with shop.calls() as calls, mock.patch("tasks.lattice.reconcile.context.FAIL_FAST_SECONDS", 0):
+    # This is also the Kubernetes client's timeout, which cannot be 0.
+    no_time = mock.patch("tasks.lattice.reconcile.context.FAIL_FAST_SECONDS", 1e-6)
+    with shop.calls() as calls, no_time:
         shop.collect()
     assert calls.writes == []
     left = []

@@ -75,6 +75,7 @@ class Churn:
         self._witness_log.touch()
         self._numbers = itertools.count(1)
         self._wants = defaultdict(list)
+        self._may_delete = True
         self._editing, self._observing = threading.Lock(), threading.Lock()
 
     def set_up(self, routes, workspaces):
@@ -101,6 +102,15 @@ class Churn:
 
     def admit(self, labels=ADMITTED):
         self._apply(m.gateway(listeners=[m.admitting(labels)]))
+
+    @contextlib.contextmanager
+    def keeping_routes(self):
+        """Edit routes but replace none, or a stopped fleet would wake to find no service to hit."""
+        self._may_delete = False
+        try:
+            yield
+        finally:
+            self._may_delete = True
 
     @contextlib.contextmanager
     def paused(self):
@@ -144,7 +154,7 @@ class Churn:
                 self._delete(WORKSPACE, name, self.workspaces)
                 name = self._new_name("stack")
             self.edit_workspace(name)
-        elif dice < 0.11:
+        elif dice < 0.11 and self._may_delete:
             self._delete(ROUTE, route, self.routes)
             self.edit_route(self._new_name("route"), random.choice(BACKENDS))
         elif dice < 0.25:

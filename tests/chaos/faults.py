@@ -239,15 +239,17 @@ def _delete_class(scene, blow):
 def _refuse_routes(scene, blow):
     """Undone only once the breaker has tripped, so that the mistake has had its full effect."""
     edit = scene.churn.admit if blow.name == "listener typo" else scene.churn.label_namespace
-    _await_serving(scene)
-    edit({"mseh": "yes"} if blow.name == "listener typo" else {})
-    _await_approval(scene, "Disconnect")
+    with scene.churn.keeping_routes():
+        _await_serving(scene)
+        edit({"mseh": "yes"} if blow.name == "listener typo" else {})
+        _await_approval(scene, "Disconnect")
     edit()
 
 
 def _empty_cluster(scene, blow):
     """The fleet finds every route gone at once, as on a cluster that is not restored yet."""
-    _await_serving(scene)
+    with scene.churn.keeping_routes():
+        _await_serving(scene)
     with scene.churn.paused():
         with scene.api_link.cut():
             backup = scene.churn.lose_routes()
@@ -262,14 +264,14 @@ def _await_serving(scene):
         associations = scene.simulator.state()["serviceAssociations"]
         return len(associations) >= len(scene.churn.routes) - 1 and not scene.churn.approvals()
 
-    until(nearly_every_route_to_serve, 300)
+    until(nearly_every_route_to_serve, 180)
 
 
 def _await_approval(scene, verb):
     def a_removal_to_wait_for_approval():
         return any(request.summary.startswith(verb) for request in scene.churn.approvals())
 
-    until(a_removal_to_wait_for_approval, 300)
+    until(a_removal_to_wait_for_approval, 180)
 
 
 FAULTS = {

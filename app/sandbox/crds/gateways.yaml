@@ -76,6 +76,18 @@ spec:
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true
+              default:
+                conditions:
+                  - type: Accepted
+                    status: Unknown
+                    reason: Pending
+                    message: Waiting for controller
+                    lastTransitionTime: "1970-01-01T00:00:00Z"
+                  - type: Programmed
+                    status: Unknown
+                    reason: Pending
+                    message: Waiting for controller
+                    lastTransitionTime: "1970-01-01T00:00:00Z"
     - name: v1beta1
       served: true
       storage: false

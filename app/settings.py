@@ -19,6 +19,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from app.core.errors import FleetError
 from app.core.redis_url import remedy_for, without_password
 
+LONGEST_LEASE_SECONDS = 15
+
 
 def _digits_only(value: object) -> object:
     if isinstance(value, str) and not re.fullmatch(r"\s*[0-9]+\s*", value):
@@ -83,6 +85,15 @@ class Settings(EnvSettings):
     health_port: Port = 8081
     log_level: Literal["debug", "info", "warn", "warning", "error"] = Field(
         "info", description="debug, info, warn or error"
+    )
+    key_lease_seconds: WholeNumber = Field(
+        LONGEST_LEASE_SECONDS,
+        ge=5,
+        le=LONGEST_LEASE_SECONDS,
+        description="a whole number from 5 to 15",
+    )
+    watcher_lease_seconds: WholeNumber = Field(
+        10, ge=4, le=60, description="a whole number from 4 to 60"
     )
     dev_mode: Switch = False
     record_history: Switch = False

@@ -13,7 +13,7 @@ from app.api.runtime import Runtime
 from app.api.store import Store
 from app.api.views import spec_version
 from app.core.approvals import Approval, ApprovalRequest, Change
-from app.core.keys import Key
+from app.core.keys import Key, Kind
 from app.core.priority import Priority
 from app.fleet.survey import Survey
 from app.kube.apply import apply_for, require_ownable
@@ -30,7 +30,7 @@ class Context:
         """Lines logged during a run carry its key, shard and replica."""
         self._run, self._fleet, self._lease = run, run.fleet, run.lease
         self._kube = run.fleet.kube.with_check(run.check)
-        self._subject = subject
+        self._run.subject = subject
         self._generation = subject.metadata.get("generation")
 
     # The run
@@ -76,25 +76,29 @@ class Context:
         An edit to the object itself, or a run that must `verify`, is not put off. Use it where many
         objects wake one, whose run lists them all.
         """
-        self._fleet.queue.debounce(self.key, spec_version(self._subject, self._generation), seconds)
+        self._fleet.queue.debounce(
+            self.key, spec_version(self._run.subject, self._generation), seconds
+        )
 
     # The object
 
     @property
     def latest(self) -> Object:
         """The object as of this run's last write to it. Empty for a job."""
-        return self._subject
+        return self._run.subject
 
     def edit(self, change: Callable[[Object], Json | None]) -> None:
         """Send the merge patch that `change` makes of the object, if it makes one.
 
         If someone else wrote first, `change` is asked again with what they wrote.
         """
-        self._subject = Object(self._kube.edit(self._subject, lambda found: change(Object(found))))
+        self._run.subject = Object(
+            self._kube.edit(self._run.subject, lambda found: change(Object(found)))
+        )
 
     def edit_status(self, change: Callable[[Json], Json]) -> None:
         """Replace the fields that `change` makes of the status, in the same way."""
-        self._subject = Object(self._kube.edit_status(self._subject, change))
+        self._run.subject = Object(self._kube.edit_status(self._run.subject, change))
 
     def set_status(self, **fields: Any) -> None:
         """Replace these fields of the object's status. None removes one.
@@ -113,14 +117,16 @@ class Context:
 
     def set_finalizer(self, name: str, *, present: bool) -> None:
         """Add or remove a finalizer. A controller with a `cleanup` has no need to."""
-        self._subject = Object(self._kube.set_finalizer(self._subject, name, present=present))
+        self._run.subject = Object(
+            self._kube.set_finalizer(self._run.subject, name, present=present)
+        )
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event about the object, as `kubectl describe` shows. A job only logs it."""
         if warning:
             self._run.warnings.append(message)
-        if self._subject:
-            self._record(self._subject, reason, message, warning=warning)
+        if self._run.subject:
+            self._record(self._run.subject, reason, message, warning=warning)
         else:
             self.log.log(logging.WARNING if warning else logging.INFO, "%s: %s", reason, message)
 
@@ -128,8 +134,17 @@ class Context:
 
     @property
     def kube(self) -> KubeClient:
-        """The whole client, for what the four methods below cannot do."""
+        """The whole client, for what the methods below cannot do."""
         return self._kube
+
+    def snapshot(self, api_version: str, kind: str) -> Sequence[Object] | None:
+        """Return the objects of a kind that this one depends on, as the watcher saw them.
+
+        None means that they must be read: the run has no snapshot (see `Controller.snapshot_if`),
+        or the watcher does not keep the kind. An object that is not among them may still exist.
+        """
+        found = self._run.dependencies.get(str(Kind.of(api_version, kind)))
+        return None if found is None else [Object(item) for item in found]
 
     def get(
         self, api_version: str, kind: str, name: str, *, namespace: str | None = None
@@ -162,14 +177,14 @@ class Context:
             metadata["namespace"] = namespace
         body = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
         if owned:
-            if not self._subject:
+            if not self._run.subject:
                 raise ValueError(f"A job has no object that could own {kind} {name}.")
-            if self._subject.namespace not in ("", metadata.get("namespace")):
+            if self._run.subject.namespace not in ("", metadata.get("namespace")):
                 raise ValueError(f"{kind} {name} cannot be owned from another namespace.")
             if not adopt:
                 require_ownable(self._kube, self.key, body)
-            owner = {key: self._subject[key] for key in ("apiVersion", "kind")}
-            owner |= {"name": self._subject.name, "uid": self._subject.metadata["uid"]}
+            owner = {key: self._run.subject[key] for key in ("apiVersion", "kind")}
+            owner |= {"name": self._run.subject.name, "uid": self._run.subject.metadata["uid"]}
             metadata["ownerReferences"] = [owner]
         return Object(apply_for(self._kube, self.key, body))
 
@@ -239,14 +254,14 @@ class Context:
         so call this with no changes when they are done or no longer wanted. `reconfleet approve`
         runs the key again.
         """
-        uid = self._subject.metadata.get("uid", "")
+        uid = self._run.subject.metadata.get("uid", "")
         requests, new = self._approvals.ask(self.key, uid, changes)
         if waiting := [request for request in requests if not request.approved]:
             approval = Approval(waiting)
             message = f"{approval.summary}. This waits for `reconfleet approve {approval.id}`."
             self.stall(message)
             if new:  # A job has no object, so its Event is about the request.
-                about = self._subject or self._approvals.as_object(new[-1])
+                about = self._run.subject or self._approvals.as_object(new[-1])
                 self._record(about, "AwaitingApproval", message, warning=True)
         return requests
 
@@ -263,7 +278,7 @@ class Context:
         record_event(self._kube, about, reason, message, warning=warning, replica=replica)
 
     def _namespace(self, given: str | None) -> str:
-        return self._subject.namespace if given is None else given
+        return self._run.subject.namespace if given is None else given
 
     # This comes last, because it hides the built-in `list` from the annotations below it.
     def list(

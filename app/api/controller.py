@@ -97,6 +97,18 @@ class Controller:
         self._definition.selects = function
         return function
 
+    def snapshot_if(self, function: _Filter) -> _Filter:
+        """Register a function that chooses the objects whose runs may skip reading them.
+
+        When such an object is created or edited, its run is given it as the watcher saw it, and
+        `Context.snapshot` has what it depends on. That is never older than the change, nor than
+        what an earlier run saw of the object. Any other run, such as a retry, reads it fresh.
+
+        The objects pass through Redis, so choose none that holds a secret.
+        """
+        self._definition.snapshot_if = function
+        return function
+
     def depends_on(
         self,
         api_version: str,

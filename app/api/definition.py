@@ -68,6 +68,7 @@ class Definition:
     finalizer: str = ""
     during_deletion: bool = False
     selects: Callable[[Object], bool] | None = None
+    snapshot_if: Callable[[Object], bool] | None = None
     job: Callable[[Any], Requeue | None] | None = None
     plugin: "PluginParts | None" = None
 

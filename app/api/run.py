@@ -3,7 +3,9 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from app.api.objects import Object
 from app.api.runtime import Runtime
 from app.core.errors import Interrupted
 from app.fleet.holds import Hold
@@ -17,6 +19,10 @@ class ActiveRun:
         self.runtime, self.fleet = runtime, runtime._fleet
         self.lease, self.scope = lease, scope
         self.began = time.monotonic()
+        self.subject = Object()
+        """The object as of the run's last write to it."""
+        self.dependencies: dict[str, list[dict[str, Any]]] = {}
+        """Those of its snapshot, by kind."""
         self.stalled: str | None = None
         self.warnings: list[str] = []
         """The messages of the Warning Events that it has recorded."""

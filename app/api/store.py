@@ -4,7 +4,17 @@ from collections.abc import Mapping
 
 from app.fleet.store import RedisStore
 
-RESERVED_SCOPES = ("debounce", "key", "limit", "lock", "permit", "ready", "urgent")
+RESERVED_SCOPES = (
+    "debounce",
+    "key",
+    "limit",
+    "lock",
+    "permit",
+    "ready",
+    "seen",
+    "snapshot",
+    "urgent",
+)
 """The engine's own Redis keys start with these."""
 
 Fields = Mapping[str, str | None]

@@ -22,6 +22,14 @@ _BATCH = 200
 _ERROR_CHARACTERS = 2000
 
 
+class Snapshot(NamedTuple):
+    """An object and what it depends on, as JSON text."""
+
+    version: str
+    """The object's resourceVersion."""
+    text: str
+
+
 class RunRequest(NamedTuple):
     key: Key
     priority: Priority = Priority.URGENT
@@ -29,6 +37,7 @@ class RunRequest(NamedTuple):
     """Ask the run to check everything, trusting no cache."""
     source: str = ""
     """Where the change came from. Only a source's first few waiting keys stay urgent."""
+    snapshot: Snapshot | None = None
 
 
 class FreeSlots(NamedTuple):
@@ -53,6 +62,8 @@ class Lease:
     waited_seconds: float
     permitted: threading.Event
     """Clear while the last renewal found that the key's kind has lost its permit."""
+    snapshot: str | None = None
+    """Its text. It is as new as every change that caused this run."""
     debounced: str = ""
     """The version of the object's spec whose runs are put off, for `debounce_seconds` more."""
     debounce_seconds: float = 0
@@ -66,7 +77,10 @@ class WorkQueue:
         self.add_all([RunRequest(key, priority, verify)])
 
     def add_all(self, requests: Iterable[RunRequest]) -> None:
-        entries = ((str(r.key), r.key.shard, r.priority, r.verify, r.source) for r in requests)
+        entries = (
+            (str(r.key), r.key.shard, r.priority, r.verify, r.source, *(r.snapshot or ()))
+            for r in requests
+        )
         while batch := list(islice(entries, _BATCH)):
             self._store.run("add", entries=batch)
 
@@ -99,6 +113,7 @@ class WorkQueue:
             failures=granted["failures"],
             waited_seconds=granted["waited_ms"] / 1000,
             permitted=permitted,
+            snapshot=granted.get("snapshot"),
             debounced=granted.get("debounced", ""),
             debounce_seconds=granted.get("debounce_ms", 0) / 1000,
         )
@@ -115,11 +130,13 @@ class WorkQueue:
         error: str | None = None,
         stalled: str | None = None,
         gone: bool = False,
+        seen: str | None = None,
     ) -> bool:
         """End a run. Return False if its lease had been lost, and add the key instead.
 
         `stalled` marks the key as waiting for a person. A run that fails leaves an earlier mark,
-        unless the object is `gone`.
+        unless the object is `gone`. `seen` is the last version of the object that the run knew, and
+        keeps later runs from being given an older snapshot.
         """
         outcome = self._store.run(
             "finish",
@@ -130,6 +147,7 @@ class WorkQueue:
             error=_storable(error),
             stalled=_storable(stalled),
             gone=gone,
+            seen=seen,
         )
         return "stale" not in outcome
 

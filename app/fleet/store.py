@@ -24,9 +24,8 @@ from redis.retry import Retry
 
 from app.core.errors import FleetError
 from app.core.redis_url import without_password
-from app.settings import Settings
+from app.settings import LONGEST_LEASE_SECONDS, Settings
 
-LEASE_SECONDS = 15.0
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
 CONNECTIONS = 32
 """The most that a process opens for its calls. Renewals have one more, and Celery its own."""
@@ -39,15 +38,18 @@ _OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner", "update", "reserv
 
 
 class RedisStore:
-    def __init__(self, settings: Settings, *, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(self, settings: Settings, *, lease_seconds: float | None = None) -> None:
+        """`lease_seconds` overrides both the setting and the pause of a new epoch."""
         self.redis = _connect(settings, CONNECTIONS)
         self._renewals = _connect(settings, 1)
-        self.lease_seconds = lease_seconds
+        self.lease_seconds = lease_seconds or settings.key_lease_seconds
         self.address = without_password(settings.redis_url)
         self._common = {
             "replica": settings.replica,
             "history": settings.record_history,
-            "lease_ms": round(lease_seconds * 1000),
+            "lease_ms": round(self.lease_seconds * 1000),
+            # Other replicas may have longer leases than ours, as in a rolling update.
+            "pause_ms": round((lease_seconds or LONGEST_LEASE_SECONDS) * 1000),
         }
         shared = ("prelude", "messages", "records")
         self._scripts = {name: self._script(*shared, name) for name in _QUEUE_SCRIPTS}
@@ -148,7 +150,7 @@ def _connect(settings: Settings, connections: int) -> Redis:
     options: dict[str, Any] = timeouts | {
         "decode_responses": True,
         "max_connections": connections,
-        "timeout": LEASE_SECONDS,  # Of the wait for a free connection.
+        "timeout": LONGEST_LEASE_SECONDS,  # Of the wait for a free connection.
         # A retry connects anew, which also leaves a primary that has been demoted.
         "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError, ReadOnlyError)),
     }

@@ -30,16 +30,15 @@ log = logging.getLogger(__name__)
 
 LEASE_NAME = WATCHER_LEASE
 _EPOCH = "reconfleet.io/epoch"
-_LEASE_SECONDS = 10
-_RENEW_SECONDS, _RETRY_SECONDS = 2, 1
+_RENEWALS_PER_LEASE, _LOOKS_PER_LEASE = 5, 10
 
 
 class Watcher:
     def __init__(self, fleet: Fleet, definitions: Mapping[Kind, Definition]) -> None:
         self._fleet, self._definitions = fleet, definitions
         identity = f"{fleet.settings.replica}_{secrets.token_hex(4)}"
-        namespace = fleet.settings.namespace
-        self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, _LEASE_SECONDS)
+        namespace, self._seconds = fleet.settings.namespace, fleet.settings.watcher_lease_seconds
+        self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, self._seconds)
         self._term: LeaderTerm | None = None
         self._refused = False
         self._problem: str | None = "The election has not begun."
@@ -58,7 +57,9 @@ class Watcher:
             while True:
                 self._try_to_lead()
                 metrics.leading.labels(LEASE_NAME).set(bool(self._term))
-                time.sleep(_RENEW_SECONDS if self._term else _RETRY_SECONDS)
+                time.sleep(
+                    self._seconds / (_RENEWALS_PER_LEASE if self._term else _LOOKS_PER_LEASE)
+                )
         if self._term:
             self._term.end()
         with contextlib.suppress(KubeError):

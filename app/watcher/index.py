@@ -43,7 +43,22 @@ class _Link:
         self.seen: dict[Path, _Seen] = {}
         self.needed_by: dict[Path, set[Key]] = {}
         self.needs: dict[Key, tuple[Path, ...]] = {}
+        self.answering: dict[Path, set[Path]] = {}
+        """The watched objects that answer to each name."""
         self.express: set[Key] = set()
+
+    def set_seen(self, path: Path, new: _Seen | None) -> _Seen | None:
+        """Note a watched object's state, and return the one before."""
+        old = self.seen.pop(path, None)
+        for name in old.paths if old else ():
+            self.answering[name].discard(path)
+            if not self.answering[name]:
+                del self.answering[name]
+        if new:
+            self.seen[path] = new
+            for name in new.paths:
+                self.answering.setdefault(name, set()).add(path)
+        return old
 
     def set_needs(self, key: Key, paths: tuple[Path, ...]) -> None:
         for path in self.needs.pop(key, ()):
@@ -105,6 +120,21 @@ class Index:
             keys |= self._with_followers(concerned) if link.watch.needs else concerned
         return keys
 
+    def dependencies(self, key: Key) -> dict[Kind, set[Path]]:
+        """Return the objects that a key depends on, by kind, transitive ones included."""
+        found: dict[Kind, set[Path]] = {}
+        pending = [key]
+        while pending:
+            key = pending.pop()
+            for link in (link for link in self._links_of[key.type] if link.watch.needs):
+                known = found.setdefault(link.watch.type, set())
+                names = _or_unscoped(link.needs.get(key, ()))
+                new = {path for name in names for path in link.answering.get(name, ())} - known
+                known |= new
+                if link.watch.transitive:
+                    pending += [link.watch.type.key(*path) for path in new]
+        return found
+
     def is_express(self, key: Key, changed: Kind) -> bool:
         """Whether a change to an object of this kind puts the key before all other work."""
         return any(key in link.express for link in self._links_to[changed])
@@ -129,10 +159,11 @@ class Index:
     def _update_link(
         self, link: _Link, path: Path, found: Object | None, after_gap: bool
     ) -> set[Key]:
-        old, new = link.seen.pop(path, None), None
+        new = None
         if found is not None:
             names = _paths(link.watch.affects or link.watch.known_as, found)
-            link.seen[path] = new = _see(link.watch.view, found, names)
+            new = _see(link.watch.view, found, names)
+        old = link.set_seen(path, new)
         if not _differs(old, new, after_gap):
             return set()
         paths = {path for seen in (old, new) if seen for path in seen.paths}

@@ -21,6 +21,10 @@ class Outbox:
     def put(self, requests: Iterable[RunRequest]) -> None:
         with self._changed:
             for request in requests:
+                for others in self._waiting.values():
+                    # It may be delivered after this request, and must not then bring an old state.
+                    if (earlier := others.get(request.key)) and earlier.snapshot:
+                        others[request.key] = earlier._replace(snapshot=None)
                 waiting = self._waiting[request.priority]
                 verify = request.verify or waiting.get(request.key, request).verify
                 waiting[request.key] = request._replace(verify=verify)

@@ -27,6 +27,7 @@ from app.watcher import metrics
 from app.watcher.index import Index, Path
 from app.watcher.outbox import Outbox
 from app.watcher.predecessors import ReplacedControllers
+from app.watcher.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class LeaderTerm:
         self.problem: str | None = "The first lists have not ended."
         self._fleet, self._definitions = fleet, definitions
         self._index, self._indexing = Index(definitions), threading.Lock()
+        self._snapshots = Snapshots(definitions, self._index)
         self._outbox = Outbox()
         self._settled, self._ended = threading.Event(), threading.Event()
         self._epoch = ""
@@ -53,6 +55,7 @@ class LeaderTerm:
             )
             for kind, version in self._index.watched.items()
         ]
+        self._informer_of = dict(zip(self._index.watched, self._informers, strict=True))
 
     def start(self) -> None:
         for informer in self._informers:
@@ -90,12 +93,27 @@ class LeaderTerm:
         current = None if found is None else Object(found)
         with self._indexing:
             keys = self._index.update(kind, path, current, after_gap=after_gap)
+            self._snapshots.update(kind, path, current)
             # Until the first lists end there is nothing to add: every key is about to be.
             if keys and self._settled.is_set():
+                own, snapshot = kind.key(*path), None
+                if current and own in keys and not after_gap:
+                    snapshot = self._snapshots.take(own, current, self._is_current)
+                source = f"{kind}/{path[0]}"
                 self._outbox.put(
-                    RunRequest(key, self._priority(key, kind), source=f"{kind}/{path[0]}")
+                    RunRequest(
+                        key,
+                        self._priority(key, kind),
+                        False,
+                        source,
+                        snapshot if key == own else None,
+                    )
                     for key in keys
                 )
+
+    def _is_current(self, kind: Kind) -> bool:
+        informer = self._informer_of[kind]
+        return informer.settled.is_set() and isinstance(informer.problem, KindNotServed | None)
 
     def _priority(self, key: Key, changed: Kind) -> Priority:
         return Priority.EXPRESS if self._index.is_express(key, changed) else Priority.URGENT
@@ -119,7 +137,7 @@ class LeaderTerm:
                     metrics.adds.labels(request.key.kind.lower()).inc()
                 self.problem = None
             except RedisError as error:
-                self._outbox.put(batch)
+                self._outbox.put(request._replace(snapshot=None) for request in batch)
                 problem = self._fleet.store.unreachable(error)
                 if problem != self.problem:
                     log.warning("%s Keys are held until it is back.", problem)

@@ -1,5 +1,6 @@
 """Run one key: claim it, read its object fresh, call its controller, and say how it went."""
 
+import json
 import logging
 import random
 import threading
@@ -38,6 +39,8 @@ class Outcome(NamedTuple):
     """Why the object waits for a person."""
     gone: bool = False
     """The run failed, and its object does not exist."""
+    seen: str | None = None
+    """The last version of the object that the run knew, or "none", if it may have snapshots."""
 
     @property
     def result(self) -> str:
@@ -113,9 +116,19 @@ class Runner:
     def _attempt(self, definition: Definition, lease: Lease) -> Outcome:
         scope = definition.plugin.name if definition.plugin else "store"
         run = ActiveRun(self._runtime, lease, scope, self.deadlines[lease])
-        context, gone = None, False
+        outcome = self._outcome(definition, run)
+        if not definition.snapshot_if:
+            return outcome
+        return outcome._replace(seen=run.subject.metadata.get("resourceVersion", "none"))
+
+    def _outcome(self, definition: Definition, run: ActiveRun) -> Outcome:
+        lease, context, gone = run.lease, None, False
         try:
-            subject = self._read(definition, lease.key)
+            if lease.snapshot and definition.snapshot_if:
+                snapshot = json.loads(lease.snapshot)
+                subject, run.dependencies = Object(snapshot["object"]), snapshot["dependencies"]
+            else:
+                subject = self._read(definition, lease.key)
             gone = not (subject or definition.job)
             if gone:
                 self._withdraw_approval_requests(lease)

@@ -6,6 +6,7 @@ import time
 from app.api import Context, Controller, Object
 
 widgets = Controller("bench.example.org/v1", "Widget", concurrency=int(os.environ["CONCURRENCY"]))
+widgets.snapshot_if(lambda widget: True)  # The peers, too, act on what their watch delivered.
 
 
 @widgets.reconcile

@@ -20,6 +20,7 @@ from tasks.lattice.read.policy_watches import (
     watch_policy_inputs,
     watch_route_attachments,
 )
+from tasks.lattice.read.snapshot import is_new
 from tasks.lattice.reconcile.collector import collect
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.default_network import ensure_default_network
@@ -51,6 +52,7 @@ def controllers() -> list[Controller | Job]:
     for kind, declared in zip(names.ROUTE_KINDS, routes, strict=True):
         watches.watch_route_inputs(declared)
         watch_route_attachments(declared, kind)
+        declared.snapshot_if(is_new)
     gateways = _controller(names.GATEWAY_API, "Gateway", settings, reconcile_gateway)
     watches.watch_gateway_inputs(gateways)
     watch_networks(gateways)

@@ -1,4 +1,4 @@
-"""Hold a history against the thirteen invariants of docs/guarantees.md. No I/O.
+"""Hold a history against the fourteen invariants of docs/guarantees.md. No I/O.
 
 Each function yields what breaks its invariant. None judges speed, so a slow machine fails none.
 """
@@ -263,6 +263,18 @@ def only_an_order_destroys(history):
         yield f"{name} was made again, so its domain changed."
 
 
+def no_snapshot_is_older_than_its_cause(history):
+    """A cause with no version, such as a change to a dependency, needs a fresh read."""
+    causes = defaultdict(list)
+    for event in history.of("epoch", "add", "claim"):
+        if event["op"] == "epoch":
+            causes.clear()  # Every key is then verified, with a fresh read.
+        elif event["op"] == "add":
+            causes[event["key"]].append(float(event.get("version", "inf")))
+        elif max(causes.pop(event["key"], [0])) > float(event.get("version", "inf")):
+            yield f"{event['key']} ran at {event['at']:.3f} on a snapshot older than its cause."
+
+
 INVARIANTS = {
     1: [leases_never_overlap],
     2: [stale_tokens_change_nothing],
@@ -277,6 +289,7 @@ INVARIANTS = {
     11: [attempts_stay_within_grants],
     12: [the_fleet_converges],
     13: [only_an_order_destroys],
+    14: [no_snapshot_is_older_than_its_cause],
 }
 
 

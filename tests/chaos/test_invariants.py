@@ -88,6 +88,14 @@ GOOD = {
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
 }
 BAD = {
+    "a snapshot from before an edit": (
+        14,
+        history(event("add", 1, version="8"), event("claim", 2, version="7")),
+    ),
+    "a snapshot though a dependency changed": (
+        14,
+        history(event("add", 1, version="7"), event("add", 1), event("claim", 2, version="7")),
+    ),
     "a service deleted before its route": (13, serving(call(2, "DeleteService", service="s"))),
     "a service made twice": (
         13,
@@ -150,7 +158,7 @@ def test_a_bad_history_breaks_its_invariant_and_no_other(name):
 
 
 def test_every_check_fails_on_some_history():
-    assert list(INVARIANTS) == list(range(1, 14))
+    assert list(INVARIANTS) == list(range(1, 15))
     for number, checks in INVARIANTS.items():
         for check in checks:
             assert any(list(check(bad)) for n, bad in BAD.values() if n == number), check

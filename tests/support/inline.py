@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from app.api import Plugin
 from app.api.fleet import Fleet
-from app.core.priority import Priority
 from app.fleet.epoch import current_epoch, open_epoch
+from app.fleet.queue import RunRequest
 from app.fleet.routes import publish_routes
 from app.settings import Settings
 from app.worker.runner import Runner
@@ -21,12 +21,12 @@ class Inline:
         self.definitions = {found.type: found for found in plugin._parts.definitions()}
         self._runner = Runner(self.fleet, self.definitions)
 
-    def run(self, key, *, verify=False):
+    def run(self, key, *, verify=False, snapshot=None):
         store = self.fleet.store
         open_epoch(store, current_epoch(store))
         routes = {kind: replace(d.route, permit="") for kind, d in self.definitions.items()}
         publish_routes(store, routes)
-        self.fleet.queue.add(key, Priority.URGENT, verify=verify)
+        self.fleet.queue.add_all([RunRequest(key, verify=verify, snapshot=snapshot)])
         outcome = self._runner.run(key)
         assert outcome is not None, f"{key} is leased by someone else"
         return outcome

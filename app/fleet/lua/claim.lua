@@ -52,6 +52,13 @@ end
 
 local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
   failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
+local version = record.snapshot and record.snapshot:sub(2)
+if version then
+  local snapshot = redis.call('GETDEL', 'rf:snapshot:' .. key)
+  local seen = tonumber(redis.call('GET', 'rf:seen:' .. key) or 0)
+  granted.snapshot = not granted.verify and seen and tonumber(version) >= seen and snapshot or nil
+  record.snapshot = nil
+end
 granted.debounced = redis.call('GET', 'rf:debounce:' .. key) or nil
 granted.debounce_ms = granted.debounced and redis.call('PTTL', 'rf:debounce:' .. key)
 give_up_place(key, record)
@@ -63,7 +70,7 @@ save(key, record, record.expires)
 redis.call('ZREM', 'rf:ready:' .. route.name, key)
 redis.call('SADD', 'rf:running', key)
 remember('claim', {key = key, token = args.token, lane = route.lane, epoch = epoch_id,
-  expires = record.expires})
+  expires = record.expires, version = granted.snapshot and version})
 
 local claims = redis.call('HINCRBY', 'rf:claims', route.name, 1)
 if claims % PROMOTE_EVERY == 0 then

@@ -15,6 +15,9 @@ end
 remember('finish', {key = key, token = args.token, again = args.after_ms ~= nil,
   dirty = record.dirty ~= nil, failed = args.error ~= nil})
 end_lease(key, record)
+if args.seen then
+  redis.call('SET', 'rf:seen:' .. key, args.seen, 'PX', SEEN_MS)
+end
 if args.error then
   fail(key, record, args.error)
 elseif record.failures then

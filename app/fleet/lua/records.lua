@@ -4,6 +4,8 @@
 --   due                 when it may next run; absent while it runs
 --   source              whose share of urgent places it uses while it waits
 --   verify              the next run must trust no cache
+--   snapshot            "v" and the version in rf:snapshot:<key>. The first release
+--                       drops a field that is no number, and so the snapshot too.
 --   sent, sent_at, resend_at   the priority and times of its message
 --   token, epoch, holder, started, expires   its lease
 --   dirty               the priority of an add that came during the run
@@ -15,6 +17,8 @@
 local URGENT_PER_SOURCE = 4
 local RANK = 1e13 -- above any time, so that a score sorts by priority first
 local FIRST_RESEND_MS = 30000
+local SNAPSHOT_MS = 60000
+local SEEN_MS = 300000 -- longer than a watch can lag, and its snapshot then wait
 
 local epoch_id, opens = epoch()
 local routes = {}
@@ -29,7 +33,8 @@ local function route_of(key)
   return routes[kind]
 end
 
-local TEXT = {token = true, epoch = true, holder = true, error = true, source = true}
+local TEXT = {token = true, epoch = true, holder = true, error = true, source = true,
+  snapshot = true}
 
 -- The first release shares these records during an upgrade, and fails on a
 -- priority that it does not know. So EXPRESS is stored as URGENT and a flag.
@@ -160,8 +165,23 @@ local function admit(key, record, source)
   return URGENT
 end
 
-local function add(key, shard, priority, verify, source)
+-- Keep a snapshot only if it is newer than every other cause of the next run.
+local function attach(key, record, version, snapshot)
+  local is_waiting = record.due and record.due <= now
+  local earlier = record.snapshot and tonumber(record.snapshot:sub(2))
+  local is_newest = version and (not is_waiting or (earlier and earlier <= tonumber(version)))
+  if is_newest and not record.token then
+    record.snapshot = 'v' .. version
+    redis.call('SET', 'rf:snapshot:' .. key, snapshot, 'PX', SNAPSHOT_MS)
+  elseif earlier then
+    record.snapshot = nil
+    redis.call('DEL', 'rf:snapshot:' .. key)
+  end
+end
+
+local function add(key, shard, priority, verify, source, version, snapshot)
   local record = current(key)
+  attach(key, record, version, snapshot)
   if priority <= URGENT and source ~= '' and not record.token then
     local admitted = admit(key, record, source)
     priority = priority == EXPRESS and EXPRESS or admitted

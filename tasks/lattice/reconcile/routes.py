@@ -11,6 +11,7 @@ from tasks.lattice.act.dns import publish_dns
 from tasks.lattice.act.route import assigned_annotations
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.teardown import find_own_service, remove_route
+from tasks.lattice.aws.listing import SERVICES, named, owned
 from tasks.lattice.decide.backends import resolve_backends
 from tasks.lattice.decide.removals import Attachment, ServiceAction
 from tasks.lattice.model import names
@@ -18,7 +19,9 @@ from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.result import SyncResult
+from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.routes import read_backends, read_parents
+from tasks.lattice.read.snapshot import SnapshotSource
 from tasks.lattice.reconcile.breaker import allow, withdraw_requests
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.converge import converge_route, follow_pods, keep_route
@@ -35,7 +38,12 @@ _WAITING_SECONDS = 300
 
 def reconcile_route(found: Object, run: LatticeContext) -> Requeue | None:
     route, result = Route.parse_leniently(found), SyncResult()
+    has_snapshot = run.ctx.snapshot(names.GATEWAY_API, "Gateway") is not None
+    if has_snapshot:
+        run.cluster = ClusterReader(SnapshotSource(run.ctx))
     attachment = _read_attachment(route, run)
+    if has_snapshot and _may_take_away(run, attachment):
+        return Requeue(0)  # That run reads everything fresh.
     step = {
         ServiceAction.DEPLOY: _serve,
         ServiceAction.KEEP: _keep,
@@ -59,6 +67,16 @@ def reconcile_route(found: Object, run: LatticeContext) -> Requeue | None:
         annotate(run.ctx, dict.fromkeys([names.SERVICE_ARN, names.ASSIGNED_DOMAIN]))
         run.ctx.set_finalizer(names.finalizer(route.kind), present=False)
     return None if result.retry_seconds is None else Requeue(result.retry_seconds)
+
+
+def _may_take_away(run: LatticeContext, attachment: Attachment) -> bool:
+    """Whether a route that is new to us has a service already, as one that is restored does."""
+    if attachment.action is ServiceAction.DELETE:
+        return False  # Without our finalizer, that deletes nothing.
+    route = attachment.route
+    name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
+    keys = named(name), owned(run.aws.managed_by, route.owner)
+    return any(run.inventory.find(SERVICES, key) for key in keys)
 
 
 def _read_attachment(route: Route, run: LatticeContext) -> Attachment:

@@ -226,8 +226,9 @@ class Context:
     ) -> None:
         """Wait until the whole fleet's budget for an outside API allows one more call.
 
-        The fleet never passes `per_second`. It slows down when told by `throttled`, and so finds a
-        limit that is not known. Raises TimeoutError if no turn comes in `timeout` seconds.
+        The fleet keeps to `per_second`, plus a burst of a tenth of that. It slows down when told
+        by `throttled`, and so finds a limit that is not known. Raises TimeoutError if no turn comes
+        in `timeout` seconds.
         """
         if per_second is not None and not per_second > 0:
             raise ValueError(f"per_second={per_second!r} must be more than 0.")

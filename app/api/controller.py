@@ -52,6 +52,8 @@ class Controller:
             _check_options(kind, lane, resync=resync)
         if finalizer and not re.fullmatch(r"[a-z0-9.-]+/[\w.-]{1,63}", finalizer):
             raise ValueError(f"{kind}: finalizer={finalizer!r} must be like example.org/cleanup.")
+        if finalizer and during_deletion:
+            raise ValueError(f"{kind}: with during_deletion, name the finalizer in set_finalizer.")
         self._definition = Definition(
             api_version,
             kind,
@@ -94,6 +96,8 @@ class Controller:
 
         It runs in the watcher too, so it must be quick and do no I/O.
         """
+        if self._definition.during_deletion:
+            raise ValueError(f"{self._definition.kind}: use selects or during_deletion, not both.")
         self._definition.selects = function
         return function
 

@@ -26,6 +26,13 @@ def own_name(found: Object) -> list[str]:
     return [found.name]
 
 
+def paths_named_by(names: Names, found: Object) -> tuple[tuple[str, str], ...]:
+    """Call a function that returns names, and give each as a namespace and a name."""
+    given = names(found) or ()
+    split = (name.rpartition("/") for name in ([given] if isinstance(given, str) else given))
+    return tuple(sorted({(ns if slash else found.namespace, n) for ns, slash, n in split}))
+
+
 @dataclass(frozen=True)
 class Watch:
     """Another kind whose changes run a controller. It has either `needs` or `affects`."""

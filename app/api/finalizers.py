@@ -1,8 +1,9 @@
 """Decide which finalizer is a controller's own, and how to add and remove it. No I/O. Internal.
 
 Controllers that name none share `reconfleet.io/cleanup`. Several fleets may watch one kind, so an
-annotation lists the namespaces of those that hold it, and the last to let go removes it. Without
-that annotation it belongs to whoever finds it, which is how the first release left it.
+annotation lists the namespaces of those that hold it, and the last to let go removes it. The first
+release wrote no annotation. Such a finalizer may be another fleet's, so it is removed only from an
+object that is being deleted, and only after a cleanup.
 """
 
 from typing import Any
@@ -14,9 +15,12 @@ HOLDERS = "reconfleet.io/cleanup-by"
 
 
 def is_held(found: Object, own_name: str, fleet: str) -> bool:
-    """Whether the object waits for this controller's cleanup."""
-    finalizers, holders = found.metadata.get("finalizers") or [], _holders(found)
-    return own_name in finalizers or (SHARED in finalizers and (fleet in holders or not holders))
+    """Whether the object is known to wait for this controller's cleanup."""
+    return own_name in (found.metadata.get("finalizers") or []) or fleet in _holders(found)
+
+
+def is_unclaimed(found: Object) -> bool:
+    return SHARED in (found.metadata.get("finalizers") or []) and not _holders(found)
 
 
 def other_holders(found: Object, fleet: str) -> list[str]:
@@ -29,7 +33,8 @@ def patch(found: Object, own_name: str, fleet: str, *, held: bool) -> dict[str, 
     holders = other_holders(found, fleet)
     if held and not own_name:
         holders = sorted([*holders, fleet])
-    wanted = {SHARED: bool(holders), own_name: held and bool(own_name)}
+    stays = is_unclaimed(found) and "deletionTimestamp" not in found.metadata
+    wanted = {SHARED: bool(holders) or stays, own_name: held and bool(own_name)}
     new = [name for name in old if wanted.get(name, True)]
     new += [name for name, present in wanted.items() if present and name not in old]
     if (new, holders) == (old, _holders(found)):

@@ -38,7 +38,9 @@ def worker_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Iter
     """What the engine itself does in a run, and what the plug-ins declare."""
     for kind, definition in definitions.items():
         if not definition.job and (name := plural(definition.api_version, kind.name)):
-            yield Permission(kind.group, name, ["get", "patch"] if definition.cleanup else ["get"])
+            yield Permission(
+                kind.group, name, ["get"] if definition.during_deletion else ["get", "patch"]
+            )
         if definition.plugin:
             yield from definition.plugin.permissions
 

@@ -63,6 +63,8 @@ def examine(role: str) -> Iterator[Finding]:
                     yield Finding("FAIL" if problem else "ok", f"{entry}: {check}", problem)
         except FleetError as error:
             yield Finding("FAIL", entry, str(error))
+        except Exception as error:  # A plug-in's own check may raise anything.
+            yield Finding("FAIL", entry, f"A check raised {type(error).__name__}: {error}")
 
 
 def _attempt(check: str, action: Callable[[], object]) -> Finding:

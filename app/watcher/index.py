@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from app.api import Object, finalizers
-from app.api.definition import JOB_NAME, Definition, Names, Watch, own_name
+from app.api.definition import JOB_NAME, Definition, Names, Watch, own_name, paths_named_by
 from app.api.views import View, any_edit
 from app.core.keys import Key, Kind
 
@@ -152,7 +152,7 @@ class Index:
             needs = link.watch.needs
             link.set_needs(key, _paths(needs, found) if needs and found else ())
             link.express.discard(key)
-            if found and link.watch.express_if and link.watch.express_if(found):
+            if found and _is_express(link.watch, found):
                 link.express.add(key)
         return _differs(old, known.get(path), after_gap)
 
@@ -198,6 +198,14 @@ def _may_run(definition: Definition, found: Object) -> bool:
         return True  # Its run then fails, where the error can be seen.
 
 
+def _is_express(watch: Watch, found: Object) -> bool:
+    try:
+        return bool(watch.express_if and watch.express_if(found))
+    except Exception:
+        _log_failure(found)
+        return False
+
+
 def _own_view(definition: Definition, found: Object) -> object:
     return definition.view(found), definition.selects and definition.selects(found)
 
@@ -220,9 +228,7 @@ def _see(view: View, found: Object, paths: tuple[Path, ...] = ()) -> _Seen:
 
 def _paths(names: Names, found: Object) -> tuple[Path, ...]:
     try:
-        given = names(found) or ()
-        split = (name.rpartition("/") for name in ([given] if isinstance(given, str) else given))
-        return tuple(sorted({(ns if slash else found.namespace, n) for ns, slash, n in split}))
+        return paths_named_by(names, found)
     except Exception:
         _log_failure(found)
         return ()

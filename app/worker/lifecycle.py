@@ -4,7 +4,7 @@ import copy
 from functools import partial
 
 from app.api import Context, Object, Requeue, finalizers
-from app.api.definition import Definition
+from app.api.definition import Definition, paths_named_by
 
 
 def call_controller(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
@@ -25,13 +25,18 @@ def call_controller(definition: Definition, subject: Object, ctx: Context) -> Re
 
 
 def _clean_up(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
-    fleet = ctx.runtime.namespace
-    if finalizers.is_held(subject, definition.finalizer, fleet):
+    fleet, is_deleting = ctx.runtime.namespace, "deletionTimestamp" in subject.metadata
+    inherits = is_deleting and definition.cleanup and finalizers.is_unclaimed(subject)
+    if inherits or finalizers.is_held(subject, definition.finalizer, fleet):
         if definition.cleanup and (again := definition.cleanup(_copy(subject), ctx)):
             return again
         _hold(definition, ctx, held=False)
-    others = finalizers.other_holders(ctx.latest, fleet)
-    if others and "deletionTimestamp" in subject.metadata:
+    elif is_deleting and finalizers.is_unclaimed(subject):
+        ctx.stall(
+            f"It has the finalizer {finalizers.SHARED}, and this controller has no cleanup. Unless "
+            "another fleet has one for it, remove the finalizer, or add an empty cleanup."
+        )
+    if is_deleting and (others := finalizers.other_holders(ctx.latest, fleet)):
         ctx.stall(
             f"It waits for the cleanup of the fleet in the namespace {others[0]}. If that fleet "
             f"has gone, take its namespace out of the annotation {finalizers.HOLDERS}, and requeue."
@@ -48,18 +53,23 @@ def _report_broken_dependencies(definition: Definition, subject: Object, ctx: Co
     """The watcher calls these functions too, but can only log that one has failed."""
     for watch in definition.watches:
         try:
-            list((watch.needs and watch.needs(subject)) or ())
+            if watch.needs:
+                paths_named_by(watch.needs, subject)
+            if watch.express_if:
+                watch.express_if(subject)
         except Exception as error:
             message = (
-                f"The depends_on function for {watch.kind} raised {type(error).__name__}: {error}. "
-                f"Until that is fixed, no change to a {watch.kind} runs this object."
+                f"A depends_on function for {watch.kind} raised {type(error).__name__}: {error}. "
+                f"Until that is fixed, changes to a {watch.kind} may be missed."
             )
             ctx.event("DependencyError", message, warning=True)
             ctx.stall(message)
 
 
 def _copy(subject: Object) -> Object:
-    """The context compares new status with old, so a reconciler's edits must not reach its own."""
-    if not subject.status:
-        return Object(subject)
-    return Object(subject, status=copy.deepcopy(subject.status))
+    """The context writes from its own status and metadata, which a reconciler must not reach."""
+    status = {"status": copy.deepcopy(subject.status)} if subject.status else {}
+    metadata = {
+        k: v if k == "managedFields" else copy.deepcopy(v) for k, v in subject.metadata.items()
+    }
+    return Object(subject, metadata=metadata, **status)

@@ -112,6 +112,17 @@ def test_a_fleet_without_a_cleanup_leaves_another_fleets_finalizer(fleet, probes
     assert (probes.get("a"), cleaned) == (None, [1])
 
 
+@pytest.mark.parametrize("options", [{}, {"finalizer": "example.org/own", "cleanup": print}])
+def test_a_finalizer_that_may_be_an_older_fleets_is_left_alone(fleet, probes, options):
+    patch(probes, finalizers=[SHARED])
+    run = fleet(**options)
+    run()
+    if not options:
+        probes.kube.delete(API, "Probe", probes.namespace, "a")
+        assert "has no cleanup" in run().stalled
+    assert SHARED in finalizers(probes)
+
+
 def test_an_object_waits_for_the_cleanup_of_each_fleet(fleet, probes):
     one, two = (fleet(cleanup=lambda *_: None, namespace=name) for name in ("one", "two"))
     one(), two()
@@ -160,6 +171,20 @@ def test_two_objects_keep_their_own_fields_of_one_config_map(fleet, probes):
     assert sorted(data(probes)) == ["a", "b", "b2"]
 
 
+def test_objects_that_each_apply_the_whole_list_can_still_shorten_it(fleet, probes):
+    run = fleet(applying)
+    for name, keys in (("a", "a"), ("b", "ab"), ("c", "abc"), ("a", "bc"), ("b", "")):
+        probes.put(name, keys=list(keys))
+        assert run(name).error is None
+        assert sorted(data(probes) or ()) == list(keys)
+
+
+def test_what_another_key_applied_without_owning_it_is_not_taken_over(fleet, probes):
+    probes.put("b", keys=["b"])
+    fleet(lambda _, ctx: ctx.apply("v1", "ConfigMap", "c", data={"a": "1"}) and None)("a")
+    assert "was not made for Probe" in fleet(applying)("b").error
+
+
 def test_fields_that_the_first_release_applied_are_handed_over(fleet, probes):
     probes.kube.apply(config_map(probes, data={"kept": "1", "dropped": "1"}))
     run = fleet(applying)
@@ -196,6 +221,18 @@ def test_a_dependency_function_that_raises_shows_in_an_event_and_explain(fleet, 
     said = CliRunner().invoke(cli, ["explain", "probe/a", "-n", probes.namespace], env=sandbox.env)
     for text in (event["message"], said.stdout):
         assert "for Secret raised KeyError: 'missing'" in text
+
+
+@pytest.mark.parametrize(
+    "broken", [{"needs": lambda probe: ["real", None]}, {"express_if": lambda probe: probe["x"]}]
+)
+def test_any_other_fault_in_a_dependency_is_reported_and_stops_no_watch(fleet, probes, broken):
+    run = fleet()
+    declare = run.controller.depends_on("v1", "Secret", express_if=broken.get("express_if"))
+    declare(broken.get("needs", lambda probe: []))
+    [kind] = run.definitions
+    assert Index(run.definitions).update(kind, (probes.namespace, "a"), Object(probes.get("a")))
+    assert "for Secret raised" in run().stalled
 
 
 def test_the_requests_of_an_object_that_has_gone_are_withdrawn(fleet, probes):

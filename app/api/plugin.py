@@ -16,9 +16,11 @@ from app.settings import EnvSettings
 Controllers = Iterable[Controller | Job]
 Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
 Explainer = Callable[[Runtime, Object], Iterable[str]]
+LogReader = Callable[[Runtime, Object], str]
 
 _Checks = TypeVar("_Checks", bound=Checks)
 _Explainer = TypeVar("_Explainer", bound=Explainer)
+_LogReader = TypeVar("_LogReader", bound=LogReader)
 _Start = TypeVar("_Start", bound=Callable[[Runtime], object])
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -44,6 +46,7 @@ class PluginParts:
     replaces: str = ""
     checks: list[Checks] = field(default_factory=list)
     explainers: list[Explainer] = field(default_factory=list)
+    log_readers: list[LogReader] = field(default_factory=list)
     starts: list[Callable[[Runtime], object]] = field(default_factory=list)
     commands: list[Callable[..., None]] = field(default_factory=list)
 
@@ -90,6 +93,15 @@ class Plugin:
         It is given objects of every kind, and yields nothing for those that are not its own.
         """
         self._parts.explainers.append(function)
+        return function
+
+    def logs(self, function: _LogReader) -> _LogReader:
+        """Register a function that returns the output kept of an object's last runs.
+
+        It is given objects of every kind, and returns "" for those that are not its own. Anyone
+        who can open Flower may read the text, so mask secrets in it.
+        """
+        self._parts.log_readers.append(function)
         return function
 
     def on_start(self, function: _Start) -> _Start:

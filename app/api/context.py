@@ -215,8 +215,8 @@ class Context:
     def lock(self, name: str = "", *, shared: bool = False, timeout: float = 60) -> Iterator[None]:
         """Hold a fleet-wide reader-writer lock: with others if `shared`, and otherwise alone.
 
-        Neither side starves. Raises `LockBusy` if it is not free in `timeout` seconds. It is not
-        reentrant. The lock with no name is the one that `status` shows, and routes use.
+        Neither side of a name starves. Raises `LockBusy` if it is not free in `timeout` seconds. It
+        is not reentrant. The lock with no name covers every name, those of routes too.
         """
         with self._run.locked(name, "read" if shared else "write", timeout):
             yield

@@ -46,7 +46,12 @@ class ActiveRun:
         """Hold a lock, which `check` then covers too."""
         label = f"{side} lock {name}".rstrip()
         with self.fleet.lock.holding(
-            side, name=name, wait_seconds=wait_seconds, check=self.check, run=self.lease.token
+            side,
+            name=name,
+            wait_seconds=wait_seconds,
+            check=self.check,
+            run=self.lease.token,
+            nested=len(self._holds) > 1,  # The first is the lease.
         ) as hold:
             self._holds[label] = hold
             try:

@@ -1,4 +1,4 @@
-"""Fleet-wide reader-writer locks, one for each name.
+"""Fleet-wide reader-writer locks, one for each name. The lock with no name covers them all.
 
 A waiting writer stops new readers, and readers get a turn after each writer, so neither side
 starves. Holds are leased: a holder that is frozen for longer than a lease loses its hold.
@@ -42,14 +42,18 @@ class ReaderWriterLock:
         name: str = "",
         check: Callable[[], object] = lambda: None,
         run: str = "",
+        nested: bool = False,
     ) -> Iterator[Hold]:
-        """Hold one side of a lock, which is not reentrant. `check` may raise to end the wait."""
+        """Hold one side of a lock, which is not reentrant. `check` may raise to end the wait.
+
+        `nested` says that the caller holds another lock, so it passes a waiting unnamed writer.
+        """
         token, began = secrets.token_hex(8), time.monotonic()
 
         def ask(op: str, epoch: str | None = None) -> str | None:
             who = {"name": name or None, "side": side, "token": token, "run": run}
             send = self._store.run_renewal if op == "renew" else self._store.run
-            answer = send("lock", op=op, epoch=epoch, **who)
+            answer = send("lock", op=op, epoch=epoch, nested=nested or None, **who)
             return str(answer["epoch"]) if answer else None
 
         try:
@@ -59,7 +63,8 @@ class ReaderWriterLock:
                 if epoch := ask("acquire"):
                     break
                 if asked_at - began >= wait_seconds:
-                    raise LockBusy(f"The {side} lock was not free within {wait_seconds:g} s.")
+                    label = f"{side} lock {name}".rstrip()
+                    raise LockBusy(f"The {label} was not free within {wait_seconds:g} s.")
                 time.sleep(random.uniform(*_POLL_SECONDS[side]))
             _waits.labels(side).observe(time.monotonic() - began)
             hold = Hold(epoch, asked_at, self._store.lease_seconds, lambda old: ask("renew", old))

@@ -39,6 +39,8 @@ class Record:
 
 @dataclass(frozen=True)
 class LockState:
+    """The locks of all names together. A run that reads several counts as one reader."""
+
     readers: int
     writer: bool
     writer_waiting: bool
@@ -79,8 +81,10 @@ class Survey:
 
     def lock(self) -> LockState:
         live = (f"({self._now_ms():.0f}", "+inf")
+        # A named hold is `named:<run>:<token>`, and any other is a bare token.
+        holds = map(str, self._redis.zrangebyscore("rf:lock:read", *live))
         return LockState(
-            readers=self._redis.zcount("rf:lock:read", *live),
+            readers=len({hold.rsplit(":", 1)[0] for hold in holds}),
             writer=bool(self._redis.zcount("rf:lock:write", *live)),
             writer_waiting=bool(self._redis.exists("rf:lock:intent")),
         )

@@ -9,7 +9,7 @@ from app.sandbox.simulator.control import LoggedCall
 from bench.contenders import Running
 from bench.mesh import LATENCY_MS, PREFIX, Mesh
 from bench.results import Measure, Sample
-from bench.rig import BenchError, Rig
+from bench.rig import STALL_SECONDS, BenchError, Rig
 
 _TARGET_WRITES = ("RegisterTargets", "DeregisterTargets")
 _PROBE_SECONDS = 0.6
@@ -161,28 +161,56 @@ def _probe(
 
 
 def gc(rig: Rig) -> Iterator[Sample]:
-    """Route throughput while garbage keeps coming, collected every 5 s against never."""
-    count, interval = rig.size((200, 5), (80, 2))
+    """Routes created beside a standing heap of garbage, collected every second against never."""
+    count, heap = rig.size((200, 400), (80, 100))
     for repeat in rig.repeats(2):
-        rates = {}
-        for seconds, label in ((86400, "no collection"), (interval, f"one every {interval} s")):
-            env = {"TARGET_GROUP_GC_INTERVAL_SECONDS": str(seconds)}
-            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, 5, **env) as running:
-                running.wait_idle()
-                rates[seconds] = count / mesh.create_routes(partial(_litter, rig, mesh, running))
-                done = [call["operation"] for call in mesh.new_calls() if not call["error"]]
-                mesh.verify()
+        spared, _, name = _create_beside_garbage(rig, count, heap, repeat, interval=86400)
+        seconds, deleted, _ = _create_beside_garbage(rig, count, heap, repeat, interval=1)
+        for label, taken in (("no collection", spared), ("collection", seconds)):
             measure = Measure(f"Routes with {label}", "per s", more_is_better=True)
-            yield Sample(measure, running.name, rates[seconds])
-        collected = Measure("Target groups collected meanwhile", at_least=1)
-        yield Sample(collected, running.name, done.count("DeleteTargetGroup"))
-        kept = Measure("Throughput kept under collection", "%", at_least=90, headline=True)
-        yield Sample(kept, running.name, 100 * rates[interval] / rates[86400])
+            yield Sample(measure, name, count / taken)
+        title = "Target groups collected a minute beside routes"
+        yield Sample(Measure(title, at_least=300, headline=True), name, 60 * deleted / seconds)
+        kept = Measure("Throughput kept under collection", "%", at_least=95, headline=True)
+        yield Sample(kept, name, 100 * spared / seconds)
 
 
-def _litter(rig: Rig, mesh: Mesh, running: Running) -> None:
+def _create_beside_garbage(
+    rig: Rig, count: int, heap: int, repeat: int, interval: int
+) -> tuple[float, int, str]:
+    """Return the routes' seconds, the groups deleted within them, and the controller's name."""
+    env = {"TARGET_GROUP_GC_INTERVAL_SECONDS": str(interval)}
+    with Mesh(rig, count, repeat) as mesh:
+        # Made beforehand, so that making it costs the routes nothing.
+        rig.simulator.configure(latency_ms=0)
+        for _ in range(heap):
+            _litter(rig, mesh)
+        rig.simulator.configure(latency_ms=LATENCY_MS)
+        with mesh.controller(1, 5, **env) as running:
+            # Both runs start with the heap listed, and the second with its deletion under way.
+            awaited = "DeleteTargetGroup" if interval == 1 else "ListTargetGroups"
+            _await_call(mesh, running, awaited)
+            if interval != 1:
+                running.wait_idle()
+            began = time.time()
+            seconds = mesh.create_routes(running.check)
+            done = [call for call in mesh.new_calls() if not call["error"]]
+            mesh.verify()
+    times = [call["time"] for call in done if call["operation"] == "DeleteTargetGroup"]
+    return seconds, sum(began <= at <= began + seconds for at in times), running.name
+
+
+def _await_call(mesh: Mesh, running: Running, operation: str) -> None:
+    deadline = time.monotonic() + STALL_SECONDS
+    while not any(call["operation"] == operation for call in mesh.new_calls()):
+        running.check()
+        if time.monotonic() > deadline:
+            raise BenchError(f"Garbage collection never called {operation}.")
+        time.sleep(0.1)
+
+
+def _litter(rig: Rig, mesh: Mesh) -> None:
     """Leave a target group, tagged as the controller tags them, for a route that does not exist."""
-    running.check()
     env, name = rig.sandbox.env, f"gone-{time.monotonic_ns()}"
     cluster, vpc = env["CLUSTER_NAME"], env["CLUSTER_VPC_ID"]
     tags = {

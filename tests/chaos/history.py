@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 COLLECTOR = "reconfleet.io/TargetGroupGC//fleet"
+ROUNDING = 0.002
+"""Redis rounds its times down to the millisecond."""
 
 
 class Fault(NamedTuple):
@@ -64,7 +66,7 @@ class Rest:
 
 @dataclass
 class Hold:
-    """A lease or a hold of the lock, from its grant to its first release or its expiry."""
+    """A lease or a hold of a lock, from its grant to its first release or its expiry."""
 
     grant: dict
     end: float
@@ -135,6 +137,18 @@ class History:
                 else:
                     hold.end = event["expires"]
         return holds
+
+
+def inside(call, hold):
+    return hold is not None and hold.start <= call["time"] <= hold.end + ROUNDING
+
+
+def ids(call, *prefixes):
+    return [name for name in call["resources"] if name.startswith(prefixes)]
+
+
+def describe(call):
+    return f"{call['operation']} of {' '.join(call['resources'])} at {call['time']:.3f}"
 
 
 def grouped(items, by):

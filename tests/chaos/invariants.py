@@ -7,11 +7,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from app.core.keys import SHARDS, Key
-from tests.chaos.history import COLLECTOR, Hold, grouped, overlaps
+from tests.chaos import locking
+from tests.chaos.history import COLLECTOR, ROUNDING, Hold, describe, grouped, ids, inside, overlaps
 
-ROUNDING = 0.002
-"""Redis rounds its times down to the millisecond."""
-_INTENT_SECONDS, _REST_SECONDS = 0.5, 0.25
 _LATE_SECONDS = 3
 _APIS = {"lattice": "vpc-lattice", "tagging": "resourcegroupstaggingapi"}
 
@@ -116,9 +114,9 @@ def writes_are_made_inside_their_lease(history):
             excused.add(call["run"])
             again = (h for h in history.leases.values() if h.start >= call["time"] - ROUNDING)
             if not any(h.grant["key"] == lease.grant["key"] for h in again):
-                yield f"{_describe(call)} came from a frozen run, and its key never ran again."
+                yield f"{describe(call)} came from a frozen run, and its key never ran again."
         else:
-            yield f"{_describe(call)} was outside its lease, {lease}."
+            yield f"{describe(call)} was outside its lease, {lease}."
 
 
 def applies_never_overlap(history):
@@ -143,54 +141,6 @@ def lanes_keep_their_limits(history):
         for run, others in overlaps(own):
             if len(others) >= history.limits[lane]:
                 yield f"{run} made {len(others) + 1} runs at once in the lane {lane}."
-
-
-def a_writer_is_alone(history):
-    for hold, others in overlaps(history.locks.values()):
-        for other in others:
-            if "write" in (sides := (hold.grant["side"], other.grant["side"])):
-                yield f"The {sides[0]} hold {hold} began during the {sides[1]} hold {other}."
-
-
-def neither_side_starves(history):
-    """No reader passes a waiting writer, and readers get a turn after each writer."""
-    waiting_until = resting_until = 0
-    for event in history.of("intend", "withdraw", "lock", "unlock"):
-        at, side = event["at"], event.get("side")
-        if event["op"] == "intend":
-            waiting_until = at + _INTENT_SECONDS
-        elif event["op"] == "withdraw":
-            waiting_until = 0
-        elif event["op"] == "unlock":
-            resting_until = at + _REST_SECONDS if side == "write" else resting_until
-        elif side == "write":
-            waiting_until = 0
-            if at < resting_until - ROUNDING:
-                yield f"A writer followed another at {at:.3f}, with no turn for readers."
-        elif at < waiting_until - ROUNDING:
-            yield f"A reader passed a waiting writer at {at:.3f}."
-
-
-def collection_takes_only_garbage(history):
-    forwards = defaultdict(set)
-    locks = grouped(history.locks.values(), lambda hold: hold.grant["run"])
-    for call in history.writes:
-        if history.key_of(call) == COLLECTOR:
-            began = [h.start for h in locks[call["run"]] if _inside(call, h)]
-            if not began and not history.was_frozen(history.leases[call["run"]]):
-                yield f"{_describe(call)} was made without the write lock."
-            for group in _ids(call, "tg-"):
-                owner = history.groups.get(group, ())
-                # An edit that comes after the lock was taken may be missed. The owner then runs.
-                wants = (w for w in history.wants if (w.key, w.backend) == owner and began)
-                if owner is None:
-                    yield f"{_describe(call)} touched a foreign group."
-                elif any(group in groups for groups in forwards.values()):
-                    yield f"{_describe(call)} touched an attached group."
-                elif any(w.start < began[0] and call["time"] < w.end for w in wants):
-                    yield f"{_describe(call)} touched a group that {owner[0]} wanted."
-        if not call["error"]:
-            _follow_forwards(forwards, call)
 
 
 def finalizers_cover_every_effect(history):
@@ -232,7 +182,7 @@ def attempts_stay_within_grants(history):
         if unspent and unspent[0]["at"] <= call["time"] + ROUNDING:
             spent[account] += 1
         else:
-            yield f"{_describe(call)} had no grant from the limiter."
+            yield f"{describe(call)} had no grant from the limiter."
 
 
 def the_fleet_converges(history):
@@ -241,7 +191,7 @@ def the_fleet_converges(history):
         yield from (f"A resync rewrote {name}." for name in rest.rewritten)
         for call in history.writes:
             if rest.drained_at < call["time"] < rest.end:
-                yield f"A resync made {_describe(call)}."
+                yield f"A resync made {describe(call)}."
         for apply in history.applies:
             if rest.drained_at < apply.start < rest.end:
                 yield f"A resync applied {apply.key}."
@@ -256,10 +206,10 @@ def only_an_order_destroys(history):
         if name not in lives or call["time"] >= lives[name].ordered_at:
             continue
         if call["operation"] == "DeleteService":
-            yield f"{_describe(call)} deleted {name}, which nobody had ordered."
+            yield f"{describe(call)} deleted {name}, which nobody had ordered."
         elif call["operation"] == "CreateService":
-            made[name].update(_ids(call, "svc-"))
-    for name in (name for name, ids in made.items() if len(ids) > 1):
+            made[name].update(ids(call, "svc-"))
+    for name in (name for name, found in made.items() if len(found) > 1):
         yield f"{name} was made again, so its domain changed."
 
 
@@ -282,8 +232,8 @@ INVARIANTS = {
     4: [every_run_has_a_cause],
     5: [writes_are_made_inside_their_lease, applies_never_overlap],
     6: [lanes_keep_their_limits],
-    7: [a_writer_is_alone, neither_side_starves],
-    8: [collection_takes_only_garbage],
+    7: [locking.a_writer_is_alone, locking.neither_side_starves],
+    8: [locking.collection_takes_only_garbage, locking.groups_are_used_under_their_lock],
     9: [finalizers_cover_every_effect],
     10: [each_queue_has_one_consumer],
     11: [attempts_stay_within_grants],
@@ -293,28 +243,5 @@ INVARIANTS = {
 }
 
 
-def _inside(call, hold):
-    return hold is not None and hold.start <= call["time"] <= hold.end + ROUNDING
-
-
 def _late_writes(history):
-    return [c for c in history.writes if not _inside(c, history.leases.get(c["run"]))]
-
-
-def _ids(call, *prefixes):
-    return [name for name in call["resources"] if name.startswith(prefixes)]
-
-
-def _follow_forwards(forwards, call):
-    """Keep the groups that each listener and rule forwards to, under the path of its ids."""
-    path = frozenset(_ids(call, "svc-", "listener-", "rule-"))
-    operation = call["operation"]
-    if operation in ("DeleteService", "DeleteListener", "DeleteRule"):
-        for inner in [other for other in forwards if path <= other]:
-            del forwards[inner]
-    elif operation.endswith(("Listener", "Rule")) and (groups := _ids(call, "tg-")):
-        forwards[path] = set(groups)  # An update of priorities alone names no group.
-
-
-def _describe(call):
-    return f"{call['operation']} of {' '.join(call['resources'])} at {call['time']:.3f}"
+    return [c for c in history.writes if not inside(c, history.leases.get(c["run"]))]

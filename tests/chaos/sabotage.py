@@ -1,6 +1,7 @@
 """The Lattice controllers on an engine with one safeguard cut out, for CONTROLLERS to name."""
 
 from app.fleet.store import RedisStore
+from tasks.lattice.act.locks import GroupLocks
 from tasks.lattice.plugin import plugin
 
 
@@ -17,6 +18,12 @@ def without_the_lock():
     """Whoever asks gets it."""
     held = "if redis.call('ZSCORE', side, token) then"
     return _with_lua(held, f"if args.op == 'acquire' then return grant('lock') end\n{held}")
+
+
+def without_the_group_locks():
+    """A route holds its own lock, and none of its groups'."""
+    GroupLocks.take = lambda *_: None
+    return plugin
 
 
 def _with_lua(old, new):

@@ -22,11 +22,10 @@ def run(start, end, token="t", key=KEY, **fields):
     return begun + ([event("finish", end, token, key)] if end else [])
 
 
-def hold(side, start, end, token, run="t"):
-    return [
-        event("lock", start, token, side=side, run=run),
-        event("unlock", end, token, side=side),
-    ]
+def hold(side, start, end, token, run="t", of="tg-1", **fields):
+    """A hold of the lock of a group or a route, or with `of=None` of the lock with no name."""
+    fields |= {"side": side, "name": of and f"lattice:{of}"}
+    return [event("lock", start, token, run=run, **fields), event("unlock", end, token, **fields)]
 
 
 def call(time, operation="UpdateRule", *resources, run="t", service=None):
@@ -44,11 +43,23 @@ def resting(**changes):
     return [Rest(**{"start": 50, "drained_at": 60, "end": 70, "shards": EVERY_SHARD} | changes)]
 
 
-def collecting(*earlier, locked=True, **rest):
+def collecting(*earlier, locked=("write", "tg-1"), **rest):
     """The collector deletes tg-1 at 7, after some calls of a route's run."""
-    events = [*run(1, 4), *run(5, 9, "gc", COLLECTOR), *hold("write", 6, 8, "l", "gc") * locked]
+    events = [*run(1, 4), *run(5, 9, "gc", COLLECTOR)]
+    events += [held for group in ("tg-1", "tg-2") for held in hold("read", 1, 4, group, of=group)]
+    events += hold(locked[0], 6, 8, "l", "gc", of=locked[1]) if locked else []
     return history(
         *events, calls=[*earlier, call(7, "DeleteTargetGroup", "tg-1", run="gc")], **rest
+    )
+
+
+def collecting_a_service(route):
+    """The collector deletes the service of KEY, under the lock of `route`."""
+    return history(
+        *run(5, 9, "gc", COLLECTOR),
+        *hold("write", 6, 8, "l", "gc", of=Key.parse(route).label),
+        calls=[call(7, "DeleteService", "svc-1", run="gc", service="s")],
+        lives={KEY: Life("s", ordered_at=1)},
     )
 
 
@@ -81,6 +92,17 @@ GOOD = {
         *run(1, 9), *run(8, 20, "u", OTHER), faults=[Fault("hang redis", 2, 9)]
     ),
     "readers together": history(*hold("read", 1, 3, "x"), *hold("read", 2, 4, "y")),
+    "holds of other groups beside a writer": history(
+        *WRITER, *hold("read", 1.5, 3, "y", of="tg-2"), *hold("write", 1.5, 3, "z", of="tg-3")
+    ),
+    "a reader beside another group's waiting writer": history(
+        event("intend", 1, name="lattice:tg-2"), *hold("read", 1.1, 2, "y")
+    ),
+    "a second hold that passes an unnamed writer": history(
+        event("intend", 1), *hold("read", 1.1, 2, "y", nested=True)
+    ),
+    "collection under the lock with no name": collecting(locked=("write", None)),
+    "a service collected under its route's lock": collecting_a_service(KEY),
     "a group that its rule has left": collecting(FORWARD, call(3, "UpdateRule", *RULE, "tg-2")),
     "a group whose listener has gone": collecting(
         FORWARD, call(3, "DeleteListener", "svc-1", "listener-1")
@@ -121,12 +143,26 @@ BAD = {
     "two applies": (5, history(applies=[Apply(KEY, 1, 3), Apply(KEY, 2, 4)])),
     "a lane over its limit": (6, history(*run(1, 3), *run(2, 4, "u", OTHER))),
     "a reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y"))),
-    "a starved writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
+    "an unnamed reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y", of=None))),
+    "a reader beside an unnamed writer": (
+        7,
+        history(*hold("write", 1, 2, "x", of=None), *hold("read", 1.5, 3, "y")),
+    ),
+    "a starved writer": (
+        7,
+        history(event("intend", 1, name="lattice:tg-1"), *hold("read", 1.1, 2, "y", nested=True)),
+    ),
+    "a starved unnamed writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
     "starved readers": (7, history(*WRITER, *hold("write", 2.1, 3, "y"))),
     "a foreign group": (8, collecting(groups={"tg-1": None})),
     "an attached group": (8, collecting(FORWARD, call(3, "BatchUpdateRule", *RULE))),
     "a wanted group": (8, collecting(groups=OURS, wants=[Want(KEY, "a", 1, 99)])),
-    "collection with no lock": (8, collecting(locked=False)),
+    "collection with no lock": (8, collecting(locked=None)),
+    "collection under another group's lock": (8, collecting(locked=("write", "tg-2"))),
+    "collection as a reader": (8, collecting(locked=("read", "tg-1"))),
+    "a service collected under another route's lock": (8, collecting_a_service(OTHER)),
+    "a group attached without its lock": (8, collecting(call(2, "CreateRule", *RULE, "tg-3"))),
+    "a group filled without its lock": (8, collecting(call(2, "RegisterTargets", "tg-3"))),
     "a late finalizer": (9, history(*run(1, 4), calls=[call(2)], lives={KEY: Life(bare_at=3)})),
     "cleanup after the finalizer": (
         9,

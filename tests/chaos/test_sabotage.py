@@ -21,7 +21,8 @@ def scene(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("safeguard", "invariant"), [("the_dirty_mark", 3), ("the_lock", 7), ("the_lease", 1)]
+    ("safeguard", "invariant"),
+    [("the_dirty_mark", 3), ("the_lock", 7), ("the_group_locks", 8), ("the_lease", 1)],
 )
 def test_the_checker_fails_without(safeguard, invariant, scene):
     random = Random(0)

@@ -2,6 +2,10 @@
 
 A pass takes the record out of Redis and puts it back only when it knows the outcome of each of its
 writes. So a killed worker, a timeout or a lost lease leaves no record, never a wrong one.
+
+Garbage collection deletes the record, and a running pass's mark with it, before it changes one of
+the owner's groups. That pass then puts nothing back, and reads again each group that it goes on to
+lock.
 """
 
 import json
@@ -36,6 +40,12 @@ class ReadCache:
     def drop(self, key: str) -> None:
         self.entries.pop(key, None)
 
+    def drop_resource(self, id: str) -> None:
+        """Drop the entries whose key names a resource, and those that describe it."""
+        for key, value in list(self.entries.items()):
+            if id in key or (isinstance(value, dict) and value.get("id") == id):
+                del self.entries[key]
+
     def prune(self, but: str = "") -> None:
         """Drop the entries that this pass did not use, except the one named by `but`."""
         self._used.add(but)
@@ -52,6 +62,10 @@ class ReadCacheStore:
         return ReadCache(
             json.loads(old["facts"]) if old.get("epoch") == self._store.epoch else None
         )
+
+    def is_still_taken(self, owner: Key) -> bool:
+        """Whether nobody has forgotten or taken the record since this run took it."""
+        return self._store.get(self._name(owner), "run") == {"run": self._run}
 
     def put_back(self, owner: Key, cache: ReadCache) -> None:
         name, kept = (

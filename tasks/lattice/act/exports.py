@@ -20,6 +20,7 @@ def remove_export(session: SyncSession) -> None:
 
 def _remove_exported(session: SyncSession, entry: Json) -> str | None:
     """Return why the group is still there."""
+    session.hold(entry)
     if (found := read_group(session, entry)) is None:
         return None
     what = f"group {found['name']}"

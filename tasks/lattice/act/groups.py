@@ -84,6 +84,8 @@ def _may_adopt(session: SyncSession, entry: Json) -> bool:
 
 def _locate(session: SyncSession, wanted: Sequence[Group]) -> dict[Group, Json]:
     groups: dict[Group, Json] = {}
+    cached = (session.cache.entries.get(_key(session, group)) for group in wanted)
+    session.hold(*filter(None, cached))
     for group in wanted:
         found = session.cache.entries.get(key := _key(session, group))
         if found and found["status"] != "ACTIVE":
@@ -103,6 +105,7 @@ def _locate(session: SyncSession, wanted: Sequence[Group]) -> dict[Group, Json]:
 def _adopt(session: SyncSession, wanted: Sequence[Group], entries: list[Json]) -> dict[Group, Json]:
     by_arn = {entry["arn"]: entry for entry in entries}
     pairs = assign(wanted, entries, session.home, lambda arn: registered(session, by_arn[arn]))
+    session.hold(*pairs.values())
     groups = {}
     for group, entry in pairs.items():
         found = read_group(session, entry)
@@ -143,6 +146,7 @@ def _create(session: SyncSession, group: Group, user_tags: dict[str, str]) -> Js
         )
         answer = {"createdAt": time.time()} | answer
         session.inventory.record(GROUPS, group_entry(answer) | {"tags": tags})
+        session.hold(answer)
         session.cache.put(f"targets:{answer['id']}", [])
         return _described(answer)
     return _recover(session, name, tags)
@@ -151,6 +155,7 @@ def _create(session: SyncSession, group: Group, user_tags: dict[str, str]) -> Js
 def _recover(session: SyncSession, name: str, tags: dict[str, str]) -> Json:
     """The name is taken: by an earlier attempt whose answer was lost, most likely."""
     for entry in session.inventory.find(GROUPS, named(name), max_age_seconds=0):
+        session.hold(entry)
         found = read_group(session, entry)
         if found is None or found["status"] == "DELETE_IN_PROGRESS":
             continue

@@ -134,6 +134,7 @@ def _own_services(
 
 
 def _read_active(session: SyncSession, entries: list[Json]) -> list[Json]:
+    session.hold(*entries)
     groups = []
     for entry in entries:
         with tolerating(NOT_FOUND):
@@ -167,6 +168,7 @@ def _best(
 
 
 def _live(session: SyncSession, entry: Json) -> Json | None:
+    session.hold(entry)
     key = f"import:{entry['arn']}"
     found = session.cache.get_or_read(key, lambda: read_group(session, entry))
     if found is None or found["status"] != "ACTIVE":

@@ -7,6 +7,7 @@ from typing import Any
 
 from app.api import Key
 from tasks.lattice.act.cache import ReadCache
+from tasks.lattice.act.locks import GroupLocks, group_id
 from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import Inventory
@@ -40,6 +41,10 @@ class SyncSession:
     target_problems: dict[str, str] = field(default_factory=dict)
     # Runs once, before the first change to a service that is ours only according to the cache.
     before_change: Callable[[], None] | None = None
+    # None in a pass that changes no target group, such as a plan, and in garbage collection.
+    locks: GroupLocks | None = None
+    # Whether garbage collection has left the owner's groups alone since the cache was taken.
+    is_cache_current: Callable[[], bool] = lambda: True
 
     @property
     def settings(self) -> LatticeSettings:
@@ -48,6 +53,22 @@ class SyncSession:
     @property
     def home(self) -> tuple[str, str]:
         return self.settings.cluster_name, self.settings.cluster_vpc_id
+
+    def hold(self, *groups: Json) -> None:
+        """Keep garbage collection off these target groups until the pass ends.
+
+        Call this before reading a group that the pass may fill or attach, from AWS or the cache.
+        """
+        if not self.locks or not (new := self.locks.missing(groups)):
+            return
+        is_current = False
+        try:
+            self.locks.take(new)
+            is_current = not self.cache.is_from_earlier_run or self.is_cache_current()
+        finally:  # A pass that fails here still syncs its serving groups, with this cache.
+            if not is_current:
+                for group in new:
+                    self.cache.drop_resource(group_id(group))
 
     def tags_for(self, user_tags: dict[str, str]) -> dict[str, str]:
         """The tags that every new resource gets."""

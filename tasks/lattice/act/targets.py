@@ -19,6 +19,7 @@ def registered(session: SyncSession, group: Json) -> set[Target]:
         items = list_targets(session.aws, group)
         return [(item["id"], item["port"]) for item in items if item["status"] != "DRAINING"]
 
+    session.hold(group)
     cached = session.cache.get_or_read(f"targets:{group['id']}", read)
     return {(address, port) for address, port in cached}
 

@@ -1,8 +1,8 @@
 """Collect garbage: target groups that nothing wants, and services whose route has gone.
 
-The scan takes no lock. Each deletion is decided again under the write lock, from fresh reads. The
-lock is held for one small batch at a time, whose calls run in parallel and fail fast. While routes
-have work, a long pause follows each batch.
+The scan takes no lock. Each deletion is decided again from fresh reads, under the write lock of
+that one group, or of the service's route. A batch's deletions run in parallel and fail fast. Each
+has a thread that takes one lock, so none waits while it holds.
 """
 
 import logging
@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from app.api import FleetError, Key, KindNotServed, LockBusy, Object, Pending, Requeue
 from tasks.lattice.act.groups import delete_group, own_groups, read_group
+from tasks.lattice.act.locks import group_lock, owner_lock
 from tasks.lattice.act.targets import send_targets
 from tasks.lattice.act.teardown import delete_service
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
@@ -38,8 +39,8 @@ log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 16
 _LOCK_WAIT_SECONDS = 5
-_PAUSE_PER_LOCKED_SECOND = 12
-"""So routes are held up for less than a tenth of the time."""
+_PAUSE_PER_WAITED_SECOND = 9
+"""While it waits beside routes it gets at most every other turn, so about one in twenty in all."""
 _MAX_PAUSE_SECONDS = 20
 _BACKLOG_POLL_SECONDS = 0.5
 _RUN_SECONDS = 120
@@ -74,8 +75,11 @@ def _delete_in_batches(
             _in_parallel(partial(_rechecked, run), candidates[:size]),
             candidates[size:],
         )
-        held_seconds = _delete_under_lock(run, batch, size) if batch else 0
-        pause_seconds = min(held_seconds * _PAUSE_PER_LOCKED_SECOND, max_pause_seconds)
+        if batch:
+            _delete_batch(run, batch, size)
+        # Only a short AWS budget causes a pause, which leaves that budget to the routes.
+        waited_seconds = run.turns.pop_waited_seconds()
+        pause_seconds = min(waited_seconds * _PAUSE_PER_WAITED_SECOND, max_pause_seconds)
     return pause_seconds
 
 
@@ -83,7 +87,7 @@ def _pause_for_routes(run: LatticeContext, seconds: float) -> bool:
     """Wait up to so long while routes have work. Return False if the worker is stopping."""
     ends = time.monotonic() + seconds
     while not run.ctx.runtime.stopping.wait(min(seconds, _BACKLOG_POLL_SECONDS)):
-        if not run.ctx.backlog(*ROUTE_KINDS) or time.monotonic() >= ends:
+        if time.monotonic() >= ends or not run.ctx.backlog(*ROUTE_KINDS):
             return True
     return False
 
@@ -160,25 +164,31 @@ def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
     return None
 
 
-def _delete_under_lock(run: LatticeContext, batch: Sequence[_Candidate], size: int) -> float:
-    """Delete a batch under the write lock, and return the seconds for which routes waited."""
-
-    def remove(candidate: _Candidate) -> None:
-        with _skipping_on_error(candidate.entry["name"]):
-            (_remove_group if candidate.kind == GROUPS else _remove_service)(locked, candidate)
-
+def _delete_batch(run: LatticeContext, batch: Sequence[_Candidate], size: int) -> None:
+    """Delete a batch, and choose the size of the next."""
     began = time.monotonic()
+    is_late = any(_in_parallel(partial(_delete_under_lock, run), batch))
+    metrics.gc_hold_seconds.observe(time.monotonic() - began)
+    # Where AWS allows few calls a second, a large batch runs out of time with nothing done.
+    size = max(1, len(batch) // 2) if is_late else min(size + 1, _BATCH_SIZE)
+    run.ctx.store.update({_size_key(run): {"size": str(size)}})
+
+
+def _delete_under_lock(run: LatticeContext, candidate: _Candidate) -> bool:
+    """Delete a candidate if it is still garbage, and return whether that ran out of time."""
+    if candidate.kind == GROUPS:
+        name, remove = group_lock(candidate.entry), _remove_group
+    else:
+        name, remove = owner_lock(candidate.owner), _remove_service
     try:
-        with run.ctx.lock(timeout=_LOCK_WAIT_SECONDS):
-            locked = LatticeContext(run.ctx, run.settings, fail_fast=True)
-            _in_parallel(remove, batch)
-        # Where AWS allows few calls a second, a large batch runs out of time with nothing done.
-        size = max(1, len(batch) // 2) if locked.is_late else min(size + 1, _BATCH_SIZE)
-        run.ctx.store.update({_size_key(run): {"size": str(size)}})
+        with run.ctx.lock(name, timeout=_LOCK_WAIT_SECONDS):
+            locked = LatticeContext(run.ctx, run.settings, fail_fast=True, turns=run.turns)
+            with _skipping_on_error(candidate.entry["name"]):
+                remove(locked, candidate)
+            return locked.is_late
     except LockBusy as busy:
-        log.info("%s Garbage is left for the next collection.", busy)
-    metrics.gc_hold_seconds.observe(seconds := time.monotonic() - began)
-    return seconds
+        log.info("%s %s is left for the next collection.", busy, candidate.entry["name"])
+        return False
 
 
 def _size_key(run: LatticeContext) -> str:

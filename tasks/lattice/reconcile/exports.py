@@ -39,8 +39,7 @@ def _offer(run: LatticeContext, owner: Key, export: ServiceExport) -> Requeue | 
 
     result = SyncResult()
     run.ctx.set_finalizer(_FINALIZER, present=True)
-    with run.ctx.lock(shared=True):
-        run.with_cache(owner, converge)
+    run.with_cache(owner, converge)
     if obstacle := result.refusal or (result.progress if result.target_problems else None):
         run.ctx.event(obstacle.reason, obstacle.message, warning=True)
         run.ctx.stall(obstacle.message)
@@ -50,8 +49,8 @@ def _offer(run: LatticeContext, owner: Key, export: ServiceExport) -> Requeue | 
 def _withdraw(run: LatticeContext, owner: Key) -> Requeue | None:
     run.caches.forget(owner)
     try:
-        with run.ctx.lock(shared=True):
-            remove_export(run.session(owner))
+        with run.locked_session(owner) as session:
+            remove_export(session)
     except Pending as pending:
         run.ctx.event("Deleting", str(pending))
         return Requeue(_DELETION_POLL_SECONDS)

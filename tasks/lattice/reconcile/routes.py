@@ -87,8 +87,8 @@ def _read_attachment(route: Route, run: LatticeContext) -> Attachment:
             return Attachment(route, [], {})  # A Gateway that cannot be read must not hold this up.
         if names.finalizer(route.kind) in route.metadata.finalizers:
             run.caches.forget(route.owner)
-            with run.ctx.lock(shared=True):
-                follow_pods(run.session(route.owner), run.cluster, route)
+            with run.locked_session(route.owner) as session:
+                follow_pods(session, run.cluster, route)
             write_programmed(run.ctx, route, report_failure(run.ctx, error))
         raise
 
@@ -100,8 +100,7 @@ def _serve(run: LatticeContext, attachment: Attachment, result: SyncResult) -> N
         converge_route(session, attachment, run.cluster, partial(allow, run, route), result)
 
     run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
-    with run.ctx.lock(shared=True):
-        run.with_cache(route.owner, converge)
+    run.with_cache(route.owner, converge)
     if result.contested_name:
         waiters = {_name_waiters_key(run, result.contested_name): {str(run.ctx.key): "waiting"}}
         run.ctx.store.update(waiters, keep_seconds=_WAITING_SECONDS)
@@ -121,8 +120,7 @@ def _keep(run: LatticeContext, attachment: Attachment, result: SyncResult) -> No
                 session, attachment, service, run.cluster, partial(allow, run, route), result
             )
 
-    with run.ctx.lock(shared=True):
-        run.with_cache(route.owner, converge)
+    run.with_cache(route.owner, converge)
     with suppress(Refusal):
         result.unresolved = resolve_backends(route, read_backends(route, run.cluster)).problems
 

@@ -1,7 +1,10 @@
 """The reader-writer lock, the limiter and the roster."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from pathlib import Path
 
 import pytest
 
@@ -22,9 +25,23 @@ def lock(store):
     return ReaderWriterLock(store, HoldRenewer(store.lease_seconds))
 
 
-def is_free(lock, side):
+@pytest.fixture
+def released(connect):
+    """A store that runs the lock script of 92d1726, of which released_lock.lua is a copy."""
+    store = connect()
+    prelude = (resources.files("app.fleet") / "lua/prelude.lua").read_text()
+    script = Path(__file__).with_name("released_lock.lua").read_text()
+    store._scripts["lock"] = store.redis.register_script(prelude + script)
+    return store
+
+
+def ask(store, side, token, **options):
+    return bool(store.run("lock", op="acquire", side=side, token=token, **options))
+
+
+def is_free(lock, side, **options):
     try:
-        with lock.holding(side, wait_seconds=0):
+        with lock.holding(side, wait_seconds=0, **options):
             return True
     except LockBusy:
         return False
@@ -86,6 +103,80 @@ def test_a_flush_does_not_let_a_writer_in_beside_a_reader(lock, store):
         assert not is_free(lock, "write")
         assert hold.renew()
         assert Survey(store).lock().readers == 1
+
+
+SIDES = list(itertools.product(["read", "write"], repeat=2))
+
+
+@pytest.mark.parametrize(("held", "asked"), SIDES)
+def test_a_named_hold_excludes_its_name_and_the_lock_with_no_name(lock, held, asked):
+    with lock.holding(held, name="a", wait_seconds=0):
+        assert is_free(lock, asked, name="b")
+        assert is_free(lock, asked, name="a") == (held == asked == "read")
+        assert is_free(lock, asked) == (held == asked == "read")
+
+
+@pytest.mark.parametrize(("held", "asked"), SIDES)
+def test_a_named_hold_excludes_the_last_release(lock, released, held, asked):
+    with lock.holding(held, name="a", wait_seconds=0):
+        assert ask(released, asked, "old") == (held == asked == "read")
+    until(lambda: ask(released, asked, "old"))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("held", "asked"), SIDES)
+def test_the_last_release_excludes_a_named_hold(lock, released, held, asked, nested):
+    assert ask(released, held, "old")
+    assert is_free(lock, asked, name="a", nested=nested) == (held == asked == "read")
+    released.run("lock", op="release", side=held, token="old")
+    until(lambda: is_free(lock, asked, name="a"))
+
+
+def test_an_old_writer_that_waits_stops_new_runs_but_not_one_that_it_waits_for(
+    lock, store, released
+):
+    with lock.holding("read", name="a", wait_seconds=0):
+        assert not ask(released, "write", "old")
+        assert store.redis.persist("rf:lock:intent")
+        assert not is_free(lock, "read", name="b")
+        assert is_free(lock, "read", name="b", nested=True)
+    assert ask(released, "write", "old")
+
+
+def test_a_named_writer_that_waits_stops_old_readers_and_those_of_its_name(lock, store, released):
+    assert ask(released, "read", "old")
+    assert not ask(store, "write", "w", name="a")
+    assert store.redis.persist("rf:lock:intent")
+    assert store.redis.persist("rf:lock:a:intent")
+    assert not ask(released, "read", "later")
+    assert not is_free(lock, "read", name="a", nested=True)
+    assert is_free(lock, "read", name="b")
+    released.run("lock", op="release", side="read", token="old")
+    assert ask(store, "write", "w", name="a")
+    store.run("lock", op="release", side="write", token="w", name="a")
+    assert store.redis.persist("rf:lock:rest")
+    assert not is_free(lock, "write", name="b")
+    assert ask(released, "read", "later")
+
+
+def test_a_named_hold_excludes_the_last_release_again_after_a_flush(lock, store, released):
+    with lock.holding("read", name="a", wait_seconds=0) as hold:
+        store.redis.flushall()
+        assert hold.renew()
+        store.redis.hset("rf:epoch", "opens", 0)
+        assert not ask(released, "write", "old")
+
+
+def test_a_dead_holder_of_a_name_leaves_nothing_behind(connect, released):
+    store = connect(lease_seconds=1)
+    assert ask(store, "write", "dead", name="a")
+    until(lambda: ask(released, "read", "old") and not store.redis.keys("rf:lock:a:*"))
+
+
+def test_a_run_that_reads_several_names_is_one_reader(store):
+    for run, name in ("xa", "xb", "ya"):
+        assert ask(store, "read", run + name, name=name, run=run)
+    assert Survey(store).lock().readers == 2
 
 
 def test_the_rate_falls_when_throttled_and_rises_while_calls_wait(store):

@@ -1,13 +1,18 @@
 """Garbage collection removes all garbage, and nothing wanted or foreign."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from unittest import mock
 
 import pytest
 
-from app.kube.errors import KindNotServed
+from app.kube.errors import KindNotServed, NotFound
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.reconcile import collector, context
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
+from tests.support.waiting import until
 
 
 def leave_garbage(shop):
@@ -20,6 +25,123 @@ def leave_garbage(shop):
 
 def group_ids(shop):
     return {group["id"] for group in shop.state("targetGroups")}
+
+
+def batch_sizes(shop):
+    """Collect garbage, and return the size of each batch."""
+    with mock.patch.object(collector, "_delete_batch", wraps=collector._delete_batch) as spy:
+        shop.collect()
+    return [len(call.args[1]) for call in spy.call_args_list]
+
+
+def elsewhere(action):
+    """Run `action` in another thread, as a second run would be."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(action).result()
+
+
+def test_a_route_runs_while_a_group_that_it_has_left_is_being_collected(shop):
+    group = leave_garbage(shop)
+    pending = [lambda: shop.deploy(m.route("r", m.rule("c")))]
+    shop.apply(m.service("c"), m.endpoints("c", ["10.0.0.77"]))
+    with shop.after_each_write(lambda: pending and elsewhere(pending.pop())):
+        shop.collect()
+    assert shop.reaches("r") == {"10.0.0.77:8080"}
+    assert group not in group_ids(shop)
+
+
+def test_a_group_is_collected_while_its_route_runs_with_another(shop):
+    group = leave_garbage(shop)
+    pending = [shop.collect]
+    with shop.after_each_write(lambda: pending and elsewhere(pending.pop())):
+        shop.deploy(m.route("r", m.rule("b"), m.rule("b", path="/more")))
+    assert group not in group_ids(shop)
+
+
+def test_a_group_that_a_run_has_yet_to_attach_stays_though_the_route_was_edited(shop, monkeypatch):
+    monkeypatch.setattr(collector, "_LOCK_WAIT_SECONDS", 0)
+    shop.deploy(m.route("r", m.rule("b")))
+    steps = [lambda: None, lambda: (shop.apply(m.route("r", m.rule("b"))), shop.collect())]
+    with shop.after_each_write(lambda: steps and elsewhere(steps.pop(0))), shop.calls() as calls:
+        shop.deploy(m.route("r", m.rule("a")))
+    assert calls.writes == ["CreateTargetGroup", "RegisterTargets", "UpdateRule"]
+    assert shop.reaches("r") == {"10.0.0.1:8080"}
+
+
+@pytest.mark.parametrize("drain_seconds", [0, 3600])
+def test_a_cached_group_that_is_collected_just_before_its_lock_is_read_again(shop, drain_seconds):
+    shop.sim.configure(drain_seconds=drain_seconds)
+    shop.deploy(m.route("r", m.rule("a")))
+    [group] = group_ids(shop)
+    # The cache outlives the rule, as it does while a route waits for AWS.
+    [name] = shop.redis.keys("rf:lattice:*:memory:*")
+    facts = json.loads(shop.redis.hget(name, "facts"))
+    shop.deploy(m.route("r", m.rule("b")))
+    about_group = {key: fact for key, fact in facts.items() if key.startswith(("group", "targets"))}
+    shop.redis.hset(
+        name, "facts", json.dumps(json.loads(shop.redis.hget(name, "facts")) | about_group)
+    )
+    pending = [group]
+
+    def collect_meanwhile(lock):
+        if pending and lock.endswith(group):
+            pending.clear()
+            shop.apply(m.route("r", m.rule("b")))
+            elsewhere(shop.collect)
+
+    with shop.before_lock("read", collect_meanwhile), shop.calls() as calls:
+        shop.deploy(m.route("r", m.rule("a")))
+    assert "DeregisterTargets" in calls.writes
+    assert shop.reaches("r") == {"10.0.0.1:8080"}
+
+
+def test_an_export_and_its_importer_hold_themselves_and_the_group_and_no_more(shop):
+    locks = []
+    shop.apply(m.service_import("a"))
+    with shop.before_lock("read", locks.append):
+        shop.deploy(m.export("a"))
+        shop.deploy(m.route("r", m.rule(m.imported("a"))))
+    [group] = group_ids(shop)
+    owners = [
+        f"{kind} {shop.namespace}/{name}"
+        for kind, name in (("ServiceExport", "a"), ("HTTPRoute", "r"))
+    ]
+    assert locks == [f"lattice:{name}" for owner in owners for name in (owner, group)]
+
+
+def test_a_service_stays_while_its_route_is_running(shop, monkeypatch):
+    monkeypatch.setattr(collector, "_LOCK_WAIT_SECONDS", 0)
+    shop.deploy(m.route("r", m.rule("a")))
+    [service] = shop.state("services")
+    pending = [lambda: (shop.delete("HTTPRoute", "r", force=True), shop.collect())]
+    with shop.after_each_write(lambda: pending and elsewhere(pending.pop())), suppress(NotFound):
+        shop.deploy(m.route("r", m.rule("b")))
+    assert [found["id"] for found in shop.state("services")] == [service["id"]]
+    until(lambda: shop.collect() or not shop.state("services"))
+
+
+def test_a_run_takes_a_group_although_an_unnamed_writer_waits_for_that_run(shop):
+    def wait_as_the_last_release_does(lock):
+        if "tg-" in lock:
+            shop.redis.set("rf:lock:intent", "old")
+
+    with shop.before_lock("read", wait_as_the_last_release_does):
+        shop.deploy(m.route("r", m.rule("a")))
+    assert shop.redis.delete("rf:lock:intent")
+    assert shop.reaches("r") == {"10.0.0.1:8080"}
+
+
+@pytest.mark.parametrize(("prompt_seconds", "pauses"), [(3600, False), (0, True)])
+def test_collection_pauses_for_routes_only_when_it_had_to_wait_for_the_budget(
+    shop, monkeypatch, prompt_seconds, pauses
+):
+    monkeypatch.setattr(context, "_PROMPT_TURN_SECONDS", prompt_seconds)
+    monkeypatch.setattr(collector, "_BATCH_SIZE", 1)
+    for _ in range(2):
+        legacy.group(shop, "HTTPRoute", "gone", "a", [])
+    with mock.patch.object(collector, "_pause_for_routes", return_value=True) as pause:
+        shop.collect()
+    assert [call.args[1] > 0 for call in pause.call_args_list] == [False, pauses]
 
 
 def test_a_group_that_is_wanted_again_before_the_lock_is_granted_stays(shop):
@@ -97,15 +219,12 @@ def test_a_group_that_changed_hands_since_it_was_listed_stays(shop):
     assert group in group_ids(shop)
 
 
-def test_more_garbage_than_one_hold_takes_is_collected_in_several(shop, monkeypatch):
+def test_more_garbage_than_one_batch_takes_is_collected_in_several(shop, monkeypatch):
     monkeypatch.setattr("tasks.lattice.reconcile.collector._BATCH_SIZE", 2)
     monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(5):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
-    left = []
-    with shop.before_write_lock(lambda: left.append(len(group_ids(shop)))):
-        shop.collect()
-    assert (left, group_ids(shop)) == ([5, 3, 1], set())
+    assert (batch_sizes(shop), group_ids(shop)) == ([2, 2, 1], set())
 
 
 @pytest.mark.parametrize("kind", ["HTTPRoute", "Gateway", "GatewayClass"])
@@ -119,7 +238,7 @@ def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
     assert calls.writes == []
 
 
-def test_a_hold_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monkeypatch):
+def test_a_batch_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monkeypatch):
     monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(4):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
@@ -128,7 +247,4 @@ def test_a_hold_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monke
     with shop.calls() as calls, no_time:
         shop.collect()
     assert calls.writes == []
-    left = []
-    with shop.before_write_lock(lambda: left.append(len(group_ids(shop)))):
-        shop.collect()
-    assert (left, group_ids(shop)) == ([4, 2], set())
+    assert (batch_sizes(shop), group_ids(shop)) == ([2, 2], set())

@@ -328,15 +328,23 @@ class World:
 
         return mock.patch.object(Kube, "resource", served)
 
-    def before_write_lock(self, action):
-        holding = self._inline.fleet.lock.holding
+    @property
+    def lock(self):
+        return self._inline.fleet.lock
+
+    def before_lock(self, wanted, action):
+        """Call `action` with the name of each lock that is about to be asked for on one side."""
+        holding = self.lock.holding
 
         def late(side, **options):
-            if side == "write":
-                action()
+            if side == wanted:
+                action(options["name"])
             return holding(side, **options)
 
-        return mock.patch.object(self._inline.fleet.lock, "holding", late)
+        return mock.patch.object(self.lock, "holding", late)
+
+    def before_write_lock(self, action):
+        return self.before_lock("write", lambda _: action())
 
     # AWS
 

@@ -1,0 +1,106 @@
+"""Invariants 7 and 8: the locks, and what they keep garbage collection from. No I/O.
+
+A hold with no name, such as the first release takes, covers every name.
+"""
+
+from collections import defaultdict
+
+from app.core.keys import Key
+from tests.chaos.history import COLLECTOR, ROUNDING, describe, grouped, ids, inside, overlaps
+
+_INTENT_SECONDS, _REST_SECONDS = 0.5, 0.25
+_USES = ("RegisterTargets", "DeregisterTargets", "UpdateTargetGroup", "DeleteTargetGroup")
+_ATTACHMENTS = ("CreateListener", "UpdateListener", "CreateRule", "UpdateRule", "BatchUpdateRule")
+
+
+def a_writer_is_alone(history):
+    for hold, others in overlaps(history.locks.values()):
+        for other in others:
+            sides = hold.grant["side"], other.grant["side"]
+            names = {hold.grant.get("name"), other.grant.get("name")} - {None}
+            if "write" in sides and len(names) < 2:
+                what = next(iter(names), "every name")
+                yield f"The {sides[0]} hold {hold} of {what} overlaps the {sides[1]} hold {other}."
+
+
+def neither_side_starves(history):
+    """No reader passes a waiting writer of its lock, and readers get a turn after each writer."""
+    waiting_until, resting_until = defaultdict(int), defaultdict(int)
+    for event in history.of("intend", "withdraw", "lock", "unlock"):
+        at, side, name = event["at"], event.get("side"), event.get("name")
+        if event["op"] == "intend":
+            waiting_until[name] = at + _INTENT_SECONDS
+        elif event["op"] == "withdraw":
+            waiting_until[name] = 0
+        elif event["op"] == "unlock":
+            if side == "write":
+                resting_until[name] = at + _REST_SECONDS
+        elif side == "write":
+            waiting_until[name] = 0
+            if at < max(resting_until[name], resting_until[None]) - ROUNDING:
+                yield f"A writer followed another at {at:.3f}, with no turn for readers."
+        else:
+            # An unnamed writer waits for a run that holds a lock, so that run may pass it.
+            respected = {name} - {None} if event.get("nested") else {name, None}
+            if any(at < waiting_until[lock] - ROUNDING for lock in respected):
+                yield f"A reader passed a waiting writer at {at:.3f}."
+
+
+def collection_takes_only_garbage(history):
+    forwards = defaultdict(set)
+    holds = grouped(history.locks.values(), lambda hold: hold.grant["run"])
+    routes = {life.service: key for key, life in history.lives.items() if life.service}
+    for call in history.writes:
+        if history.key_of(call) == COLLECTOR:
+            route = routes.get(call["service"])
+            began = {
+                subject: _held_since(holds, call, "write", subject)
+                for subject in ([Key.parse(route).label] if route else ids(call, "tg-"))
+            }
+            is_locked = any(inside(call, hold) for hold in holds[call["run"]])
+            is_locked &= None not in began.values()
+            if not is_locked and not history.was_frozen(history.leases[call["run"]]):
+                yield f"{describe(call)} was made without the write lock of its subject."
+            for group in ids(call, "tg-"):
+                owner, since = history.groups.get(group, ()), began.get(group)
+                # An edit that comes after the lock was taken may be missed. The owner then runs.
+                wants = (w for w in history.wants if (w.key, w.backend) == owner and since)
+                if owner is None:
+                    yield f"{describe(call)} touched a foreign group."
+                elif any(group in groups for groups in forwards.values()):
+                    yield f"{describe(call)} touched an attached group."
+                elif any(w.start < since and call["time"] < w.end for w in wants):
+                    yield f"{describe(call)} touched a group that {owner[0]} wanted."
+        if not call["error"]:
+            _follow_forwards(forwards, call)
+
+
+def groups_are_used_under_their_lock(history):
+    holds = grouped(history.locks.values(), lambda hold: hold.grant["run"])
+    for call in history.writes:
+        lease = history.leases.get(call["run"])
+        is_routes = lease and lease.grant["key"] != COLLECTOR and not history.was_frozen(lease)
+        if is_routes and call["operation"] in _USES + _ATTACHMENTS:
+            for group in ids(call, "tg-"):
+                if _held_since(holds, call, "read", group) is None:
+                    yield f"{describe(call)} was made without the read lock of {group}."
+
+
+def _held_since(holds, call, side, subject):
+    """When the call's run took the lock of a group or route, or None if it does not hold it."""
+    for hold in holds[call["run"]]:
+        covers = hold.grant.get("name") in (None, f"lattice:{subject}")
+        if covers and hold.grant["side"] == side and inside(call, hold):
+            return hold.start
+    return None
+
+
+def _follow_forwards(forwards, call):
+    """Keep the groups that each listener and rule forwards to, under the path of its ids."""
+    path = frozenset(ids(call, "svc-", "listener-", "rule-"))
+    operation = call["operation"]
+    if operation in ("DeleteService", "DeleteListener", "DeleteRule"):
+        for inner in [other for other in forwards if path <= other]:
+            del forwards[inner]
+    elif operation.endswith(("Listener", "Rule")) and (groups := ids(call, "tg-")):
+        forwards[path] = set(groups)  # An update of priorities alone names no group.

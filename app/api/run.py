@@ -27,10 +27,10 @@ class ActiveRun:
         self.warnings: list[str] = []
         """The messages of the Warning Events that it has recorded."""
         self._deadline = deadline
-        self._holds: dict[str, Hold] = {"lease": lease.hold}
+        self._holds: dict[Hold, str] = {lease.hold: "lease"}
 
     def check(self) -> None:
-        for name, hold in list(self._holds.items()):
+        for hold, name in list(self._holds.items()):
             if not hold.valid:
                 raise Interrupted(f"The run lost its {name}, and was stopped.")
         if not self.lease.permitted.is_set():
@@ -53,8 +53,8 @@ class ActiveRun:
             run=self.lease.token,
             nested=len(self._holds) > 1,  # The first is the lease.
         ) as hold:
-            self._holds[label] = hold
+            self._holds[hold] = label
             try:
                 yield
             finally:
-                del self._holds[label]
+                del self._holds[hold]

@@ -9,6 +9,7 @@ from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Rou
 from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
 from tasks.lattice.model.snapshots import ParentsSnapshot
 
+OTHER_CONTROLLER = "OtherController"
 _KINDS = {
     ("HTTP", "Terminate"): ["HTTPRoute"],
     ("HTTPS", "Terminate"): ["HTTPRoute", "GRPCRoute"],
@@ -37,6 +38,7 @@ def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Con
     """Return the parentRefs whose Gateway was or may have been ours, and is not, each with why.
 
     Our entries in the status say which were ours. A restored route has none, so any may have been.
+    So may any Gateway whose class is missing.
     """
     reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
     has_finalizer = finalizer(route.kind) in route.metadata.finalizers
@@ -45,7 +47,8 @@ def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Con
         gateway = snapshot.gateways[path := route.gateway_path(ref)]
         class_, controller = gateway.class_name, gateway.controller
         in_doubt = not reported and (has_finalizer or controller is None)
-        if controller != CONTROLLER_NAME and (path in reported or in_doubt):
+        lacks_class = class_ is not None and controller is None
+        if controller != CONTROLLER_NAME and (path in reported or in_doubt or lacks_class):
             lost[ref] = _why_lost("/".join(path), class_, controller)
     return lost
 
@@ -66,7 +69,7 @@ def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Condi
     return Condition(
         ACCEPTED,
         False,
-        "OtherController",
+        OTHER_CONTROLLER,
         f"GatewayClass {class_} of Gateway {gateway} names the controller {controller}, not "
         f"{CONTROLLER_NAME}. Correct the class, or remove this parentRef.",
     )

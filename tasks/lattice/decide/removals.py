@@ -12,6 +12,7 @@ from typing import Self
 from app.api import Condition
 from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.model import names
+from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef, Route
 from tasks.lattice.model.snapshots import ParentsSnapshot
@@ -64,20 +65,16 @@ def ordered_to_leave(route: Route, association: Json, settings: LatticeSettings)
     if route.metadata.annotations.get(names.STANDALONE, "").strip().lower() == "true":
         return True
     network = (association["serviceNetworkName"], association["serviceNetworkId"])
-    still_named = any(ref.name in network for ref in route.gateway_refs)
-    return not (still_named or settings.enable_service_network_override or _is_unedited(route))
+
+    def name_it(refs: Sequence[ParentRef]) -> bool:
+        return any(settings.network_of(ref.name) in network for ref in refs)
+
+    return name_it(route.dropped_refs) and not name_it(route.gateway_refs)
 
 
-def ordered_new_listeners(route: Route) -> bool:
-    """Whether the route has changed or dropped a parentRef since we last wrote its status."""
-    return any(entry.parent_ref not in route.gateway_refs for entry in route.our_status)
-
-
-def _is_unedited(route: Route) -> bool:
-    """Whether this very spec was deployed in full, so that it can order nothing new."""
-    generation = route.metadata.generation
-    reasons = (entry.reason("Programmed", generation) for entry in route.our_status)
-    return any(reason in ("Programmed", AWAITING_APPROVAL) for reason in reasons)
+def was_waiting(route: Route) -> bool:
+    """Whether the route's last run ended by waiting for an approval."""
+    return any(entry.reason(PROGRAMMED) == AWAITING_APPROVAL for entry in route.our_status)
 
 
 def too_many(affected: Collection[str], services: Collection[str], limits: LatticeSettings) -> bool:
@@ -92,6 +89,10 @@ def too_many(affected: Collection[str], services: Collection[str], limits: Latti
     )
 
 
-def takes_everything(orphans: Collection[str], services: Collection[str]) -> bool:
-    """Whether every service is an orphan, as in a cluster whose routes are not restored yet."""
-    return len(services) > 1 and set(orphans) >= set(services)
+def awaits_restore(orphans: Collection[Json], services: Collection[str], cluster_at: float) -> bool:
+    """Whether the orphans look like those of a cluster whose routes are not restored yet.
+
+    They do if they are every one of several services, or if one is older than the cluster.
+    """
+    is_everything = len(services) > 1 and {found["name"] for found in orphans} >= set(services)
+    return is_everything or any(0 < (found["createdAt"] or 0) < cluster_at for found in orphans)

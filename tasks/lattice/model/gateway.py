@@ -114,12 +114,9 @@ class ParentStatus(KubeModel):
     controller_name: str = ""
     conditions: list[dict[str, Any]] = Field(default_factory=list)
 
-    def reason(self, type_: str, generation: int | None = None) -> str | None:
-        """A condition's reason. With a generation, only if the condition is about that one."""
-        for found in self.conditions:
-            if found.get("type") == type_ and generation in (None, found.get("observedGeneration")):
-                return found.get("reason")
-        return None
+    def reason(self, type_: str) -> str | None:
+        """Return the reason of the condition of this type, if there is one."""
+        return next((c.get("reason") for c in self.conditions if c.get("type") == type_), None)
 
 
 class RouteStatus(KubeModel):
@@ -164,6 +161,11 @@ class Route(KubeObject):
     @property
     def our_status(self) -> list[ParentStatus]:
         return [found for found in self.status.parents if found.controller_name == CONTROLLER_NAME]
+
+    @property
+    def dropped_refs(self) -> list[ParentRef]:
+        """The parentRefs that our status records, and that the spec no longer has."""
+        return [e.parent_ref for e in self.our_status if e.parent_ref not in self.gateway_refs]
 
     @property
     def backend_refs(self) -> list[BackendRef]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from app.api import Condition
 from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Json
+from tasks.lattice.model.gateway import ParentRef
 
 
 @dataclass
@@ -17,6 +18,10 @@ class SyncResult:
     programmed: Condition = field(default_factory=lambda: Condition(PROGRAMMED, True, "Programmed"))
     target_problems: list[str] = field(default_factory=list)
     service: Json | None = None
+    joined: set[ParentRef] = field(default_factory=set)
+    """The lost parents whose network the service is in."""
+    is_complete: bool = False
+    """Whether the pass carried out everything that the route asks for."""
     contested_name: str | None = None
     retry_seconds: float | None = None
 

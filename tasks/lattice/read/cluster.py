@@ -1,6 +1,7 @@
 """Read the Kubernetes objects that a desired state depends on, each once per run."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Protocol
 
 from app.api import Key, KindNotServed
@@ -79,6 +80,12 @@ class ClusterReader:
     def namespace_labels(self, name: str) -> dict[str, str]:
         found = self.get("v1", "Namespace", "", name)
         return dict(found["metadata"].get("labels") or {}) if found else {}
+
+    def created_at(self) -> float:
+        """Return when the cluster was made, in seconds since 1970."""
+        found = self.get("v1", "Namespace", "", "kube-system")
+        stamp = found and found["metadata"]["creationTimestamp"]
+        return datetime.fromisoformat(stamp).timestamp() if stamp else 0
 
     def service(self, namespace: str, name: str) -> Json | None:
         return self.get("v1", "Service", namespace, name)

@@ -7,14 +7,21 @@ removal that waits goes on waiting when the count falls, until it is approved or
 import json
 import random
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from time import time as wall_clock
 
 from app.api import ApprovalRequest, Change, Conflict, Forbidden
 from tasks.lattice.act.session import AwaitingApproval, SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.decide.removals import WINDOW_SECONDS, Removal, takes_everything, too_many
+from tasks.lattice.decide.removals import (
+    WINDOW_SECONDS,
+    Removal,
+    awaits_restore,
+    too_many,
+    was_waiting,
+)
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
@@ -32,7 +39,7 @@ def allow(
     """Let a route's unordered removals go ahead, or raise AwaitingApproval."""
     if removals and run.settings.removal_breaker:
         session.cache.drop(_NO_REQUESTS)
-        _require_room_or_approval(run, removals)
+        _require_room_or_approval(run, route, removals)
         return
     # The cache entry saves each ordinary run a request to Kubernetes. So does a route's being new.
     is_new = names.finalizer(route.kind) not in route.metadata.finalizers
@@ -52,19 +59,23 @@ def allowed_orphans(
     """The names of the orphaned services that may be deleted: all new ones, or none of them."""
     if not (orphans and run.settings.removal_breaker):
         withdraw_requests(run)
+        with suppress(Forbidden):
+            _edit_ledger(run, partial(_with_held, []))
         return set(orphans)
     changes = {
         name: Change(_deletion_summary(entry), batch=_ORPHANS) for name, entry in orphans.items()
     }
-    asked = {request.summary: request for request in run.ctx.approval_requests()}
-    new = {name for name, change in changes.items() if change.summary not in asked}
+    approved = {request.summary for request in run.ctx.approval_requests() if request.approved}
+    was_held = _held(_read_ledger(run))
+    new = {name for name, entry in orphans.items() if entry["id"] not in was_held}
     # Those that wait count too, or a few more could go each time that the window has passed.
-    waiting = {n for n in orphans.keys() - new if not asked[changes[n].summary].approved}
-    too_large = takes_everything(orphans, services) or too_many(
-        new | waiting, services, run.settings
+    unapproved = {name for name, change in changes.items() if change.summary not in approved}
+    too_large = too_many(unapproved, services, run.settings) or awaits_restore(
+        orphans.values(), services, run.cluster.created_at()
     )
     free = new if new and not too_large and _count(run, new, services) else set()
     held = sorted(orphans.keys() - free)
+    _edit_ledger(run, partial(_with_held, [orphans[name]["id"] for name in held]))
     requests = run.ctx.ask_approval([changes[name] for name in held])
     return free | {name for name, request in zip(held, requests, strict=True) if request.approved}
 
@@ -78,8 +89,10 @@ def _deletion_summary(service: Json) -> str:
     )
 
 
-def _require_room_or_approval(run: LatticeContext, removals: Sequence[Removal]) -> None:
-    if not run.ctx.approval_requests():
+def _require_room_or_approval(
+    run: LatticeContext, route: Route, removals: Sequence[Removal]
+) -> None:
+    if not (was_waiting(route) or run.ctx.approval_requests()):
         services = our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
         if _count(run, {removal.service for removal in removals}, services.keys()):
             return
@@ -99,9 +112,18 @@ def recent_removals(config_map: Json | None) -> dict[str, float]:
     return {name: at for name, at in times.items() if wall_clock() - at < WINDOW_SECONDS}
 
 
+def _held(config_map: Json | None) -> list[str]:
+    """The ids of the orphans that were held back. They stay so if their request is deleted."""
+    return str(((config_map or {}).get("data") or {}).get("held", "")).split()
+
+
+def _with_held(ids: list[str], config_map: Json) -> Json | None:
+    return {"data": {"held": " ".join(ids)}} if ids != _held(config_map) else None
+
+
 def _count(run: LatticeContext, affected: Collection[str], services: Collection[str]) -> bool:
     """Add these services to the recent removals. Return False if that would be too many."""
-    kube, namespace, fits = run.ctx.kube, run.ctx.runtime.namespace, True
+    fits = True
 
     def change(config_map: Json) -> Json | None:
         nonlocal fits
@@ -110,16 +132,25 @@ def _count(run: LatticeContext, affected: Collection[str], services: Collection[
         fits = both == recent or not too_many(both, services, run.settings)
         return {"data": {"recent": json.dumps(both)}} if fits and both != recent else None
 
+    _edit_ledger(run, change)
+    return fits
+
+
+def _read_ledger(run: LatticeContext) -> Json | None:
+    return run.ctx.kube.get("v1", "ConfigMap", run.ctx.runtime.namespace, names.REMOVALS_CONFIG_MAP)
+
+
+def _edit_ledger(run: LatticeContext, change: Callable[[Json], Json | None]) -> None:
+    metadata = {"namespace": run.ctx.runtime.namespace, "name": names.REMOVALS_CONFIG_MAP}
     # Routes can contend for longer than `edit` retries. Each conflict is another run's entry, so
     # this ends by the time that the breaker trips.
     while True:
         with suppress(Conflict):
-            if found := kube.get("v1", "ConfigMap", namespace, names.REMOVALS_CONFIG_MAP):
-                kube.edit(found, change)
+            if found := _read_ledger(run):
+                run.ctx.kube.edit(found, change)
             elif fields := change({}):
-                metadata = {"namespace": namespace, "name": names.REMOVALS_CONFIG_MAP}
-                kube.create(
+                run.ctx.kube.create(
                     {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | fields
                 )
-            return fits
+            return
         time.sleep(random.uniform(0, 0.1))

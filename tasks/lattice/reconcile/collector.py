@@ -101,11 +101,11 @@ def _orphaned_services(run: LatticeContext, least_age_seconds: float) -> list[_C
     with _skipping_on_error("every service"):
         # One list of each kind's metadata spares a read of every route.
         held = {o for kind in {o.kind for o in owners.values()} for o in _finalized(run, kind)}
-        orphans = {
-            name: services[name]
-            for name, owner in owners.items()
-            if owner not in held and _is_orphaned(run, owner)
-        }
+        unheld = {name: owner for name, owner in owners.items() if owner not in held}
+        orphans = {n: services[n] for n, owner in unheld.items() if _is_orphaned(run, owner)}
+        for name in sorted(unheld.keys() - orphans.keys()):
+            if services[name]["status"] == "ACTIVE":
+                _hand_back(run, owners[name])
         allowed = sorted(breaker.allowed_orphans(run, orphans, services.keys()))
         old = (name for name in allowed if _is_old(orphans[name], least_age_seconds))
         return [_Candidate(SERVICES, owners[name], orphans[name]) for name in old]
@@ -124,6 +124,14 @@ def _is_orphaned(run: LatticeContext, owner: Key) -> bool:
     with suppress(KindNotServed):
         return garbage.is_orphaned(owner, run.cluster.owner(owner))
     return False
+
+
+def _hand_back(run: LatticeContext, owner: Key) -> None:
+    """Give our finalizer to a restored route that has a service, so that its runs look after it."""
+    with _skipping_on_error(owner.label), suppress(KindNotServed):
+        if found := run.cluster.owner(owner):
+            run.ctx.kube.set_finalizer(found, finalizer(owner.kind), present=True)
+            run.ctx.enqueue(owner)
 
 
 def _unwanted_groups(run: LatticeContext, least_age_seconds: float) -> Iterator[_Candidate]:

@@ -23,8 +23,8 @@ from tasks.lattice.decide.removals import (
     AWAITING_APPROVAL,
     Attachment,
     Removal,
-    ordered_new_listeners,
     ordered_to_leave,
+    was_waiting,
 )
 from tasks.lattice.decide.service import desired_service
 from tasks.lattice.model import names
@@ -64,6 +64,8 @@ def converge_route(
     route = attachment.route
     with _following_pods(session, cluster, route, result):
         _deploy_route(session, attachment, cluster, allow, result)
+    if result.refusal and was_waiting(route):
+        allow(session, [])  # A refused route takes nothing away, so it has nothing to ask.
     if any(ref.kind == "ServiceImport" for ref in route.backend_refs):
         result.retry_within(_POLL_SECONDS if result.unresolved else _SLOW_POLL_SECONDS)
 
@@ -80,11 +82,15 @@ def keep_route(
     route, keep = attachment.route, _networks_of_lost_parents(session, attachment)
     with _following_pods(session, cluster, route, result):
         associations.refresh_unsettled(session, service)
-        allow(session, _unordered_departures(session, route, service, keep))
+        _review(session, attachment, service, keep, allow, result)
         if leaving := associations.leave_networks(session, service, keep):
             raise associations.waiting_for(leaving[0])
         allow(session, [])
-        result.programmed = Condition(PROGRAMMED, False, "Invalid", _KEPT)
+        found = associations.read_associations(session, service)
+        is_joined = any(association["status"] == "ACTIVE" for association in found)
+        message = _KEPT if is_joined else f"The service is in no service network. {_KEPT}"
+        result.programmed = Condition(PROGRAMMED, False, "Invalid", message)
+        result.is_complete = True
 
 
 def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport) -> None:
@@ -143,8 +149,7 @@ def _deploy_route(
     keep = [*wanted.networks, *_networks_of_lost_parents(session, attachment)]
 
     def review(service: Json) -> Collection[str]:
-        removals = _unordered_departures(session, route, service, keep)
-        allow(session, removals + _unordered_closures(session, attachment, service, wanted.ports))
+        _review(session, attachment, service, keep, allow, result, wanted.ports)
         return keep
 
     forget_serving_groups(session)
@@ -152,6 +157,7 @@ def _deploy_route(
     deployed = deploy(session, wanted, partial(require_auth, session, cluster, joined), review)
     allow(session, [])
     session.cache.prune(but="refusals")
+    result.is_complete = True
     result.service, result.warnings = deployed.service, list(deployed.warnings)
     result.unresolved += deployed.unresolved
     if (domain := deployed.service["customDomainName"] or None) != wanted.custom_domain:
@@ -169,14 +175,35 @@ def _networks_of_lost_parents(session: SyncSession, attachment: Attachment) -> l
     return [session.settings.network_of(ref.name) for ref in attachment.lost]
 
 
-def _unordered_departures(
-    session: SyncSession, route: Route, service: Json, keep: Collection[str]
-) -> list[Removal]:
-    return [
-        _removal(route, service, f"from service network {found['serviceNetworkName']}")
+def _review(
+    session: SyncSession,
+    attachment: Attachment,
+    service: Json,
+    keep: Collection[str],
+    allow: Allow,
+    result: SyncResult,
+    ports: Collection[Port] | None = None,
+) -> None:
+    """Put to the breaker what the service would lose, with only these networks and ports left."""
+    route, network_of = attachment.route, session.settings.network_of
+    result.joined = {
+        ref
+        for ref in attachment.lost
+        if not associations.unjoined(session, service, [network_of(ref.name)])
+    }
+    unordered = [
+        found["serviceNetworkName"]
         for found in associations.unwanted(session, service, keep)
         if not ordered_to_leave(route, found, session.settings)
     ]
+    removals = [_removal(route, service, f"from service network {name}") for name in unordered]
+    if ports is not None:
+        removals += _unordered_closures(session, attachment, service, ports)
+    try:
+        allow(session, removals)
+    except AwaitingApproval:
+        associations.leave_networks(session, service, [*keep, *unordered])  # An order never waits.
+        raise
 
 
 def _unordered_closures(
@@ -184,7 +211,7 @@ def _unordered_closures(
 ) -> list[Removal]:
     ports = (Port(found["port"], found["protocol"]) for found in read_listeners(session, service))
     closing = [port for port in ports if port not in wanted]
-    if not closing or ordered_new_listeners(attachment.route):
+    if not closing or attachment.route.dropped_refs:
         return []
     if attachment.lost:  # These listeners may be the missing Gateway's.
         raise Refusal("Pending", next(iter(attachment.lost.values())).message)

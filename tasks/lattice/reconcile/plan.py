@@ -24,7 +24,7 @@ from tasks.lattice.decide.removals import (
     Attachment,
     Removal,
     ServiceAction,
-    takes_everything,
+    awaits_restore,
     too_many,
 )
 from tasks.lattice.model import names
@@ -83,7 +83,7 @@ class _Planner:
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
-        self._services = list(our_services(self._inventory, self._aws, 0))
+        self._services = our_services(self._inventory, self._aws, 0)
         self._unordered: dict[str, Key] = {}
         self._orphans: dict[str, Key] = {}
 
@@ -144,8 +144,9 @@ class _Planner:
         if settings.removal_breaker and too_many(affected, services, settings):
             held = affected
         else:
-            everything = settings.removal_breaker and takes_everything(self._orphans, services)
-            held = self._orphans if everything else {}
+            orphans = [services[name] for name in self._orphans]
+            is_restoring = awaits_restore(orphans, services, self._cluster.created_at())
+            held = self._orphans if settings.removal_breaker and is_restoring else {}
         for name, owner in held.items():
             verb = "would" if name in self._orphans else "may"
             self._plan(owner).notes.append(

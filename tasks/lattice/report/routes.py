@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from app.api import Condition, Context, FleetError, Object, with_conditions
+from tasks.lattice.decide.parents import OTHER_CONTROLLER
 from tasks.lattice.decide.removals import AWAITING_APPROVAL, Attachment, ServiceAction
 from tasks.lattice.model import names
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED, RESOLVED_REFS
@@ -11,6 +12,8 @@ from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef, Route, is_our_entry
 from tasks.lattice.model.result import SyncResult
 
+_MOST_ENTRIES = 32
+"""The API server refuses a status with more parents."""
 _NOT_ACCEPTED = Condition(PROGRAMMED, False, "Invalid", "This Gateway has not accepted the route.")
 
 
@@ -27,7 +30,10 @@ def write_route_status(ctx: Context, attachment: Attachment, result: SyncResult)
         write_programmed(ctx, route, result.programmed)
         return
     before, generation = ctx.latest.status, route.metadata.generation
-    _edit_parents(ctx, lambda old: _parents(old, conditions, generation))
+    # A dropped parentRef's entry stays until the service has left it, as the proof of the order.
+    is_owed = names.SERVICE_ARN in route.metadata.annotations and not result.is_complete
+    owed = route.dropped_refs if is_owed and conditions else []
+    _edit_parents(ctx, lambda old: _parents(old, conditions, owed, generation))
     obstacles = [found.accepted for found in conditions.values() if not found.accepted.status]
     if result.target_problems or result.programmed.reason == AWAITING_APPROVAL:
         obstacles.append(result.progress)
@@ -70,11 +76,10 @@ def _conditions_by_parent(
 ) -> dict[ParentRef, ParentConditions]:
     """The conditions of each entry that is ours to write."""
     judged = {parent.ref: parent.accepted for parent in attachment.parents}
-    reported = {entry.parent_ref for entry in attachment.route.our_status}
     is_kept = attachment.action is ServiceAction.KEEP
     # A lost parent's entry is also the record that it was ours. Without a service, none is needed.
     if result.service or not is_kept or result.programmed.reason == "Failed":
-        judged |= {r: why for r, why in attachment.lost.items() if is_kept or r in reported}
+        judged |= {ref: attachment.lost[ref] for ref in _recorded_losses(attachment, result)}
     speaks_for_all = is_kept and not result.programmed.status
     return {
         ref: _parent_conditions(
@@ -82,6 +87,16 @@ def _conditions_by_parent(
         )
         for ref, condition in judged.items()
     }
+
+
+def _recorded_losses(attachment: Attachment, result: SyncResult) -> list[ParentRef]:
+    """The lost parents that get an entry: those that were ours, or else the likeliest."""
+    lost, known = attachment.lost, {entry.parent_ref for entry in attachment.route.our_status}
+    ours = [ref for ref in lost if ref in known | result.joined]
+    if attachment.action is not ServiceAction.KEEP:
+        return ours
+    likely = [ref for ref in lost if ref in ours or lost[ref].reason != OTHER_CONTROLLER]
+    return likely if likely or attachment.parents else list(lost)
 
 
 def _parent_conditions(
@@ -110,7 +125,10 @@ def _with_programmed(old: Sequence[Json], condition: Condition, generation: int)
 
 
 def _parents(
-    old: Sequence[Json], wanted: Mapping[ParentRef, ParentConditions], generation: int
+    old: Sequence[Json],
+    wanted: Mapping[ParentRef, ParentConditions],
+    owed: Sequence[ParentRef],
+    generation: int,
 ) -> list[Json]:
     """The new `status.parents`. Entries keep their order, so that two controllers can agree."""
 
@@ -128,4 +146,6 @@ def _parents(
         elif (ref := ParentRef.model_validate(found["parentRef"])) in new:
             entries.append(entry(ref, found.get("conditions") or []))
             new.remove(ref)
+        elif ref in owed and len(old) + len(wanted) <= _MOST_ENTRIES:
+            entries.append(found)
     return entries + [entry(ref, []) for ref in new]

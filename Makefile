@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help install demo test test-install test-upgrade lint soak bench bench-short
+.PHONY: help install demo test test-browser test-install test-upgrade lint soak bench bench-short
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -26,6 +26,9 @@ demo: install ## Run routes and Workspaces over three replicas, and check the re
 test: $(VENV)/.installed-test ## Run the tests
 	@$(BIN)/python -m compileall -q app tasks  # Tests start hundreds of processes, which may not cache it.
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
+
+test-browser: $(VENV)/.installed-browser ## Use the Fleet page in Chromium, from PATH or CHROMIUM
+	$(BIN)/pytest tests/browser
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install

@@ -24,8 +24,8 @@ def status(
     from rich.live import Live
 
     from app.cli.connection import connect
-    from app.cli.report import read_status
     from app.cli.status import render_status
+    from app.reports.status import read_status
 
     with connect() as fleet:
         if as_json:
@@ -48,8 +48,8 @@ def status(
 def explain(kind: KindName, name: Name = None, namespace: Namespace = None) -> None:
     """Say why an object is not ready. Gives its shard, owner, last error and conditions."""
     from app.cli.connection import connect
-    from app.cli.explain import explanation
-    from app.cli.targets import find_object
+    from app.reports.explain import explanation
+    from app.reports.targets import find_object
 
     with connect() as fleet:
         print(explanation(fleet, find_object(fleet, kind, name, namespace)))
@@ -65,9 +65,9 @@ def requeue(
 ) -> None:
     """Run one object now, or all of a kind. The run trusts no cache and skips any backoff."""
     from app.cli.connection import connect
-    from app.cli.targets import find_all, find_object
     from app.core.priority import Priority
     from app.fleet.queue import RunRequest
+    from app.reports.targets import find_all, find_object
 
     with connect() as fleet:
         if name or "/" in kind:

@@ -73,8 +73,8 @@ def flower(
     address: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 5555,
 ) -> None:
-    """Run Flower, read-only. FLOWER_BASIC_AUTH=user:password turns on a login."""
-    from app.cli.flower import run_flower
+    """Run Flower and its Fleet page, read-only. FLOWER_BASIC_AUTH=user:password adds a login."""
+    from app.dashboard.flower import run_flower
 
     run_flower(address, port)
 

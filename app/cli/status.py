@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from app.cli.report import Status
-from app.cli.words import duration, printable, series
 from app.core.keys import Key
+from app.reports.status import Status, pause_notice
+from app.reports.words import duration, headline, lock_state, printable, series
 
 _ROWS = 20
 _COUNTED = ("running", "failing", "stalled")
@@ -23,8 +23,10 @@ def render_status(status: Status) -> RenderableType:
 def _sections(status: Status) -> Iterator[RenderableType]:
     if problems := status["problems"]:
         yield Text("\n".join(f"Problem: {printable(problem)}" for problem in problems))
+    if warnings := status["warnings"]:
+        yield Text("\n".join(f"Warning: {printable(warning)}" for warning in warnings))
     if approvals := status["approvals"]:
-        waits = [(a["id"], duration(a["seconds"]), _headline(a["summary"])) for a in approvals]
+        waits = [(a["id"], duration(a["seconds"]), headline(a["summary"])) for a in approvals]
         yield _table(("APPROVAL", "WAITING FOR", "WHAT (see `reconfleet show ID`)"), _first(waits))
     if status["replicas"]:
         yield _table(("REPLICA", "SHARDS", "LANES AND LIMITS"), _replica_rows(status))
@@ -36,16 +38,16 @@ def _sections(status: Status) -> Iterator[RenderableType]:
         yield _table(("RUNNING", "REPLICA", "FOR"), _first(rows))
     if failing := status["failing"]:
         errors = [
-            (_label(f), f["failures"], duration(f["retry_seconds"]), _headline(f["error"]))
+            (_label(f), f["failures"], duration(f["retry_seconds"]), headline(f["error"]))
             for f in failing
         ]
         yield _table(("FAILING", "TIMES", "RETRY IN", "ERROR"), _first(errors))
     if stalled := status["stalled"]:
-        reasons = [(_label(s), _headline(s["message"])) for s in stalled]
+        reasons = [(_label(s), headline(s["message"])) for s in stalled]
         yield _table(("STALLED", "WHY"), _first(reasons))
-    if status["controllers"] and (seconds := status["epoch"]["closed_seconds"]):
-        yield Text(f"Held: Redis lost its data. Work resumes in {duration(seconds)}.")
-    yield Text(f"Lock: {_lock(**status['lock'])}")
+    if pause := pause_notice(status):
+        yield Text(f"Held: {pause}")
+    yield Text(f"Lock: {lock_state(**status['lock'])}")
 
 
 def _replica_rows(status: Status) -> Iterator[tuple[object, ...]]:
@@ -67,20 +69,8 @@ def _kind_rows(status: Status) -> Iterator[tuple[object, ...]]:
         yield kind["name"], lane, kind["depth"], *counts
 
 
-def _lock(readers: int, writer: bool, writer_waiting: bool) -> str:
-    if writer:
-        return "held for writing"
-    held = f"held by {readers} reader{'s' * (readers != 1)}" if readers else "free"
-    return held + (", with a writer waiting" if writer_waiting else "")
-
-
 def _label(entry: Status) -> str:
     return Key.parse(entry["key"]).label
-
-
-def _headline(error: str) -> str:
-    line = " ".join(error.split())
-    return line if len(line) <= 160 else f"{line[:157]}..."
 
 
 def _first(rows: list[Any]) -> list[Any]:

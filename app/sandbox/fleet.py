@@ -55,9 +55,10 @@ class LocalFleet:
         self.workers.append(self._start(name, ["worker", *flags], env))
         return self.workers[-1]
 
-    def add_flower(self, port: int) -> Process:
-        url = f"http://127.0.0.1:{port}/healthcheck"
-        return self._start("flower", ["flower", "--port", str(port)], {}, health=url)
+    def add_flower(self, port: int, **env: str) -> Process:
+        prefix = f"/{env.get('FLOWER_URL_PREFIX', '').strip('/')}".rstrip("/")
+        url = f"http://127.0.0.1:{port}{prefix}/healthcheck"
+        return self._start("flower", ["flower", "--port", str(port)], env, health=url)
 
     def wait_ready(self) -> None:
         """Raises SandboxError if a process that has not been stopped cannot start."""

@@ -42,7 +42,7 @@ def run_demo(*, keep: bool) -> None:
     with _folder() as home, Sandbox(home) as world:
         simulator = Simulator(world.env["LATTICE_ENDPOINT"])
         with LocalFleet(world.web_identity_env | _LIMITS, home / "logs") as fleet:
-            flower = _start(world, fleet)
+            page = _start(world, fleet)
             simulator.configure(latency_ms=_LATENCY_MS)
             console.print(f"Applying the samples. Each simulated AWS call takes {_LATENCY_MS} ms")
             began, kube = time.monotonic(), Kube(world.env["KUBECONFIG"])
@@ -60,7 +60,7 @@ def run_demo(*, keep: bool) -> None:
                 "its pods, and every Workspace has its output."
             )
             if keep:
-                _stay_up(world, flower)
+                _stay_up(world, page)
 
 
 @contextlib.contextmanager
@@ -77,9 +77,12 @@ def _folder() -> Iterator[Path]:
 
 
 def _start(world: Sandbox, fleet: LocalFleet) -> str:
-    """Return Flower's address, once the shards are dealt."""
+    """Return the Fleet page's address, once the shards are dealt."""
     port = world.free_port()
-    console.print(f"Starting a watcher, {_REPLICAS} workers, and Flower on http://127.0.0.1:{port}")
+    page = f"http://127.0.0.1:{port}/fleet"
+    console.print(
+        f"Starting a watcher, {_REPLICAS} workers, and Flower on {page}"
+    )
     fleet.add_flower(port)
     fleet.add_watcher("--enable-workspace-sharding")
     for _ in range(_REPLICAS):
@@ -91,7 +94,7 @@ def _start(world: Sandbox, fleet: LocalFleet) -> str:
         if sum(len(replica.shards["httproute"]) for replica in roster.replicas()) == SHARDS:
             break
         time.sleep(0.1)
-    return f"http://127.0.0.1:{port}"
+    return page
 
 
 def _wait_for(verdict: DemoCheck, world: Sandbox, fleet: LocalFleet) -> None:
@@ -130,12 +133,13 @@ def _workspaces(kube: Kube) -> Table:
     return table
 
 
-def _stay_up(world: Sandbox, flower: str) -> None:
+def _stay_up(world: Sandbox, page: str) -> None:
     settings = world.directory / "env"
     lines = (f"{name}={shlex.quote(value)}\n" for name, value in (world.env | _LIMITS).items())
     write_private(settings, "".join(lines))
     console.print(
-        f"\nThe fleet stays up until Ctrl-C. Flower is at {flower}. In another terminal:\n\n"
+        f"\nThe fleet stays up until Ctrl-C. Watch it at {page}\n"
+        "In another terminal:\n\n"
         f"  set -a; . {shlex.quote(str(settings))}; set +a\n"
         "  reconfleet status\n"
         "  kubectl get httproutes,workspaces.tf.m.upbound.io\n"

@@ -4,12 +4,12 @@ import pytest
 from rich.console import Console
 
 from app.api.fleet import Fleet
-from app.cli.report import read_status
 from app.cli.status import render_status
 from app.core.keys import Kind
 from app.fleet.roster import Replica
 from app.fleet.routes import KindRouting, publish_routes, refuse_permit
 from app.kube.lease import KubeLease
+from app.reports.status import read_status
 from app.settings import Settings
 from app.watcher.election import LEASE_NAME
 from tests.support.fleet import first_install

@@ -6,33 +6,56 @@ from collections.abc import Iterator
 from app.api import FleetError, Object, Runtime
 from app.api.fleet import Fleet
 from app.api.loading import known_plugins
-from app.cli.report import NO_LEADER, no_leader
-from app.cli.targets import Target
-from app.cli.words import duration, printable
-from app.core import approvals
+from app.api.plugin import PluginParts
 from app.fleet.epoch import current_epoch
 from app.fleet.routes import why_refused
 from app.fleet.survey import Record, Survey
-from app.kube.errors import KubeError
 from app.kube.transport import Json
+from app.reports.approvals import approvals_of
+from app.reports.status import NO_LEADER, no_leader
+from app.reports.targets import Target
+from app.reports.words import duration, printable
 
 Line = tuple[str, str]
 
 _WIDTH = 14
 
 
-def explanation(fleet: Fleet, target: Target) -> str:
+def explain_lines(fleet: Fleet, target: Target) -> list[Line]:
+    """Return each finding, after its heading."""
     record = Survey(fleet.store).record(target.key)
-    lines = [
+    return [
         *_ownership(fleet, target),
         *_progress(fleet, target, record),
         *(("In the way", obstacle) for obstacle in _obstacles(fleet, target, record)),
         *_approvals(fleet, target),
         *_conditions(target.body),
     ]
-    indent = " " * _WIDTH
+
+
+def explanation(fleet: Fleet, target: Target) -> str:
+    lines, indent = explain_lines(fleet, target), " " * _WIDTH
     body = (f"{name:{_WIDTH}}{textwrap.indent(text, indent).lstrip()}" for name, text in lines)
     return printable("\n".join([target.key.label, *body]))
+
+
+def kept_output(fleet: Fleet, target: Target) -> str:
+    """Return what the plug-ins have kept of the output of the object's last runs."""
+    outputs = []
+    for plugin in _plugins(fleet) if target.body else ():
+        for reader in plugin.log_readers:
+            try:
+                outputs.append(reader(Runtime(fleet), Object(target.body)))
+            except Exception as error:
+                outputs.append(f"The plug-in {plugin.name} could not read its logs: {error}")
+    return "\n\n".join(filter(None, outputs))
+
+
+def _plugins(fleet: Fleet) -> list[PluginParts]:
+    try:
+        return known_plugins(fleet.settings.controllers)
+    except FleetError:
+        return known_plugins()  # The user's own modules need not be on this machine.
 
 
 def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:
@@ -84,27 +107,25 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
     metadata = target.body.get("metadata", {})
     if "deletionTimestamp" in metadata:
         yield f"It is being deleted, and waits for: {', '.join(metadata.get('finalizers', []))}"
-    try:
-        plugins = known_plugins(fleet.settings.controllers)
-    except FleetError:
-        plugins = known_plugins()  # The user's own modules need not be on this machine.
-    for explainer in (found for plugin in plugins for found in plugin.explainers):
-        yield from explainer(Runtime(fleet), Object(target.body)) if target.body else ()
+    for plugin in _plugins(fleet) if target.body else ():
+        for explainer in plugin.explainers:
+            try:
+                yield from explainer(Runtime(fleet), Object(target.body))
+            except Exception as error:
+                yield f"The plug-in {plugin.name} could not look for obstacles: {error}"
 
 
 def _approvals(fleet: Fleet, target: Target) -> Iterator[Line]:
     try:
-        batches = approvals.waiting(fleet.approvals.requests())
-    except KubeError as error:
+        found = approvals_of(fleet, target.key)
+    except FleetError as error:
         yield "Approval", f"unknown: {error}"
         return
-    for batch in batches:
-        if own := [request for request in batch.requests if request.key == target.key]:
-            part, others = approvals.Approval(own), len(batch.requests) - len(own)
-            text = f"{part.summary}. See `reconfleet show {part.id}`."
-            if others:
-                text += f" Approval {batch.id} covers it with {others} more."
-            yield "Approval", text
+    for part, batch in found:
+        text = f"{part.summary}. See `reconfleet show {part.id}`."
+        if others := len(batch.requests) - len(part.requests):
+            text += f" Approval {batch.id} covers it with {others} more."
+        yield "Approval", text
 
 
 def _conditions(body: Json) -> Iterator[Line]:

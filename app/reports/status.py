@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from app.api.fleet import Fleet
-from app.cli.targets import NO_WATCHER
 from app.core.approvals import waiting
 from app.core.errors import FleetError
 from app.core.keys import Kind
+from app.fleet.activity import Activity, ApiRate
 from app.fleet.epoch import current_epoch
 from app.fleet.ownership import read_ownership
 from app.fleet.roster import Replica
@@ -17,11 +17,14 @@ from app.fleet.routes import KindRouting, read_routes, why_refused
 from app.fleet.survey import Survey
 from app.kube.approvals import ApprovalStore
 from app.kube.lease import LEASE, looks_held
+from app.reports.targets import NO_WATCHER
+from app.reports.words import duration
 from app.watcher.election import LEASE_NAME
 
 Status = dict[str, Any]
 
 NO_LEADER = "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
+_THROTTLED_SECONDS = 30
 _KUBE_SECONDS = 2
 _LEADER_SILENCE_SECONDS = 10
 
@@ -32,13 +35,18 @@ def read_status(fleet: Fleet) -> Status:
     # Kinds of one name share a row, which shows the lane that has the plain name.
     ordered = sorted(routes.values(), key=lambda route: (route.name, -len(route.lane)))
     by_name = {route.name: route for route in ordered}
-    problems, approvals = list(_problems(fleet, routes, replicas)), []
+    problems, approvals, cluster_error = list(_problems(fleet, routes, replicas)), [], None
     try:
         approvals = read_approvals(fleet)
     except FleetError as error:
+        cluster_error = str(error)
         problems.append(f"Cannot tell whether anything waits for approval. {error}")
+    activity = Activity(fleet.store)
+    rates = activity.rates(activity.apis())
     return {
         "problems": problems,
+        "warnings": [*_throttling(rates), *([] if cluster_error else _other_namespace(fleet))],
+        "cluster_error": cluster_error,
         "approvals": approvals,
         "replicas": [{"name": r.name, "shards": r.shards, "limits": r.limits} for r in replicas],
         "controllers": [
@@ -66,8 +74,24 @@ def read_status(fleet: Fleet) -> Status:
         ],
         "stalled": [{"key": str(key), "message": why} for key, why in survey.stalled().items()],
         "lock": asdict(survey.lock()),
+        "lock_holders": [
+            {"side": holder.side, "key": holder.key and str(holder.key)}
+            for holder in activity.lock_holders()
+        ],
+        "rates": list(map(asdict, rates)),
         "epoch": current_epoch(fleet.store)._asdict(),
     }
+
+
+def fleet_problems(status: Status) -> list[str]:
+    """Return the problems, without the last one if that only says what could not be read."""
+    problems: list[str] = status["problems"]
+    return problems[:-1] if status["cluster_error"] else problems
+
+
+def pause_notice(status: Status) -> str | None:
+    seconds = status["controllers"] and status["epoch"]["closed_seconds"]
+    return f"Redis lost its data. Work resumes in {duration(seconds)}." if seconds else None
 
 
 def read_approvals(fleet: Fleet) -> list[Status]:
@@ -113,6 +137,25 @@ def _problems(
     yield from _mismatches(routes, replicas)
     permits = sorted({route.permit for route in routes.values()})
     yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))
+
+
+def _throttling(rates: Sequence[ApiRate]) -> Iterator[str]:
+    for rate in rates:
+        ago = rate.throttled_seconds_ago
+        if ago is not None and ago < _THROTTLED_SECONDS:
+            yield (
+                f"The API {rate.api} is throttling the fleet, which has slowed to "
+                f"{rate.per_second:.0f} calls a second. More replicas will not help."
+            )
+
+
+def _other_namespace(fleet: Fleet) -> Iterator[str]:
+    theirs, ours = read_ownership(fleet.store).namespace, fleet.settings.namespace
+    if theirs and theirs != ours:
+        yield (
+            f"Approvals were looked for in the namespace {ours}, but the fleet keeps them in "
+            f"{theirs}. Set POD_NAMESPACE={theirs}."
+        )
 
 
 def _mismatches(routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica]) -> Iterator[str]:

@@ -27,12 +27,9 @@ def find_object(fleet: Fleet, word: str, name: str | None, namespace: str | None
     if not name:
         raise FleetError(f"Name the object too, as in `{word} NAME` or `{word}/NAME`.")
     namespace = namespace or default_namespace(fleet.settings.kubeconfig)
-    kinds, found = _kinds(fleet, word), []
-    for kind, route in kinds.items():
-        if not route.api_version:
-            found.append(Target(kind.key("", JOB_NAME), route, {}))
-        elif body := fleet.kube.get(route.api_version, kind.name, namespace, name):
-            found.append(Target(_key(kind, body), route, body))
+    kinds = _kinds(fleet, word)
+    named = (Target(kind.key(namespace, name), route, {}) for kind, route in kinds.items())
+    found = [target for each in named if (target := with_body(fleet, each))]
     if not found:
         raise FleetError(
             f"There is no {next(iter(kinds)).name} named {name!r} in the namespace {namespace}. "
@@ -42,6 +39,25 @@ def find_object(fleet: Fleet, word: str, name: str | None, namespace: str | None
         choices = " or ".join(f"{target.route.name}.{target.key.group}" for target in found)
         raise FleetError(f"Several kinds have a {word} named {name!r}. Say {choices}.")
     return found[0]
+
+
+def find_key(fleet: Fleet, key: Key) -> Target:
+    """Return the key's target, with no body yet. This needs only Redis."""
+    routes = read_routes(fleet.store)
+    if not routes:
+        raise FleetError(NO_WATCHER)
+    if key.type not in routes:
+        raise _unknown_kind(key.type.label, routes)
+    return Target(key, routes[key.type], {})
+
+
+def with_body(fleet: Fleet, target: Target) -> Target | None:
+    """Read the target's object. Return None if the cluster has none of that name."""
+    key, route = target.key, target.route
+    if not route.api_version:
+        return Target(key.type.key("", JOB_NAME), route, {})
+    body = fleet.kube.get(route.api_version, key.kind, key.namespace, key.name)
+    return Target(_key(key.type, body), route, body) if body else None
 
 
 def find_all(fleet: Fleet, word: str, namespace: str | None, everywhere: bool) -> list[Key]:
@@ -69,11 +85,15 @@ def _kinds(fleet: Fleet, word: str) -> dict[Kind, KindRouting]:
         and noun in _nouns(fleet, kind, route)
     }
     if not matching:
-        known = ", ".join(sorted({route.name for route in routes.values()}))
-        raise FleetError(
-            f"The fleet runs no kind called {word!r}, or its CRD is missing. It runs: {known}."
-        )
+        raise _unknown_kind(word, routes)
     return matching
+
+
+def _unknown_kind(word: str, routes: dict[Kind, KindRouting]) -> FleetError:
+    known = ", ".join(sorted({route.name for route in routes.values()}))
+    return FleetError(
+        f"The fleet runs no kind called {word!r}, or its CRD is missing. It runs: {known}."
+    )
 
 
 def _nouns(fleet: Fleet, kind: Kind, route: KindRouting) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Flower, with a Fleet page beside its own. The page only reads."""

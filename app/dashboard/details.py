@@ -1,0 +1,66 @@
+"""Gather what the page of one object or one approval shows."""
+
+import shlex
+from typing import NamedTuple
+
+from app.api.fleet import Fleet
+from app.core.approvals import Approval
+from app.core.errors import FleetError
+from app.core.keys import Key
+from app.reports.approvals import WaitingChange, approvals_of, changes_of, find_approval
+from app.reports.explain import Line, explain_lines, kept_output
+from app.reports.targets import Target, find_key, with_body
+
+
+class ApprovalDetails(NamedTuple):
+    approval: Approval
+    changes: list[WaitingChange]
+    command: str
+
+
+class ObjectDetails(NamedTuple):
+    key: Key
+    notice: str
+    """What could not be read, and why."""
+    lines: list[Line]
+    approvals: list[ApprovalDetails]
+    logs: str
+    commands: dict[str, str]
+    """By what each does."""
+
+
+def approval_details(fleet: Fleet, id_: str) -> ApprovalDetails:
+    return _approval(fleet, find_approval(fleet, id_))
+
+
+def object_details(fleet: Fleet, key: Key) -> ObjectDetails:
+    target, notice, approvals = find_key(fleet, key), "", []
+    try:
+        if found := with_body(fleet, target):
+            target = found
+        else:
+            notice = f"The cluster has no {key.label}. Check its name and namespace."
+    except FleetError as error:
+        notice = f"The object cannot be read, so its conditions and logs are not shown. {error}"
+    try:
+        approvals = [_approval(fleet, own) for own, _ in approvals_of(fleet, target.key)]
+    except FleetError as error:
+        notice = notice or f"What waits for approval cannot be read. {error}"
+    lines, logs = explain_lines(fleet, target), kept_output(fleet, target)
+    commands = {"Run it again now": "requeue", "See this in a terminal": "explain"}
+    typed = {purpose: _command(verb, target) for purpose, verb in commands.items()}
+    return ObjectDetails(target.key, notice, lines, approvals, logs, typed)
+
+
+def _approval(fleet: Fleet, approval: Approval) -> ApprovalDetails:
+    command = f"reconfleet approve {approval.id}"
+    if namespace := fleet.settings.pod_namespace:
+        command = f"POD_NAMESPACE={shlex.quote(namespace)} {command}"
+    return ApprovalDetails(approval, changes_of(fleet, approval), command)
+
+
+def _command(verb: str, target: Target) -> str:
+    key = target.key
+    kind = ".".join(filter(None, (target.route.name, key.group)))
+    scope = ["-n", key.namespace] if key.namespace else []
+    return shlex.join(["reconfleet", verb, f"{kind}/{key.name}", *scope])

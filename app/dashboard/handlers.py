@@ -1,0 +1,127 @@
+"""Serve the Fleet page's addresses. Each is behind Flower's login, and answers only GET."""
+
+import json
+import mimetypes
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from flower.views import BaseHandler
+from tornado.routing import URLSpec
+from tornado.web import authenticated
+
+from app.api.fleet import Fleet
+from app.core.errors import FleetError
+from app.core.keys import Key
+from app.dashboard import charts, overview, shards
+from app.dashboard.details import approval_details, object_details
+from app.dashboard.observer import Observer
+from app.reports import words
+
+_STATIC = Path(__file__).with_name("static")
+# Templates escape every value. Should one ever slip through, the browser still runs no script
+# of a user's, and loads nothing from elsewhere.
+_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
+
+
+def addresses(observer: Observer) -> list[URLSpec]:
+    handlers = [
+        (r"/fleet", _Overview, "fleet"),
+        (r"/fleet/", _Overview, None),
+        (r"/fleet/status\.json", _StatusJson, "fleet-status"),
+        (r"/fleet/object", _Object, "fleet-object"),
+        (r"/fleet/approval", _Approval, "fleet-approval"),
+        (r"/fleet/static/(fleet\.css|fleet\.js)", _Asset, "fleet-static"),
+    ]
+    return [URLSpec(path, view, {"observer": observer}, name) for path, view, name in handlers]
+
+
+class _Handler(BaseHandler):  # type: ignore[misc]
+    def initialize(self, observer: Observer) -> None:
+        self.observer = observer
+
+    @authenticated
+    def prepare(self) -> None:
+        self.set_header("Content-Security-Policy", _POLICY)
+        self.set_header("Cache-Control", "private, no-cache")
+
+    def parameter(self, name: str) -> str:
+        """Return a part of the query as it was typed. The templates escape it."""
+        return str(self.get_query_argument(name, ""))
+
+    def get_template_namespace(self) -> dict[str, Any]:
+        ours = {"words": words, "object_url": self._object_url, "approval_url": self._approval_url}
+        return {**super().get_template_namespace(), **ours}
+
+    async def render_details(self, page: str, title: str, read: Callable[[Fleet], object]) -> None:
+        try:
+            self.render(page, title=title, details=await self.observer.call(read))
+        except FleetError as error:
+            self.render("fleet/unavailable.html", title=title, why=str(error))
+
+    def _object_url(self, key: Key) -> str:
+        query = {"kind": key.type.label, "namespace": key.namespace, "name": key.name}
+        return f"{self.reverse_url('fleet-object')}?{urlencode(query)}"
+
+    def _approval_url(self, id_: str) -> str:
+        return f"{self.reverse_url('fleet-approval')}?{urlencode({'id': id_})}"
+
+
+class _Overview(_Handler):
+    async def get(self) -> None:
+        search = self.parameter("q")
+        try:
+            reading = await self.observer.reading()
+        except FleetError as error:
+            causes = [str(error), "This page keeps trying, and recovers by itself."]
+            shown: dict[str, object] = {
+                "health": overview.Health("bad", "Redis is away", causes),
+                "reading": None,
+            }
+        else:
+            found = overview.rows(reading.status, reading.waiting, search)
+            shown = {
+                "health": overview.health(reading.status),
+                "reading": reading,
+                "rows": found[: overview.SHOWN_ROWS],
+                "row_count": len(found),
+                "lanes": shards.lanes(reading.status, reading.routes, reading.waiting),
+            }
+        drawn = charts.charts(self.observer.history.samples())
+        self.render("fleet/overview.html", title="Fleet", search=search, charts=drawn, **shown)
+
+
+class _StatusJson(_Handler):
+    async def get(self) -> None:
+        self.set_header("Content-Type", "application/json")
+        try:
+            self.finish(json.dumps((await self.observer.reading()).status))
+        except FleetError as error:
+            self.set_status(503)
+            self.finish(json.dumps({"problems": [str(error)]}))
+
+
+class _Object(_Handler):
+    async def get(self) -> None:
+        kind, _, group = self.parameter("kind").partition(".")
+        key = Key(group, kind, self.parameter("namespace"), self.parameter("name"))
+        if not (key.kind and key.name):
+            self.set_status(400)
+            why = "The address names no object. Give it a kind and a name."
+            self.render("fleet/unavailable.html", title="Object", why=why)
+            return
+        await self.render_details("fleet/object.html", key.label, lambda f: object_details(f, key))
+
+
+class _Approval(_Handler):
+    async def get(self) -> None:
+        id_ = self.parameter("id")
+        title = f"Approval {id_}"
+        await self.render_details("fleet/approval.html", title, lambda f: approval_details(f, id_))
+
+
+class _Asset(_Handler):
+    def get(self, name: str) -> None:
+        self.set_header("Content-Type", f"{mimetypes.guess_type(name)[0]}; charset=utf-8")
+        self.finish((_STATIC / name).read_bytes())

@@ -1,0 +1,57 @@
+"""Keep the last minutes of the fleet's figures for the charts. They live only in this process."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from redis import RedisError
+
+from app.fleet.activity import Activity
+from app.fleet.routes import read_routes
+from app.fleet.store import RedisStore
+from app.fleet.survey import Survey
+
+KEPT_SECONDS = 300
+_STEP_SECONDS = 2
+_SCAN_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The figures at one moment. They are absent if Redis did not answer."""
+
+    at: float
+    depth: int | None = None
+    runs: int | None = None
+    """A count that only rises, until Redis loses its data."""
+    rates: Mapping[str, float] = field(default_factory=dict)
+
+
+class History:
+    def __init__(self, store: RedisStore) -> None:
+        self._store, self._activity = store, Activity(store)
+        self._samples: deque[Sample] = deque(maxlen=KEPT_SECONDS // _STEP_SECONDS + 1)
+        self._apis: list[str] = []
+        self._scan_at = 0.0
+
+    def samples(self) -> list[Sample]:
+        return list(self._samples)
+
+    def record(self) -> None:
+        """Take samples for ever."""
+        while True:
+            try:
+                self._samples.append(self._sample())
+            except RedisError:
+                self._samples.append(Sample(time.monotonic()))
+            time.sleep(_STEP_SECONDS)
+
+    def _sample(self) -> Sample:
+        if time.monotonic() >= self._scan_at:
+            self._apis, self._scan_at = self._activity.apis(), time.monotonic() + _SCAN_SECONDS
+        names = {route.name for route in read_routes(self._store).values()}
+        depth = sum(map(Survey(self._store).depth, names))
+        rates = {rate.api: rate.per_second for rate in self._activity.rates(self._apis)}
+        runs = self._activity.runs_started()
+        return Sample(time.monotonic(), depth, runs, rates)

@@ -1,0 +1,63 @@
+"""Read the fleet for the page, away from Flower's event loop. All viewers share one reading."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from redis import RedisError
+
+from app.api.fleet import Fleet
+from app.core.errors import FleetError
+from app.core.keys import Key, Kind
+from app.dashboard.history import History
+from app.dashboard.shards import Badge, deal_badges
+from app.fleet.activity import Activity
+from app.fleet.routes import KindRouting, read_routes
+from app.reports.status import Status, read_status
+
+_T = TypeVar("_T")
+_FRESH_SECONDS = 1
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Reading:
+    status: Status
+    routes: dict[Kind, KindRouting]
+    waiting: list[Key]
+    badges: dict[str, Badge]
+    """By the replica's name."""
+
+
+class Observer:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self.history = History(fleet.store)
+        # Flower's own threads can all be stuck while Redis is away.
+        self._threads = ThreadPoolExecutor(_THREADS, "fleet-page")
+        self._reading: asyncio.Future[Reading] | None = None
+        self._stale_at = 0.0
+        self._badges: dict[str, Badge] = {}
+
+    async def call(self, read: Callable[[Fleet], _T]) -> _T:
+        """Run `read` on a thread. Raises FleetError if Redis is away."""
+        try:
+            return await asyncio.wrap_future(self._threads.submit(read, self.fleet))
+        except RedisError as error:
+            raise FleetError(self.fleet.store.unreachable(error)) from None
+
+    async def reading(self) -> Reading:
+        if self._reading is None or (self._reading.done() and time.monotonic() >= self._stale_at):
+            self._reading = asyncio.ensure_future(self.call(self._read))
+        return await self._reading
+
+    def _read(self, fleet: Fleet) -> Reading:
+        status, activity = read_status(fleet), Activity(fleet.store)
+        waiting = [key for kind in status["controllers"] for key in activity.waiting(kind["name"])]
+        routes = read_routes(fleet.store)
+        self._badges = deal_badges([r["name"] for r in status["replicas"]], self._badges)
+        self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return Reading(status, routes, waiting, self._badges)

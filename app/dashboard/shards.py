@@ -1,0 +1,90 @@
+"""Lay out the map of each lane's shards, by owner and backlog."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from app.core.keys import SHARDS, Key, Kind
+from app.fleet.routes import KindRouting
+from app.reports.status import Status
+from app.reports.words import counted
+
+_COLOURS = 8
+
+
+class Badge(NamedTuple):
+    """Stands for one replica on the map, with a letter as well as a colour."""
+
+    number: int
+
+    @property
+    def letter(self) -> str:
+        turn, place = divmod(self.number, len(ascii_uppercase))
+        return f"{ascii_uppercase[place]}{turn or ''}"
+
+    @property
+    def style(self) -> str:
+        return f"colour-{self.number % _COLOURS}"
+
+
+class Cell(NamedTuple):
+    shard: int
+    owners: list[str]
+    """There are two for a moment while a shard moves."""
+    backlog: int
+    used: bool
+    """An unsharded lane uses only shard 0."""
+
+    @property
+    def description(self) -> str:
+        if not self.used:
+            return f"Shard {self.shard}: not used, because the lane is not sharded"
+        owners = " and ".join(self.owners) or "no owner"
+        return f"Shard {self.shard}: {owners}, {self.backlog:,} waiting"
+
+
+class Lane(NamedTuple):
+    name: str
+    cells: list[Cell]
+
+    @property
+    def backlog(self) -> int:
+        return sum(cell.backlog for cell in self.cells)
+
+    @property
+    def description(self) -> str:
+        shares = Counter(o for c in self.cells if c.used for o in c.owners or ["Nobody"])
+        parts = [f"{owner} has {counted(count, 'shard')}" for owner, count in shares.items()]
+        if self.backlog:
+            fullest = max(self.cells, key=lambda cell: cell.backlog)
+            parts.append(f"Shard {fullest.shard} has the most waiting, {fullest.backlog:,}")
+        return f"{'. '.join(parts)}."
+
+
+def deal_badges(names: Sequence[str], earlier: Mapping[str, Badge]) -> dict[str, Badge]:
+    """Give each replica a badge. It keeps the one that it has, so a move shows on the map."""
+    kept = {name: earlier[name] for name in names if name in earlier}
+    free = (badge for badge in map(Badge, itertools.count()) if badge not in kept.values())
+    return {name: kept.get(name) or next(free) for name in names}
+
+
+def lanes(status: Status, routes: Mapping[Kind, KindRouting], waiting: Iterable[Key]) -> list[Lane]:
+    backlog = Counter(
+        (route.lane, key.shard if route.sharded else 0)
+        for key in waiting
+        if (route := routes.get(key.type))
+    )
+    owners = defaultdict(list)
+    for replica in status["replicas"]:
+        for lane, shards in replica["shards"].items():
+            for shard in shards:
+                owners[lane, shard].append(replica["name"])
+    sharded = {route.lane for route in routes.values() if route.sharded}
+
+    def cell(lane: str, shard: int) -> Cell:
+        return Cell(shard, owners[lane, shard], backlog[lane, shard], lane in sharded or shard == 0)
+
+    names = sorted({route.lane for route in routes.values()})
+    return [Lane(name, [cell(name, shard) for shard in range(SHARDS)]) for name in names]

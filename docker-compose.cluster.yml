@@ -37,6 +37,17 @@ services:
     depends_on: !override
       redis: {condition: service_healthy}
 
+  flower:
+    environment: !override
+      REDIS_URL: redis://redis:6379/0
+      KUBECONFIG: /run/secrets/kubeconfig
+      CONTROLLERS:
+      FLOWER_BASIC_AUTH:
+    secrets: [kubeconfig]
+    volumes: !reset []
+    depends_on: !override
+      redis: {condition: service_healthy}
+
 # Copied in rather than mounted: the containers' user could not read a file of mode 0600.
 secrets:
   kubeconfig: {environment: KUBECONFIG_CONTENT}

@@ -82,14 +82,12 @@ services:
       XP_TF_DIR: /tf
 
   flower:
-    <<: *program
-    restart: unless-stopped
+    <<: *fleet
     command: [reconfleet, flower, --address, 0.0.0.0, --port, "5555"]
     environment:
       REDIS_URL: redis://redis:6379/0
+      KUBECONFIG: /sandbox/kubeconfig
     ports: ["127.0.0.1:5555:5555"]
-    depends_on:
-      redis: {condition: service_healthy}
     healthcheck:
       <<: *health
       test: [CMD, curl, --fail, --silent, --noproxy, "*", "http://127.0.0.1:5555/healthcheck"]

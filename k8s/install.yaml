@@ -68,6 +68,13 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: reconfleet-flower
+  namespace: "reconfleet"
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: reconfleet-watcher
   namespace: "reconfleet"
 ---
@@ -79,6 +86,21 @@ metadata:
   namespace: "reconfleet"
   annotations:
     helm.sh/resource-policy: keep
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-flower.reconfleet
+rules:
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["get"]}
+  - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","workspaces"],"verbs":["get"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","workspaces"],"verbs":["get"]}
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["list"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -140,6 +162,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: reconfleet-flower.reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-flower.reconfleet}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-flower, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: reconfleet-watcher.reconfleet
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-watcher.reconfleet}
 subjects:
@@ -155,6 +186,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-worker.reconfleet}
 subjects:
   - {kind: ServiceAccount, name: reconfleet-worker, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: reconfleet-flower
+  namespace: reconfleet
+rules:
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["get"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -178,6 +220,16 @@ rules:
   - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get","list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: reconfleet-flower
+  namespace: reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reconfleet-flower}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-flower, namespace: "reconfleet"}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -280,7 +332,7 @@ spec:
               app.kubernetes.io/name: reconfleet
               app.kubernetes.io/instance: "reconfleet"
               app.kubernetes.io/component: flower
-      automountServiceAccountToken: false
+      serviceAccountName: reconfleet-flower
       containers:
         - args: [reconfleet, flower, --address, "0.0.0.0", --port, "5555"]
           name: flower

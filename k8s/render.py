@@ -14,6 +14,7 @@ import yaml
 from app.api import Permission
 from app.api.loading import installed_names, load_controllers
 from app.api.permissions import LEASES, as_rules, guess_plural, watcher_needs, worker_needs
+from app.dashboard.permissions import flower_needs
 from app.kube.approvals import WORKER_VERBS
 from app.sandbox.binaries import tool
 from app.watcher.election import LEASE_NAME
@@ -60,8 +61,19 @@ def rules_text() -> str:
             Permission(*LEASES, ["get"], LEASE_NAME),
         ]
     )
+    flower = {name: as_rules(flower_needs(found, guess_plural)) for name, found in plugins.items()}
+    # Explaining a Workspace reads its state's lock, the Workspace that holds it, and a run's pod.
+    workspaces = [(kind.group, "workspaces") for kind in plugins["terraform"]]
+    flower["terraform"] += as_rules(Permission(*each, ["list"]) for each in [LEASES, *workspaces])
+    flower["ownNamespace"] = as_rules(
+        [
+            Permission("", "pods", ["get"]),
+            Permission("", "configmaps", ["get", "list"]),
+            Permission(*LEASES, ["get"], LEASE_NAME),
+        ]
+    )
     webhook = {"lattice": as_rules(Permission(*rule) for rule in WEBHOOK_RULES)}
-    parts = {"watcher": watcher, "worker": worker, "webhook": webhook}
+    parts = {"watcher": watcher, "worker": worker, "webhook": webhook, "flower": flower}
     body = yaml.safe_dump(parts, default_flow_style=None, width=96)
     return f"# Written by k8s/render.py. All but ownNamespace hold in every namespace.\n{body}"
 

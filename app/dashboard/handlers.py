@@ -3,6 +3,7 @@
 import json
 import mimetypes
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -70,7 +71,7 @@ class _Handler(BaseHandler):  # type: ignore[misc]
 
 class _Overview(_Handler):
     async def get(self) -> None:
-        search = self.parameter("q")
+        search, samples = self.parameter("q"), self.observer.history.samples()
         try:
             reading = await self.observer.reading()
         except FleetError as error:
@@ -80,6 +81,8 @@ class _Overview(_Handler):
                 "reading": None,
             }
         else:
+            if samples:  # So that the chart's figure is the sum of those on the map.
+                samples[-1] = replace(samples[-1], depth=len(reading.waiting))
             found = overview.rows(reading.status, reading.waiting, search)
             shown = {
                 "health": overview.health(reading.status),
@@ -88,7 +91,7 @@ class _Overview(_Handler):
                 "row_count": len(found),
                 "lanes": shards.lanes(reading.status, reading.routes, reading.waiting),
             }
-        drawn = charts.charts(self.observer.history.samples())
+        drawn = charts.charts(samples)
         self.render("fleet/overview.html", title="Fleet", search=search, charts=drawn, **shown)
 
 

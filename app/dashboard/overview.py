@@ -41,7 +41,7 @@ def health(status: Status) -> Health:
     if warnings:
         return Health("warning", "Needs attention", warnings)
     replicas = counted(len(status["replicas"]), "replica")
-    return Health("good", "Healthy", [f"A watcher and {replicas} are up, and nothing is failing."])
+    return Health("good", "Healthy", [f"A watcher and {replicas} are up, and no run is failing."])
 
 
 def _needs(status: Status) -> Iterator[str]:

@@ -54,15 +54,16 @@ class Activity:
         ]
 
     def lock_holders(self) -> list[LockHolder]:
-        """Return the holders of every lock, writers first."""
+        """Return the holders of every lock. A run counts once on a side, however many it holds."""
         live = (f"({self._now_ms():.0f}", "+inf")
-        holds = [
-            (side, str(member))
-            for side in ("write", "read")
+        # A named hold is `named:<run>:<token>`, and any other is a bare token.
+        holds = {
+            (side, str(member).rsplit(":", 1)[0].removeprefix("named:"))
+            for side in ("read", "write")
             for member in self._redis.zrangebyscore(f"rf:lock:{side}", *live)
-        ]
+        }
         keys = self._running_by_token() if holds else {}
-        return [LockHolder(side, keys.get(_run_of(member))) for side, member in holds]
+        return [LockHolder(side, keys.get(run)) for side, run in sorted(holds)]
 
     def _running_by_token(self) -> dict[str, Key]:
         names = list(map(str, self._redis.smembers("rf:running")))
@@ -74,8 +75,3 @@ class Activity:
     def _now_ms(self) -> float:
         seconds, microseconds = self._redis.time()
         return seconds * 1000 + microseconds / 1000
-
-
-def _run_of(member: str) -> str:
-    """Return the lease token in `named:<run>:<token>`, or "" for a bare token."""
-    return member.removeprefix("named:").rpartition(":")[0]

@@ -1,4 +1,43 @@
 # Written by k8s/render.py. All but ownNamespace hold in every namespace.
+flower:
+  lattice:
+  - apiGroups: [application-networking.k8s.aws]
+    resources: [accesslogpolicies, iamauthpolicies, serviceexports, serviceimports, servicenetworks,
+      targetgrouppolicies, vpcassociationpolicies]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, grpcroutes, httproutes, tlsroutes]
+    verbs: [get]
+  ownNamespace:
+  - apiGroups: ['']
+    resources: [configmaps]
+    verbs: [get, list]
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resourceNames: [reconfleet-watcher]
+    resources: [leases]
+    verbs: [get]
+  terraform:
+  - apiGroups: [tf.m.upbound.io]
+    resources: [clusterproviderconfigs, providerconfigs, workspaces]
+    verbs: [get]
+  - apiGroups: [tf.upbound.io]
+    resources: [providerconfigs, workspaces]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [tf.m.upbound.io]
+    resources: [workspaces]
+    verbs: [list]
+  - apiGroups: [tf.upbound.io]
+    resources: [workspaces]
+    verbs: [list]
 watcher:
   lattice:
   - apiGroups: ['']

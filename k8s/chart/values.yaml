@@ -73,6 +73,11 @@ terraformWorker:
 
 flower:
   enabled: true
+  # False gives Flower no token and no rights. The Fleet page then shows only what Redis holds.
+  readCluster: true
+  serviceAccount: {create: true, name: "", annotations: {}}
+  # Rules to get the kinds of controllers of your own.
+  extraRules: []
   resources:
     requests: {cpu: 50m, memory: 192Mi}
 

@@ -156,6 +156,15 @@ def test_redis_and_flower_ask_for_their_passwords(release):
     names = [pod.name for pod in release.runtime.live("worker")]
     release.until(lambda: all(name in fetch(request) for name in names), "Flower to list them")
 
+    def fleet_page(path):
+        return fetch(urllib.request.Request(f"{url}/fleet/{path}", headers=request.headers))
+
+    assert '"cluster_error": null' in fleet_page("status.json")
+    for kind in ("HTTPRoute.gateway.networking.k8s.io", "Workspace.tf.m.upbound.io"):
+        assert "The cluster has no" in fleet_page(
+            f"object?kind={kind}&namespace=default&name=absent"
+        )
+
 
 def test_doctor_finds_nothing_wrong_in_the_charts_pods(release):
     for role in ("watcher", "worker"):

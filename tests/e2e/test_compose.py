@@ -155,6 +155,8 @@ def test_the_sample_workspaces_show_their_outputs_and_their_replica(stack):
 def test_flower_lists_the_workers_and_the_watcher_serves_metrics(stack):
     workers = f"http://127.0.0.1:{stack.port(FLOWER, '5555')}/workers?json=1"
     until(lambda: len(json.loads(fetch(workers))["data"]) == 3)
+    status = json.loads(fetch(workers.replace("workers?json=1", "fleet/status.json")))
+    assert status["cluster_error"] is None
     metrics = fetch(f"http://127.0.0.1:{stack.port(WATCHER, '8080')}/metrics")
     assert 'workqueue_depth{name="httproute"}' in metrics
 

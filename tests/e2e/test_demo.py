@@ -27,7 +27,8 @@ def test_the_demo_checks_its_result_and_flower_shows_the_work(tmp_path):
         assert all(int(routes) > 0 for _, routes in shares)
         assert 'greeting = "Hello, team-6"' in said
 
-        flower = re.search(r"http://127\.0\.0\.1:\d+", said)[0]
+        page, flower = re.search(r"((http://127\.0\.0\.1:\d+)/fleet)", said).groups()
+        until(lambda: all(name in fetch(page) for name, _ in shares))
         until(lambda: all(name in fetch(f"{flower}/workers?json=1") for name, _ in shares))
         until(lambda: "httproute.63" in fetch(f"{flower}/broker"))
         table = "draw=1&start=0&length=500&search[value]=&order[0][column]=0&order[0][dir]=asc"

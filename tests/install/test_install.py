@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from app.sandbox.fleet import fetch
 from app.sandbox.process import Process
 from app.sandbox.world import Sandbox
 from tests.support.waiting import until
@@ -74,8 +75,8 @@ def test_a_production_install_runs_a_fleet_without_the_sandbox(environment, whee
         assert "sandbox extra" in refused.stderr
         assert "Traceback" not in refused.stderr
 
-    def process(command, env):
-        argv = [environment.bin / "reconfleet", command]
+    def process(command, env, *flags):
+        argv = [environment.bin / "reconfleet", command, *flags]
         return Process(command, argv, env, tmp_path / f"{command}.log", cwd=tmp_path)
 
     with (
@@ -84,6 +85,15 @@ def test_a_production_install_runs_a_fleet_without_the_sandbox(environment, whee
         process("worker", world.env) as worker,
     ):
         until(lambda: '"Reconciled"' in worker.log_text(), 180, f"a run in {worker.log}")
+        port = world.free_port()
+        with process("flower", world.env, f"--port={port}") as flower:
+            until(lambda: "Visit me" in flower.log_text())
+            for path, text in (
+                ("", "Shards"),
+                ("/static/fleet.js", "fetch"),
+                ("/static/fleet.css", ".fleet"),
+            ):
+                assert text in fetch(f"http://127.0.0.1:{port}/fleet{path}")
 
 
 def test_the_demo_runs_from_a_wheel(environment, wheel):

@@ -43,7 +43,10 @@ def granted(objects, component):
 
 def needed(*controllers):
     modules = [importlib.import_module(f"tasks.{name}.permissions") for name in controllers]
-    rules = [("", "events", ["create", "get", "patch"]), *(r for m in modules for r in m.RULES)]
+    rules = [
+        ("", "events", ["create", "get", "patch"]),
+        *(p[:3] for m in modules for p in m.PERMISSIONS),
+    ]
     return {(group, resource, verb) for group, resource, verbs in rules for verb in verbs}
 
 
@@ -82,6 +85,23 @@ def test_a_watcher_writes_nothing_but_leases():
     assert {verb for _, resource, verb in rights if resource != "leases"} == {"list", "watch"}
     rules = render()["ClusterRole", "watcher.fleet"]["rules"]
     assert all(rule["resourceNames"] for rule in rules if "leases" in rule["resources"])
+
+
+def test_flower_only_reads_and_never_a_secret():
+    objects = render()
+    assert pod(objects, "flower")["serviceAccountName"] == "reconfleet-flower"
+    assert ("tf.m.upbound.io", "workspaces", "get") in granted(objects, "flower")
+    for rule in (
+        objects["ClusterRole", "flower.fleet"]["rules"] + objects["Role", "flower"]["rules"]
+    ):
+        assert set(rule["verbs"]) <= {"get", "list"}
+        assert "secrets" not in rule["resources"]
+
+
+def test_flower_can_be_kept_from_the_cluster():
+    objects = render(flower={"readCluster": False})
+    assert pod(objects, "flower")["automountServiceAccountToken"] is False
+    assert {kind for kind, name in objects if "flower" in name} == {"Deployment", "Service"}
 
 
 def test_terraform_workers_can_have_their_own_deployment_and_identity():

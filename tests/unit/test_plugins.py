@@ -42,5 +42,6 @@ def test_the_chart_takes_the_rules_that_rbac_prints():
         return {name: sorted(rule["verbs"]) for rule in rules for name in rule["resources"]}
 
     assert granted("watcher") == {"buckets": ["list", "watch"], "configmaps": ["list", "watch"]}
+    assert granted("flower") == {"buckets": ["get"]}
     assert granted("worker")["buckets"] == ["get", "list", "patch"]
     assert granted("worker")["buckets/status"] == ["patch"]

@@ -80,9 +80,7 @@ def _start(world: Sandbox, fleet: LocalFleet) -> str:
     """Return the Fleet page's address, once the shards are dealt."""
     port = world.free_port()
     page = f"http://127.0.0.1:{port}/fleet"
-    console.print(
-        f"Starting a watcher, {_REPLICAS} workers, and Flower on {page}"
-    )
+    console.print(f"Starting a watcher, {_REPLICAS} workers, and Flower on {page}")
     fleet.add_flower(port)
     fleet.add_watcher("--enable-workspace-sharding")
     for _ in range(_REPLICAS):

@@ -20,7 +20,11 @@
 {{- fail "webhook.enabled needs lattice in controllers." }}
 {{- end }}
 {{- $accounts := list }}
-{{- range $component := list "watcher" "worker" "terraform-worker" "webhook" }}
+{{- $components := list "watcher" "worker" "terraform-worker" "webhook" }}
+{{- if .flower.readCluster }}
+{{- $components = append $components "flower" }}
+{{- end }}
+{{- range $component := $components }}
 {{- $account := include "reconfleet.serviceAccount" (list $ $component) }}
 {{- if has $account $accounts }}
 {{- fail (printf "Two components have the serviceAccount.name %s. Give each its own, as their permissions differ." $account) }}

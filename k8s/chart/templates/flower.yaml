@@ -7,7 +7,11 @@ metadata:
 spec:
   replicas: 1
   {{- include "reconfleet.pod" $this | nindent 2 }}
+      {{- if .Values.flower.readCluster }}
+      serviceAccountName: {{ include "reconfleet.serviceAccount" $this }}
+      {{- else }}
       automountServiceAccountToken: false
+      {{- end }}
       containers:
         - args: [reconfleet, flower, --address, {{ include "reconfleet.bindAddress" $ | quote }}, --port, "5555"]
           {{- include "reconfleet.container" $this | nindent 10 }}

@@ -26,8 +26,8 @@
 {{- end }}
 {{- end }}
 
-{{- range $component := list "watcher" "worker" "terraform-worker" "webhook" }}
-{{- if not (dig "create" true (get $.Values ($component | camelcase | untitle)).serviceAccount) }}
+{{- range $component := list "watcher" "worker" "terraform-worker" "webhook" "flower" }}
+{{- if not (dig "serviceAccount" "create" true (get $.Values ($component | camelcase | untitle))) }}
 {{- $name := include "reconfleet.serviceAccount" (list $ $component) }}
 {{- $notes := dig "metadata" "annotations" dict (lookup "v1" "ServiceAccount" $.Release.Namespace $name) }}
 {{- if and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (not (get $notes "helm.sh/resource-policy")) }}

@@ -2,6 +2,9 @@
 {{- /* Each component, with the controllers that it runs. */}}
 {{- $components := include "reconfleet.workers" $ | fromYaml }}
 {{- $_ := set $components "watcher" .Values.controllers }}
+{{- if and .Values.flower.enabled .Values.flower.readCluster }}
+{{- $_ := set $components "flower" .Values.controllers }}
+{{- end }}
 {{- if .Values.webhook.enabled }}
 {{- $_ := set $components "webhook" (list "lattice") }}
 {{- end }}
@@ -18,7 +21,7 @@
 {{- $everywhere = concat $everywhere ($values.extraRules | default list) | uniq }}
 {{- /* Pods outlive `helm uninstall`, and an apply needs these rights to save its state. */}}
 {{- $kept := dict }}
-{{- if and (ne $component "watcher") (has "terraform" $controllers) }}
+{{- if and (hasSuffix "worker" $component) (has "terraform" $controllers) }}
 {{- $kept = dict "helm.sh/resource-policy" "keep" }}
 {{- end }}
 {{- if dig "create" true $values.serviceAccount }}

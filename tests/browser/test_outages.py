@@ -1,0 +1,75 @@
+"""The page of a Flower that has only a Redis, as that and Flower itself come and go."""
+
+import pytest
+from playwright.sync_api import expect
+
+from app.fleet.queue import RunRequest
+from tests.support.page import HTML, THING, bare_flower
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def flower(tmp_path, page):
+    with bare_flower(tmp_path) as made:
+        page.goto(made.url)
+        yield made
+
+
+def keep_posing_until(flower, locator, words):
+    def the_page_to_show_it():
+        flower.pose_as_a_fleet("one")
+        return words in locator.inner_text()
+
+    until(the_page_to_show_it)
+
+
+def test_with_nothing_running_it_says_what_to_start_and_follows_the_start(page, flower):
+    expect(page.locator("#health")).to_contain_text("Start reconfleet watch")
+    expect(page.locator("#no-cluster")).to_be_visible()
+    keep_posing_until(flower, page.locator("#health"), "Healthy")
+    expect(page.locator(".cell")).to_have_count(64)
+
+
+def test_it_says_that_redis_is_away_and_recovers_with_its_search(page, flower):
+    page.get_by_role("searchbox").fill("cart")
+    flower.redis.kill()
+    expect(page.locator("#health")).to_contain_text("Redis is away")
+    expect(page).to_have_title("Redis is away · Fleet · Flower")
+    flower.redis.start()
+    keep_posing_until(flower, page.locator("#health"), "Healthy")
+    expect(page.get_by_role("searchbox")).to_have_value("cart")
+
+
+def test_it_says_that_flower_is_away_and_recovers(page, flower):
+    flower.process.kill()
+    expect(page.get_by_role("alert")).to_contain_text("Out of date")
+    flower.process.start()
+    expect(page.locator("#offline")).to_be_hidden()
+
+
+def test_a_paused_page_asks_for_nothing_until_it_is_resumed(page, flower):
+    page.clock.install()
+    page.reload()
+    page.evaluate(
+        "() => { const real = fetch; asked = 0; fetch = (...a) => (asked++, real(...a)) }"
+    )
+    page.get_by_role("button", name="pause").click()
+    before = page.evaluate("asked")
+    page.clock.run_for(60_000)
+    assert page.evaluate("asked") == before
+    page.get_by_role("button", name="resume").click()
+    until(lambda: page.evaluate("asked") > before)
+
+
+def test_a_name_of_html_stays_text_and_a_long_list_is_cut(page, flower):
+    flower.pose_as_a_fleet()
+    keys = [THING.key("team", HTML), *(THING.key("team", f"t-{n}") for n in range(10_000))]
+    flower.fleet.queue.add_all(map(RunRequest, keys))
+    expect(page.locator(".fleet-lane")).to_contain_text("10,001 waiting")
+    page.get_by_role("searchbox").fill("waiting")
+    expect(page.locator("#more")).to_contain_text("9,901 more")
+    page.get_by_role("searchbox").fill(HTML)
+    expect(page.locator("#rows a")).to_have_text([f"Thing team/{HTML}"])
+    page.locator("#rows a").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Thing team/{HTML}")
+    expect(page.locator("#injected")).to_have_count(0)

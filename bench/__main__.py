@@ -17,7 +17,7 @@ from bench.chart import draw
 from bench.mesh import LATENCY_MS, QUOTAS
 from bench.results import Row, Sample, gather, table
 from bench.rig import Options, Rig
-from bench.scenarios import routes, widgets, workspaces
+from bench.scenarios import cost, routes, widgets, workspaces
 
 Scenario = Callable[[Rig], Iterator[Sample]]
 
@@ -29,6 +29,8 @@ _ROUTES: dict[str, Scenario] = {
     "gc": routes.gc,
 }
 _ALL = _ROUTES | {
+    "cost": cost.cost,
+    "crowd": cost.crowd,
     "replicas": widgets.replicas,
     "latency": widgets.latency,
     "cpu": widgets.cpu,
@@ -77,7 +79,7 @@ def _run(scenario: Scenario, options: Options) -> list[Row]:
 
 
 def _conditions(options: Options) -> str:
-    quotas = " and ".join(f"{name} to {number}" for name, number in QUOTAS.items())
+    quotas = ", ".join(f"{name} to {number}" for name, number in QUOTAS.items())
     text = (
         f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}. "
         "The control plane, Redis, the controllers and the load all share them.\n"

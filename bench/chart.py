@@ -33,7 +33,7 @@ def _panel(axes: Axes, row: Row) -> None:
     right = 1.25 * max(target or 0, *map(max, row.values.values())) or 1
     for place, (name, median) in enumerate(row.medians.items()):
         low, high = min(row.values[name]), max(row.values[name])
-        colour = _PEER if place else _ON_TRIAL if measure.is_met_by(median) else _MISSED
+        colour = _PEER if place else _MISSED if "MISSED" in row.verdict else _ON_TRIAL
         axes.barh(name, median, 0.6, color=colour, xerr=[[median - low], [high - median]])
         axes.text(high + right / 50, place, figure(median), va="center", backgroundcolor="white")
     if target is not None:

@@ -96,7 +96,7 @@ def route_controller(rig: Rig, replicas: int, concurrency: int, **env: str) -> I
             yield running
     else:
         env["ROUTE_MAX_CONCURRENT_RECONCILES"] = str(concurrency)
-        with fleet(rig, replicas, CONTROLLERS="lattice", **env) as running:
+        with fleet(rig, replicas, **{"CONTROLLERS": "lattice"} | env) as running:
             yield running
 
 

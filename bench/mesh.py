@@ -19,7 +19,7 @@ from bench.rig import NAMESPACE, STALL_SECONDS, BenchError, Rig, manifest
 
 PREFIX = "application-networking.k8s.aws/"
 LATENCY_MS = 50
-QUOTAS = {"target_groups": 5000, "services_per_network": 5000}
+QUOTAS = {"services": 5000, "target_groups": 5000, "services_per_network": 5000}
 
 _API = "gateway.networking.k8s.io/v1"
 _SLICES = ("discovery.k8s.io/v1", "EndpointSlice")

@@ -15,6 +15,8 @@ class Measure:
     at_most: float | None = None
     at_least: float | None = None
     more_is_better: bool = False
+    worst: bool = False
+    """Whether the worst repeat is judged, in place of the median."""
     headline: bool = False
     """Whether the chart shows it."""
 
@@ -57,10 +59,11 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        (_, own), *peers = self.medians.items()
+        (name, own), *peers = self.medians.items()
+        judged = self.values[name] if self.measure.worst else [own]
         words = []
         if self.measure.target:
-            words.append("met" if self.measure.is_met_by(own) else "MISSED")
+            words.append("met" if all(map(self.measure.is_met_by, judged)) else "MISSED")
         if winners := [name for name, value in peers if self.measure.beats(value, own)]:
             words.append(f"behind {' and '.join(winners)}")
         return ", ".join(words)

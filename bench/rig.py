@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from app.core.errors import FleetError
 from app.kube.client import Kube
 from app.kube.informer import Informer
@@ -52,6 +54,13 @@ class Rig:
 
     def create(self, bodies: Iterable[Json]) -> None:
         side_by_side(self.kube.create, bodies)
+
+    def requests_served(self) -> int:
+        """Count the API server's requests so far, less watches and those for Leases."""
+        families = text_string_to_metric_families(self.sandbox.kubectl("get", "--raw=/metrics"))
+        samples = (s for f in families for s in f.samples if s.name == "apiserver_request_total")
+        counted = (s for s in samples if s.labels["resource"] != "leases")
+        return round(sum(s.value for s in counted if s.labels["verb"] != "WATCH"))
 
     def clear(self, api_version: str, kind: str, labels: str = "") -> None:
         """Delete every object of a kind, finalizers or not. No controller may be running."""

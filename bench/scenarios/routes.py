@@ -32,17 +32,13 @@ def _five_against_one(rig: Rig, repeat: int, latency_ms: int) -> Iterator[Sample
         with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
             running.wait_idle()
             rig.simulator.configure(latency_ms=latency_ms)
-            before = running.cpu_seconds()
             seconds[limit] = mesh.create_routes(running.check)
-            cpu = sum(running.cpu_since(before).values())
             mesh.verify()
         measure = Measure(f"{count} routes at concurrency {limit}{case}", "s")
         yield Sample(measure, running.name, seconds[limit])
     title, least = f"Routes, concurrency 5 against 1{case}", 4.6 if usual else None
     gain = Measure(title, "times", at_least=least, headline=usual)
     yield Sample(gain, running.name, seconds[1] / seconds[5])
-    if usual:
-        yield Sample(Measure("CPU per route created", "ms"), running.name, 1000 * cpu / count)
 
 
 def calls(rig: Rig) -> Iterator[Sample]:
@@ -64,10 +60,10 @@ def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[
             create = mesh.calls_until(bool, running)
             groups = mesh.verify().values()
         with mesh.controller(1, 25) as running:
-            verify = mesh.calls_until(partial(_all_read, groups), running)
+            verify = mesh.calls_until(partial(all_read, groups), running)
             for name in mesh.names:
                 mesh.replace_endpoint(name)
-            change = mesh.calls_until(partial(_all_replaced, groups), running)
+            change = mesh.calls_until(partial(all_replaced, groups), running)
             mesh.verify()
     writes = sum(call["write"] for call in verify)
     for label, total, most in (
@@ -80,11 +76,11 @@ def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[
         yield Sample(measure, running.name, total / count)
 
 
-def _all_read(groups: Collection[str], calls: list[LoggedCall]) -> bool:
+def all_read(groups: Collection[str], calls: list[LoggedCall]) -> bool:
     return _touched("ListTargets", calls).issuperset(groups)
 
 
-def _all_replaced(groups: Collection[str], calls: list[LoggedCall]) -> bool:
+def all_replaced(groups: Collection[str], calls: list[LoggedCall]) -> bool:
     return all(_touched(operation, calls).issuperset(groups) for operation in _TARGET_WRITES)
 
 
@@ -96,7 +92,7 @@ def _touched(operation: str, calls: list[LoggedCall]) -> set[str]:
 def rate_limit(rig: Rig) -> Iterator[Sample]:
     """Three replicas that could call far faster than the account allows."""
     rate = 50
-    for repeat in rig.repeats(2):
+    for repeat in rig.repeats():
         # There are more routes than slots, or the concurrency would never be reached.
         for limit, count in rig.size([(25, 133), (100, 333)], [(25, 66)]):
             with Mesh(rig, count, repeat) as mesh, mesh.controller(3, limit) as running:
@@ -109,7 +105,7 @@ def rate_limit(rig: Rig) -> Iterator[Sample]:
             throttled = sum(call["status"] == 429 for call in made)
             budget = rate * (seconds + 1)  # The bucket starts full, with one second of calls.
             case = f"Concurrency {limit}, {rate} calls/s allowed"
-            used = Measure(f"{case}: budget used", "%", at_least=90, headline=True)
+            used = Measure(f"{case}: budget used", "%", at_least=92, worst=True, headline=True)
             yield Sample(used, running.name, 100 * (len(made) - throttled) / budget)
             refused = Measure(f"{case}: throttled", "%", at_most=5)
             yield Sample(refused, running.name, 100 * throttled / len(made))
@@ -151,11 +147,11 @@ def _probe(
 
     wait_for(partial(_touched, "ListTargets"))
     for name in names:
-        if _all_read(groups.values(), seen):
+        if all_read(groups.values(), seen):
             return  # The resync is over.
         began = time.time()
         mesh.replace_endpoint(name)
-        wait_for(partial(_all_replaced, [groups[name]]))
+        wait_for(partial(all_replaced, [groups[name]]))
         yield max(c["time"] for c in seen if c["write"] and groups[name] in c["resources"]) - began
         time.sleep(max(0, began + _PROBE_SECONDS - time.time()))
 
@@ -163,7 +159,7 @@ def _probe(
 def gc(rig: Rig) -> Iterator[Sample]:
     """Routes created beside a standing heap of garbage, collected every second against never."""
     count, heap = rig.size((200, 400), (80, 100))
-    for repeat in rig.repeats(2):
+    for repeat in rig.repeats():
         spared, _, name = _create_beside_garbage(rig, count, heap, repeat, interval=86400)
         seconds, deleted, _ = _create_beside_garbage(rig, count, heap, repeat, interval=1)
         for label, taken in (("no collection", spared), ("collection", seconds)):

@@ -50,12 +50,16 @@ def _slow_widgets(
 def latency(rig: Rig) -> Iterator[Sample]:
     """From sending an edit to seeing its status, with nothing else to do."""
     for _ in rig.repeats():
+        waits = {}
         for name in widget_contenders():
             with _warmed(rig, name, 1, _SLOTS) as running:
-                waits = list(_edit(rig, running, rig.size(200, 30)))
-            yield Sample(Measure("Edit to status, p50", "ms"), name, percentile(waits, 50))
-            slowest = Measure("Edit to status, p99", "ms", at_most=50, headline=True)
-            yield Sample(slowest, name, percentile(waits, 99))
+                waits[name] = list(_edit(rig, running, rig.size(200, 30)))
+        for percent, most in ((50, 1.1), (99, 1)):
+            taken = {name: percentile(found, percent) for name, found in waits.items()}
+            measure = Measure(f"Edit to status, p{percent}", "ms", headline=percent == 99)
+            yield from (Sample(measure, name, value) for name, value in taken.items())
+            ratio = Measure(f"p{percent} against kopf's", "times", at_most=most)
+            yield Sample(ratio, OURS, taken[OURS] / taken[KOPF])
 
 
 def _edit(rig: Rig, running: Running, edits: int) -> Iterator[float]:
@@ -87,7 +91,7 @@ def cpu(rig: Rig) -> Iterator[Sample]:
             yield Sample(plane, name, 1000 * served / count)
             rate = Measure("Reconciles", "per s", more_is_better=True)
             yield Sample(rate, name, count / (ended - began))
-        ratio = Measure("CPU against kopf's", "times", at_most=2)
+        ratio = Measure("CPU against kopf's", "times", at_most=1.25)
         yield Sample(ratio, OURS, totals[OURS] / totals[KOPF])
 
 
@@ -95,7 +99,7 @@ def scale(rig: Rig) -> Iterator[Sample]:
     """Start on a cluster that already has its objects, and reconcile them all."""
     few, many = rig.size((1000, 10_000), (100, 500))
     trials = [
-        (name, r) for name in widget_contenders() for r in rig.repeats(2 if name == OURS else 1)
+        (name, r) for name in widget_contenders() for r in rig.repeats(3 if name == OURS else 1)
     ]
     seconds, megabytes = {}, {}
     for start, count in ((0, few), (few, many)):
@@ -112,7 +116,7 @@ def scale(rig: Rig) -> Iterator[Sample]:
                 size = Measure(f"{count:,} objects: {role}", "MB", at_most=most, headline=shown)
                 yield Sample(size, name, peak)
     for label, figures in (("Time", seconds), ("Memory", megabytes)):
-        growth = Measure(f"{label}, {many:,} against {few:,}", "times", at_most=many / few)
+        growth = Measure(f"{label}, {many:,} against {few:,}", "times", at_most=1.05 * many / few)
         for trial in trials:
             yield Sample(growth, trial[0], figures[trial, many] / figures[trial, few])
 

@@ -31,6 +31,12 @@ def test_an_outside_controller_gets_the_settings_and_its_end_is_reported(sandbox
         pass
 
 
+def test_a_target_for_the_worst_repeat_is_missed_by_one_bad_repeat():
+    used = Measure("Used", at_least=92, worst=True)
+    [row] = gather(Sample(used, "ours", value) for value in (95, 65, 96))
+    assert row.verdict == "MISSED"
+
+
 def test_the_table_shows_spread_misses_and_losses():
     latency, gain = Measure("Latency", "ms", at_most=50), Measure("Gain", at_least=4)
     samples = [Sample(latency, "ours", value) for value in (40, 10, 20)]

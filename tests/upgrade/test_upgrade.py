@@ -5,7 +5,6 @@ and CRDs, and AWS is simulated.
 """
 
 import os
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -18,12 +17,12 @@ from app.sandbox.fleet import LocalFleet, log_lines, replica_name
 from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
 from app.settings import Settings
+from bench.release import export_last_release
 from tests.integration.lattice import manifests as m
 from tests.integration.terraform.project import Project, recording_cli
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
-LAST_RELEASE = "92d1726"
 HERE = Path(__file__).parent
 ROUTES = {"plain": {"10.0.0.1"}, "split": {"10.0.0.1", "10.0.0.2"}, "guarded": {"10.0.0.2"}}
 POLICY = '{"Statement": [{"Effect": "Allow", "Principal": "*", "Action": "*", "Resource": "*"}]}'
@@ -116,10 +115,7 @@ class Rollout:
 
 @pytest.fixture
 def rollout(tmp_path):
-    archive, old_source = tmp_path / "old.tar", tmp_path / "old"
-    old_source.mkdir()
-    subprocess.run(["git", "archive", "--output", archive, LAST_RELEASE], cwd=ROOT, check=True)
-    subprocess.run(["tar", "-xf", archive, "-C", old_source], check=True)
+    old_source = export_last_release(tmp_path / "old")
     with (
         Sandbox(tmp_path / "sandbox", crds=ROOT / "examples/mirror/crd.yaml") as sandbox,
         closing(Project(sandbox, tmp_path, recording_cli(tmp_path))) as project,

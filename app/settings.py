@@ -87,13 +87,10 @@ class Settings(EnvSettings):
         "info", description="debug, info, warn or error"
     )
     key_lease_seconds: WholeNumber = Field(
-        LONGEST_LEASE_SECONDS,
-        ge=5,
-        le=LONGEST_LEASE_SECONDS,
-        description="a whole number from 5 to 15",
+        7, ge=5, le=LONGEST_LEASE_SECONDS, description="a whole number from 5 to 15"
     )
     watcher_lease_seconds: WholeNumber = Field(
-        10, ge=4, le=60, description="a whole number from 4 to 60"
+        5, ge=4, le=60, description="a whole number from 4 to 60"
     )
     dev_mode: Switch = False
     record_history: Switch = False

@@ -1,7 +1,8 @@
 """Hold a Kubernetes Lease, in the way that client-go's election does.
 
 Another holder's claim lapses when the Lease has not changed for its duration on our own
-monotonic clock, so clocks need not agree.
+monotonic clock, so clocks need not agree. Time in which the API server did not answer us is not
+counted: the holder could probably not renew either, and a needless takeover runs every key.
 """
 
 import time
@@ -27,13 +28,19 @@ class KubeLease:
         self._kube = kube.with_timeout(2)
         self._identity = identity
         self._seconds = seconds
-        self._seen: tuple[Json, float] = ({}, 0.0)
+        self._seen: Json = {}
+        self._unchanged_seconds = 0.0
+        self._looked_at: float | None = None
+        """When the last read was answered, or None if it was not."""
 
     def hold(self, annotations: dict[str, str] | None = None) -> bool:
         """Take or renew the Lease if that is allowed. Raises KubeError if the API is away."""
         # A Lease that was deleted comes back with the annotations that we last saw on it.
         metadata = {"namespace": self.namespace, "name": self.name, "annotations": self.annotations}
+        looked_at, self._looked_at = self._looked_at, None
         found = self._kube.get(*LEASE, self.namespace, self.name)
+        self._looked_at = time.monotonic()
+        self._unchanged_seconds += self._looked_at - (looked_at or self._looked_at)
         if found:
             self._note_uid(found)
         lease = found or {"apiVersion": LEASE[0], "kind": LEASE[1], "metadata": metadata}
@@ -67,9 +74,9 @@ class KubeLease:
             self.uids = [*self.uids[-_KEPT_UIDS:], uid]
 
     def _lapsed(self, spec: Json) -> bool:
-        if spec != self._seen[0]:
-            self._seen = (spec, time.monotonic())
-        return bool(time.monotonic() - self._seen[1] > spec.get("leaseDurationSeconds", 15))
+        if spec != self._seen:
+            self._seen, self._unchanged_seconds = spec, 0
+        return bool(self._unchanged_seconds > spec.get("leaseDurationSeconds", 15))
 
 
 def looks_held(lease: Json) -> bool:

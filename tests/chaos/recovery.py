@@ -17,9 +17,9 @@ from tests.support.waiting import until
 
 TARGET_SECONDS = {
     "a killed worker's shards": 8,
-    "a killed worker's running key": 20,
+    "a killed worker's running key": 8,
     "a stopped worker's shards": 2,
-    "a killed watcher": 20,
+    "a killed watcher": 6,
     "an emptied Redis": 30,
 }
 

@@ -1,11 +1,11 @@
 """Connect to Redis, and run our Lua there."""
 
-import json
 from contextlib import closing
 from importlib import resources
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from pydantic_core import from_json, to_json
 from redis import (
     BlockingConnectionPool,
     OutOfMemoryError,
@@ -19,7 +19,7 @@ from redis import (
 from redis import ConnectionError as RedisConnectionError
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
-from redis.exceptions import NoPermissionError
+from redis.exceptions import NoPermissionError, NoScriptError
 from redis.retry import Retry
 
 from app.core.errors import FleetError
@@ -69,8 +69,11 @@ class RedisStore:
 
     def _run_on(self, client: Redis, script: str, arguments: dict[str, object]) -> Any:
         given = {name: value for name, value in arguments.items() if value is not None}
-        args = [json.dumps(self._common | given)]
-        return json.loads(self._scripts[script](args=args, client=client))
+        text, program = to_json(self._common | given), self._scripts[script]
+        try:
+            return from_json(client.evalsha(program.sha, 0, text))
+        except NoScriptError:  # Calling a Script loads it, but is a third slower.
+            return from_json(program(args=[text], client=client))
 
     def unreachable(self, error: Exception) -> str:
         if isinstance(error, OutOfMemoryError):

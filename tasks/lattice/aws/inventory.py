@@ -164,6 +164,8 @@ class SharedInventory(Inventory):
             self._swap(kind, arn, unseen, None)
 
     def _put(self, kind: str, arn: str, entry: Json | None) -> None:
+        if entry and self._swap(kind, arn, None, entry):  # Most are new, and need no read.
+            return
         everything = self._name(kind, "all")
         while not self._swap(kind, arn, self._store.get(everything, arn).get(arn), entry):
             self._check()
@@ -174,7 +176,8 @@ class SharedInventory(Inventory):
         if old:
             changes |= {index: {arn: None} for index in self._indexes(kind, json.loads(old))}
         if new:
-            changes |= {index: {arn: json.dumps(new)} for index in self._indexes(kind, new)}
+            text = json.dumps(new)
+            changes |= {index: {arn: text} for index in self._indexes(kind, new)}
         expected = {self._name(kind, "all"): {arn: old}}
         return not changes or self._store.update(changes, expect=expected) is not None
 

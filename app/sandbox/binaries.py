@@ -57,6 +57,9 @@ PROGRAMS = {
     "docker-compose": Package("docker-compose", "5.5.1"),
     "actionlint": Package("actionlint", "1.7.12"),
     "prometheus": Package("prometheus", "2.34.0"),
+    "postgres": Package("postgresql", "18.6"),
+    "moto_server": Package("moto", "5.1.22"),
+    "sshd": Package("openssh", "10.5p1"),
 }
 ESSENTIAL = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "redis-server", "tofu")
 

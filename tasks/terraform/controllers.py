@@ -12,6 +12,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.keys import SECRET
 from tasks.terraform.model.provider_config import config_of, secrets_of
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.provider_config import reconcile_config
@@ -21,7 +22,14 @@ from tasks.terraform.settings import TerraformSettings
 
 log = logging.getLogger(__name__)
 
-_SET_BY_USERS = (kinds.POLL_INTERVAL, records.FORGET_STATE)
+_SET_BY_USERS = (
+    kinds.POLL_INTERVAL,
+    records.FORGET_STATE,
+    records.COPY_STATE,
+    records.INTERRUPTED,
+    records.REPLACE,
+    records.UNLOCK,
+)
 
 
 def start(runtime: Runtime) -> None:
@@ -68,7 +76,7 @@ def controllers() -> list[Controller]:
 
 
 def _workspace_view(found: Object) -> object:
-    """Return the parts of a Workspace whose change causes a pass. We write none of them."""
+    """Return the parts of a Workspace whose change causes a pass. A usual pass writes none."""
     workspace = Workspace(found)
     annotations = {
         key: value
@@ -86,6 +94,7 @@ def _workspace_view(found: Object) -> object:
 def _watch_inputs(workspaces: Controller) -> None:
     for kind in ("Secret", "ConfigMap"):
         workspaces.depends_on("v1", kind)(partial(_references, kind))
+    workspaces.depends_on("v1", "Secret", view=_uid)(_connection_secret)
     for kind in kinds.FLUX_KINDS:
         workspaces.depends_on(kinds.FLUX_API, kind, view=_artifact)(partial(_references, kind))
 
@@ -96,6 +105,18 @@ def _references(kind: str, workspace: Object) -> list[str]:
         for key in Workspace(workspace).references():
             keys.append(key)
     return _namespaced_names(key for key in keys if key.kind == kind)
+
+
+def _connection_secret(found: Object) -> list[str]:
+    workspace = Workspace(found)
+    with suppress(WorkspaceError):
+        if not workspace.deleting and (ref := workspace.spec.write_connection_secret_to_ref):
+            return _namespaced_names([workspace.locate(SECRET, ref)])
+    return []
+
+
+def _uid(found: Object) -> object:
+    return found.metadata["uid"]
 
 
 def _config_used_by(kind: str, usage: Object) -> list[str]:

@@ -58,7 +58,17 @@ def _runs_and_locks(cluster: ClusterClient, workspace: Workspace) -> Iterator[st
         if Liveness.DEAD in takers:
             yield f"that run left the state lock {lock.id}, which the next pass releases."
         elif Liveness.ALIVE not in takers:
-            yield locks.describe(lock, unfinished, now)
+            yield _describe_lock(cluster, workspace, lock, unfinished)
+
+
+def _describe_lock(
+    cluster: ClusterClient, workspace: Workspace, lock: StateLock, unfinished: list[UnfinishedRun]
+) -> str:
+    now = datetime.now(UTC)
+    others = (other for other in cluster.workspaces() if other.uid != workspace.uid)
+    if live := locks.live_holder(lock, others, now):
+        return locks.describe_live(*live)
+    return locks.describe(lock, unfinished, now, workspace.key)
 
 
 def _describe_run(earlier: UnfinishedRun, now: datetime) -> str:
@@ -81,10 +91,7 @@ def _held_lock(cluster: ClusterClient, workspace: Workspace) -> StateLock | None
     with suppress(Forbidden):
         leases += cluster.list(LEASE, labels="tfstate=true")
     for lease in leases:
-        metadata, holder = lease["metadata"], lease["spec"].get("holderIdentity")
-        name = metadata["labels"].get("tfstateWorkspace", "")
-        suffix = metadata["labels"].get("tfstateSecretSuffix", "")
-        place = StateSecret(metadata["namespace"], name, suffix)
+        holder, place = lease["spec"].get("holderIdentity"), StateSecret.labelled_on(lease)
         if holder and record and place.address() == record.address:
             unreadable = StateLock(holder, "someone unknown", "unknown operation", None)
             return locks.lock_in_lease(lease) or unreadable

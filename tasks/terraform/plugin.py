@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from app.api import Controller, Object, Plugin, Runtime
+from tasks.terraform import commands
 from tasks.terraform.model import kinds
 from tasks.terraform.permissions import PERMISSIONS
 from tasks.terraform.settings import TerraformSettings
@@ -28,6 +29,7 @@ plugin = Plugin(
     crds=Path(__file__).with_name("crds"),
     replaces=UPSTREAM_LEASE,
 )
+plugin.command(commands.unlock)
 
 
 @plugin.on_start

@@ -1,28 +1,47 @@
 """Plan, apply and read the state of one CLI workspace, checking each time that it is ours."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from app.api import Key, KubeError
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli.commands import Command
 from tasks.terraform.act.cli.plan_file import state_in_plan
 from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.prepare import CliContext, PreparedModule
 from tasks.terraform.act.state.backend import HOSTED
 from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.act.state.journal import RunJournal
+from tasks.terraform.act.state.previous import PreviousStates
 from tasks.terraform.act.workdir import write_private
-from tasks.terraform.decide.continuity import Recovery, check_continuity, recovery
+from tasks.terraform.decide.arguments import split_arguments
+from tasks.terraform.decide.continuity import (
+    Recovery,
+    check_continuity,
+    check_not_outdated,
+    recovery,
+)
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import records
+from tasks.terraform.model.diagnostics import Finished
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.records import History, RunRecord, StateRecord
 from tasks.terraform.model.state import TerraformState, parse_state, state_in_secret
 from tasks.terraform.model.workspace import Workspace
 
 _READ_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    state: TerraformState
+    """The state from which it started."""
+    has_changes: bool
+    arguments: list[str] = field(default_factory=list, repr=False)
+    printed: str = field(default="", repr=False)
 
 
 @dataclass
@@ -34,6 +53,7 @@ class CliWorkspace:
     prepared: PreparedModule
     journal: RunJournal
     claims: StateClaims
+    previous: PreviousStates
     cluster: ClusterClient
     replica: str
     warn: Callable[[str, str], None]
@@ -46,6 +66,10 @@ class CliWorkspace:
     @property
     def _history(self) -> History:
         return self.annotations.tracked.latest.history
+
+    @property
+    def saves_plans(self) -> bool:
+        return self.prepared.backend.type not in HOSTED
 
     def read_from_secret(self) -> TerraformState | None:
         """Read the state from its Secret, with no launch. None means that only the CLI can say."""
@@ -69,54 +93,83 @@ class CliWorkspace:
             raise WorkspaceError("`state pull` did not print a version 4 state. Upgrade the state.")
         return self._redact_outputs(found)
 
-    def plan(self) -> tuple[TerraformState, bool]:
-        """Return the state, and whether an apply would change anything."""
+    def plan(self, extra: Sequence[str]) -> Plan:
+        """Run a plan with these arguments, and save it where the backend allows that."""
         terraform, deadline = self.prepared.terraform, self.cli.deadline
-        extra = self._workspace.spec.for_provider.plan_args
         # An unlocked plan would not notice a lock that a crashed run has left.
         lock = self.journal.may_have_left_a_lock
-        with self.cli.workdir.scratch() as scratch:
-            out = None if self.prepared.backend.type in HOSTED else scratch / "plan"
-            command = commands.plan(out, self.prepared.variables, extra, lock=lock)
-            if lock:
-                finished = self.journal.run(terraform, command, deadline)
-            else:
-                finished = terraform.run(command, deadline.while_reading)
-            found = state_in_plan(out) if out else None
+        out = self.cli.workdir.saved_plan if self.saves_plans else None
+        command = commands.plan(out, self.prepared.variables, extra, lock=lock)
+        if lock:
+            finished = self.journal.run(terraform, command, deadline)
+        else:
+            finished = terraform.run(command, deadline.while_reading)
+        found = state_in_plan(out) if out else None
         found = self._redact_outputs(found) if found else self.read()
-        return found, finished.code == commands.PLAN_HAS_CHANGES
+        has_changes = finished.code == commands.PLAN_HAS_CHANGES
+        return Plan(found, has_changes, list(extra), finished.stdout.decode(errors="replace"))
 
-    def adopt(self, found: TerraformState | None) -> None:
+    def split_arguments(self, name: str) -> tuple[list[str], list[str]]:
+        """Share out the arguments of `apply` or `destroy`: for its plan, and for the rest."""
+        parameters = self._workspace.spec.for_provider
+        given = parameters.destroy_args if name == "destroy" else parameters.apply_args
+        inherited = shlex.split(self.prepared.terraform.launcher.env.get(f"TF_CLI_ARGS_{name}", ""))
+        return split_arguments([*inherited, *given])
+
+    def apply_saved(self, name: str) -> Command:
+        """Return the command that carries out the last plan, and fails if the state has changed."""
+        extra = self.split_arguments(name)[1]
+        if self.cli.binary.has_ephemeral_variables and self.prepared.mentions("ephemeral"):
+            extra = [*self.prepared.variables, *extra]
+        return commands.apply_saved(name, self.cli.workdir.saved_plan, extra)
+
+    def adopt(self, found: TerraformState) -> None:
         """Claim the state and record it as ours. Raises if `found` is not the one that we had."""
         workspace, address = self._workspace, self.prepared.backend.address
         history = self._history
-        if found is not None:
-            check_continuity(history.seen_from(address), found, deleting=workspace.deleting)
+        check_continuity(history.seen_from(address), found, deleting=workspace.deleting)
+        check_not_outdated(history, found, address)
         if not permissions_of(workspace).writes:
             return  # Any number of Workspaces may observe one state.
-        self.claims.take(address, workspace)
-        record = self._record(found or TerraformState())
-        annotations: dict[str, str | None] = {records.STATE: record}
-        if history.record and history.record.address != address:
-            self.claims.release(history.record.address, workspace)
-        if history.forget and record != workspace.annotations.get(records.STATE):
+        self.claims.take(self.prepared.backend, found, self.annotations.tracked.latest)
+        record = self._record(found)
+        annotations: dict[str, str | None] = {records.STATE: record.annotation()}
+        old = history.record
+        if old and old.address != address:
+            self.claims.release_address(old.address, workspace)
+        if history.forget and (not old or (old.address, old.lineage) != (address, record.lineage)):
             annotations[records.FORGET_STATE] = None  # It allows one change of state, and no more.
         self.annotations.write_if_unchanged(annotations)
+        self.previous.remember(self.prepared, moved=bool(old and old.address != address))
 
-    def apply(self) -> TerraformState:
-        """Run an apply, record the state that it leaves, and return that state."""
-        extra = self._workspace.spec.for_provider.apply_args
-        command = commands.apply(self.prepared.variables, extra)
+    def apply(self, command: Command, on_success: Mapping[str, str]) -> tuple[TerraformState, str]:
+        """Run an apply and record the state that it leaves. Return that, and what it printed.
+
+        The annotations `on_success` are part of the same record, so no crash separates the two.
+        """
         before, after = self._history.record, TerraformState()
 
-        def results() -> Mapping[str, str]:
+        def results(finished: Finished) -> Mapping[str, str]:
             nonlocal after
             after = self.read()
             check_continuity(History(before, interrupted=True), after, deleting=False)
-            return {records.STATE: self._record(after), records.APPLIED_BY: self.replica}
+            if after.populated and not (before and before.lineage):
+                claims = replace(self.claims, cluster=self.cluster.unguarded)
+                claims.take(self.prepared.backend, after, self.annotations.tracked.latest)
+            record = self._record(after).annotation()
+            done = on_success if finished.code == 0 else {}
+            return {records.STATE: record, records.APPLIED_BY: self.replica, **done}
 
-        self.journal.run(self.prepared.terraform, command, self.cli.deadline, results)
-        return after
+        finished = self.journal.run(self.prepared.terraform, command, self.cli.deadline, results)
+        return after, finished.stdout.decode(errors="replace")
+
+    def push(self, document: bytes, state: TerraformState) -> None:
+        """Write a state to the backend. `state` is what `document` holds."""
+        self.claims.take(self.prepared.backend, state, self.annotations.tracked.latest)
+        with self.cli.workdir.scratch() as scratch:
+            write_private(scratch / "pushed.tfstate", document)
+            command = commands.push(scratch / "pushed.tfstate")
+            self.journal.run(self.prepared.terraform, command, self.cli.deadline)
 
     def push_unsaved(self) -> None:
         """Give the backend each state that a run could not save, or raise."""
@@ -145,18 +198,15 @@ class CliWorkspace:
                 f"{kept_in.label}, but it is encrypted, or the backend now holds a different or "
                 f"newer one. Merge them by hand, then remove the annotation {run.key}."
             )
-        if decision is Recovery.PUSH:
-            self.claims.take(self.prepared.backend.address, self._workspace)
-            with self.cli.workdir.scratch() as scratch:
-                write_private(scratch / "unsaved.tfstate", document)
-                command = commands.push(scratch / "unsaved.tfstate")
-                self.journal.run(self.prepared.terraform, command, self.cli.deadline)
+        if unsaved and decision is Recovery.PUSH:
+            self.push(document, unsaved)
 
-    def _record(self, found: TerraformState) -> str:
+    def _record(self, found: TerraformState) -> StateRecord:
         address = self.prepared.backend.address
         # An empty state has no identity worth keeping: some backends invent one at each read.
-        lineage = found.lineage if found.populated else ""
-        return StateRecord(address=address, lineage=lineage).annotation()
+        if not found.populated:
+            return StateRecord(address=address)
+        return StateRecord(address=address, lineage=found.lineage, serial=found.serial)
 
     def _redact_outputs(self, found: TerraformState) -> TerraformState:
         self.cli.redactor.add_json([out.value for out in found.outputs.values() if out.sensitive])

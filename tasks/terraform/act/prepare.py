@@ -7,11 +7,11 @@ import contextlib
 import fcntl
 import hashlib
 import json
-import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.binary import Binary
@@ -23,7 +23,6 @@ from tasks.terraform.act.state.backend import Backend, StateSecret
 from tasks.terraform.act.state.declaration import declared_backend
 from tasks.terraform.act.state.journal import RunJournal, StateLocked
 from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
-from tasks.terraform.decide.environment import inherited_environment, launch_environment
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import Halted, WorkspaceError
@@ -36,7 +35,6 @@ _CONFIGURATION = "crossplane-provider-config.tf"
 _BACKEND_FILE = "crossplane.remote.tfbackend"
 _VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
 _SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
-_GIT_CREDENTIALS = "git-credentials"
 _INIT_ATTEMPTS = 4
 
 
@@ -61,13 +59,21 @@ class PreparedModule:
     backend: Backend
     revision: str
     variables: list[str] = field(repr=False)
+    inputs: Inputs
+    is_supplied: bool
+    """Whether the backend is the one that we supply."""
+
+    def mentions(self, word: str) -> bool:
+        """Whether the root module's own files hold this word."""
+        files = (file for file in self.terraform.directory.glob("*.t[fo]*") if file.is_file())
+        return any(word.encode() in file.read_bytes() for file in files)
 
 
 def prepare(
     cli: CliContext, inputs: Inputs, launcher: Launcher, revision: Revision, journal: RunJournal
 ) -> PreparedModule:
     """Write the inputs beside the installed module, and run init if it is needed."""
-    directory = cli.workdir.entrypoint(clean_entrypoint(inputs.parameters.entrypoint))
+    directory = _directory(cli.workdir, inputs)
     variables = _write_files(directory, inputs)
     declared = _declare_backend(cli, inputs, directory, launcher.env)
     terraform = Terraform(
@@ -82,42 +88,41 @@ def prepare(
     _initialise(cli, inputs, terraform, declared, journal)
     found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
     _check_backend(cli, found.type, inputs.workspace)
-    return PreparedModule(terraform, found, revision.id, variables)
-
-
-def make_launcher(workdir: WorkDir, inputs: Inputs) -> Launcher:
-    """Build the environment that the CLI and git get for this Workspace."""
-    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
-    git_credentials = None
-    workdir.delete_note(_GIT_CREDENTIALS)
-    if ".git-credentials" in inputs.credentials:
-        git_credentials = workdir.private / _GIT_CREDENTIALS
-        write_private(git_credentials, inputs.credentials[".git-credentials"])
-    has_cli_config = ".terraformrc" in inputs.credentials
-    env = launch_environment(
-        inherited_environment(os.environ),
-        inputs.env,
-        plugin_cache=workdir.module.parent / "plugin-cache" if inputs.config.plugin_cache else None,
-        cli_config=workdir.module / entrypoint / ".terraformrc" if has_cli_config else None,
-        git_credentials=git_credentials,
-    )
-    if cache := env.get("TF_PLUGIN_CACHE_DIR"):
-        if not Path(cache).is_absolute():
-            raise WorkspaceError(f"TF_PLUGIN_CACHE_DIR is {cache!r}. Give an absolute path.")
-        Path(cache).mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Launcher(env, workdir.private, (workdir.descriptor,))
+    return PreparedModule(terraform, found, revision.id, variables, inputs, declared is None)
 
 
 def installed_revision(workdir: WorkDir, inputs: Inputs) -> Revision:
     """Return the module's revision here, or none if its source or the files beside it changed."""
     note = workdir.read_note(_MODULE_NOTE)
-    intact = note.get("layout") == _layout(inputs) and any(workdir.module.iterdir())
+    layout = _layout(inputs) + installed_subdirectory(workdir)
+    intact = note.get("layout") == layout and any(workdir.module.iterdir())
     return Revision(note["revision"], note["etag"]) if intact else Revision()
 
 
-def record_revision(workdir: WorkDir, inputs: Inputs, revision: Revision) -> None:
-    note = {"layout": _layout(inputs), "revision": revision.id, "etag": revision.etag}
-    workdir.write_note(_MODULE_NOTE, note)
+def installed_subdirectory(workdir: WorkDir) -> str:
+    """Return where the module is in the work directory, if its whole source had to be kept."""
+    return workdir.read_note(_MODULE_NOTE).get("subdirectory", "")
+
+
+def record_revision(
+    workdir: WorkDir, inputs: Inputs, revision: Revision, subdirectory: str
+) -> None:
+    # The layout has it too, so that a release which knows of no subdirectory fetches afresh.
+    note = {"layout": _layout(inputs) + subdirectory, "subdirectory": subdirectory}
+    workdir.write_note(_MODULE_NOTE, note | {"revision": revision.id, "etag": revision.etag})
+
+
+def drop_nested_modules(workdir: WorkDir, inputs: Inputs) -> None:
+    """Make init run again and fetch the modules that it downloaded, if there are any."""
+    modules = _directory(workdir, inputs) / ".terraform/modules"
+    if modules.is_dir() and any(path.is_dir() for path in modules.iterdir()):
+        workdir.delete_note(_INIT_NOTE)
+        shutil.rmtree(modules)
+
+
+def _directory(workdir: WorkDir, inputs: Inputs) -> Path:
+    entrypoint = clean_entrypoint(inputs.parameters.entrypoint)
+    return workdir.entrypoint(str(PurePosixPath(installed_subdirectory(workdir), entrypoint)))
 
 
 def invalidate(workdir: WorkDir) -> None:

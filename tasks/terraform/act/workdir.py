@@ -36,6 +36,11 @@ class WorkDir:
     token: str
     """Identifies this lock file and boot. While we hold the lock, a run with this token is dead."""
 
+    @property
+    def saved_plan(self) -> Path:
+        """Where this pass's plan goes. It holds secrets, so it is removed when the pass ends."""
+        return self.private / "plan"
+
     def entrypoint(self, relative: str) -> Path:
         """Return the directory in which to run."""
         directory = self.module / relative
@@ -107,7 +112,11 @@ def lock_workdir(root: Path, uid: str, stale_after_seconds: float = math.inf) ->
         _lock(descriptor, private / "lock", stale_after_seconds)
         (root / uid).mkdir(mode=0o700, exist_ok=True)
         os.utime(descriptor)
-        yield WorkDir(root / uid, private, descriptor, _token(descriptor))
+        workdir = WorkDir(root / uid, private, descriptor, _token(descriptor))
+        try:
+            yield workdir
+        finally:
+            workdir.saved_plan.unlink(missing_ok=True)
     finally:
         # Unlock outright: a daemon that a provisioner left behind shares this descriptor.
         fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -4,11 +4,12 @@ An apply on the wrong state makes everything twice. A destroy on it deletes some
 resources, or none while reporting success. So on any doubt the Workspace halts.
 """
 
+from collections.abc import Mapping
 from enum import Enum
 
 from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import Halted
-from tasks.terraform.model.records import FORGET_STATE, History
+from tasks.terraform.model.records import COPY_STATE, FORGET_STATE, History
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
 
@@ -33,9 +34,43 @@ def check_continuity(history: History, found: TerraformState, *, deleting: bool)
         problem = f"its state had lineage {lineage}, but the backend now holds {found.lineage}"
     else:
         problem = f"it was applied before, but its state (lineage {lineage}) is missing or empty"
-    raise Halted(
-        f"halted: {problem}. Restore the backend settings, the external name or the state. To go "
-        f"on with the state as it is, set the annotation {FORGET_STATE}={lineage or _UNRECORDED}."
+    raise _halt(problem, lineage, can_copy=bool(lineage) and not found.populated)
+
+
+def check_not_outdated(history: History, found: TerraformState, address: str) -> None:
+    """Raise if the backend has changed to one that holds an earlier copy of our state."""
+    record = history.record
+    if record and record.address != address and history.forget != record.lineage:
+        problem = f"this backend holds serial {found.serial} of its state, not {record.serial}"
+        if found.lineage == record.lineage and found.serial < record.serial:
+            raise _halt(problem, record.lineage, can_copy=True)
+
+
+def wants_copy(history: History, found: TerraformState, asked: str) -> bool:
+    """Whether `asked` is the lineage of our state, and `found` may be overwritten with it."""
+    record = history.record
+    if not (record and asked and asked == record.lineage):
+        return False
+    return found.serial < record.serial if found.lineage == asked else not found.populated
+
+
+def orphans_found(name: str, secrets: Mapping[str, str]) -> Halted:
+    """Describe the states that earlier Workspaces left. `secrets` names them by lineage."""
+    lineage = next(iter(secrets)) if len(secrets) == 1 else "LINEAGE"
+    listed = ", ".join(f"{secret} (lineage {found})" for found, secret in secrets.items())
+    return Halted(
+        f"halted: an earlier Workspace with the external name {name!r} left its state in {listed}. "
+        f"To adopt its resources, set the annotation {COPY_STATE}={lineage}. To create them all "
+        f"afresh, set {FORGET_STATE}={lineage}."
+    )
+
+
+def _halt(problem: str, lineage: str, *, can_copy: bool) -> Halted:
+    copy = f" If you are moving it, set the annotation {COPY_STATE}={lineage} to copy it here."
+    return Halted(
+        f"halted: {problem}. Restore the backend settings, the external name or the state."
+        f"{copy if can_copy else ''} To go on with the state as it is, set the annotation "
+        f"{FORGET_STATE}={lineage or _UNRECORDED}."
     )
 
 

@@ -1,7 +1,7 @@
 """Build the one environment that every launch for a Workspace gets."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from tasks.terraform.model.errors import WorkspaceError
@@ -30,6 +30,8 @@ def launch_environment(
     plugin_cache: PurePath | None,
     cli_config: PurePath | None,
     git_credentials: PurePath | None,
+    ssh_keys: Sequence[PurePath] = (),
+    known_hosts: PurePath | None = None,
 ) -> dict[str, str]:
     """Lay a Workspace's `env` over the inherited one, and add what its files need."""
     for name in declared:
@@ -50,7 +52,26 @@ def launch_environment(
         env["TF_CLI_CONFIG_FILE"] = str(cli_config)
     if git_credentials is not None:
         env |= _git_helper(env, git_credentials)
+    if ssh_keys or known_hosts:
+        env["GIT_SSH_COMMAND"] = _ssh_command(env, ssh_keys, known_hosts)
     return env
+
+
+def is_ssh_key(filename: str, content: bytes) -> bool:
+    """Whether a credential is for SSH. A key in PEM may be for TLS, so it needs SSH's name too."""
+    is_named = filename.startswith("id_") and b"PRIVATE KEY-----" in content
+    return is_named or b"BEGIN OPENSSH PRIVATE KEY" in content
+
+
+def _ssh_command(
+    env: Mapping[str, str], keys: Sequence[PurePath], known_hosts: PurePath | None
+) -> str:
+    options = ["-o", "BatchMode=yes", *(word for key in keys for word in ("-i", str(key)))]
+    if known_hosts:
+        options += ["-o", f'UserKnownHostsFile="{known_hosts}" ~/.ssh/known_hosts']
+        options += ["-o", "StrictHostKeyChecking=yes"]
+    # ssh keeps the first value that it is given, so the user's own options win.
+    return f"{env.get('GIT_SSH_COMMAND') or 'ssh'} {shlex.join(options)}"
 
 
 def _git_helper(env: Mapping[str, str], store: PurePath) -> dict[str, str]:

@@ -5,19 +5,25 @@ proof of death counts. Silence, age, a lapsed lease and a vanished Pod prove not
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any
 
+from app.api import Key
 from tasks.terraform.model.diagnostics import StateLock
 from tasks.terraform.model.durations import format_duration
-from tasks.terraform.model.records import INIT, RunRecord
+from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.records import INIT, RunRecord, read_runs
+from tasks.terraform.model.workspace import Workspace
 
 RENEW_EVERY = timedelta(seconds=15)
 SILENT_AFTER = timedelta(seconds=60)
 WORKER_CONTAINER = "worker"
+_UNLOCK = "reconfleet unlock workspace"
 
 # Init and plan run before the state is claimed, so its owner may be applying on the same host.
 # They can have taken only locks for these operations.
@@ -106,8 +112,23 @@ def _container_exit(run: RunRecord, pod: Mapping[str, Any]) -> datetime | None:
     return proof
 
 
-def describe(lock: StateLock, unfinished: Iterable[UnfinishedRun], now: datetime | None) -> str:
-    """Describe a lock that we will not release. Without `now`, its age is left out."""
+def live_holder(
+    lock: StateLock, workspaces: Iterable[Workspace], now: datetime
+) -> tuple[Workspace, RunRecord] | None:
+    """Return a run of any Workspace that is still going, and may have taken `lock`."""
+    for workspace in workspaces:
+        with suppress(WorkspaceError):
+            for run in read_runs(workspace.annotations):
+                judged = judge(run, "", None, None, now)
+                if judged.liveness is Liveness.ALIVE and judged.took(lock):
+                    return workspace, run
+    return None
+
+
+def describe(
+    lock: StateLock, unfinished: Iterable[UnfinishedRun], now: datetime | None, key: Key
+) -> str:
+    """Describe a lock that only a person may release. Without `now`, its age is left out."""
     facts = f"{lock.operation}, ID {lock.id}"
     if now:
         age = format_duration((now - lock.created).total_seconds()) if lock.created else "unknown"
@@ -116,10 +137,24 @@ def describe(lock: StateLock, unfinished: Iterable[UnfinishedRun], now: datetime
     if run := next((earlier.run for earlier in unfinished if earlier.took(lock)), None):
         pod = f" (Pod UID {run.pod.uid})" if run.pod else ""
         text += f" That is our {run.command} on {run.replica}{pod}, which may still be running."
-    text += f" Once you are sure that its holder has ended, run `force-unlock {lock.id}`."
+    where = f"{key.name} -n {key.namespace}" if key.namespace else key.name
+    text += f" Once you are sure that its holder has ended, run `{_UNLOCK} {where}`."
     if lock.operation == INIT:
         text += " If that is refused as well, delete the lock in the backend."
     return text
+
+
+def describe_live(holder: Workspace, run: RunRecord) -> str:
+    return (
+        f"the state is locked by our {run.command} of {holder.key.label} on {run.replica}, which "
+        "is still running. Wait for it to end."
+    )
+
+
+def offered_lock(message: str) -> str | None:
+    """Return the ID of the lock in a message that `describe` wrote."""
+    found = re.search(rf"the state is locked by .*, ID ([^,)]+)[,)].*`{_UNLOCK} ", message)
+    return found[1] if found else None
 
 
 def lock_in_lease(lease: Mapping[str, Any]) -> StateLock | None:

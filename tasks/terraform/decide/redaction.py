@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 MASK = "[redacted]"
 
@@ -22,6 +22,12 @@ _URL_TOKEN = re.compile(
     r"(?i)([?&][\w-]*(?:sshkey|token|secret|signature|sig|password|credential|access_key)[\w-]*=)"
     r"[^&\s\"']+"
 )
+# Up to the last `@`, since a password that was not percent-encoded may hold any character.
+_LOGIN = re.compile(r"://([^:/\s]*):(.+)@")
+_PASSWORD_SETTING = re.compile(r"(?i)\bpassword\s*=\s*(?:'((?:[^'\\]|\\.)*)'|([^\s&]+))")
+_SECRET_SETTING = re.compile(
+    r'(?i)(?:secret_key|token|password|access_key|conn_str)(?:"?\s*=|":)(.+)'
+)
 _KEYWORDS = frozenset({"true", "false", "null"})
 
 
@@ -33,9 +39,9 @@ class Redactor:
 
     def add(self, value: str) -> None:
         """Treat `value` as secret."""
-        value = value.strip()
-        if len(value) >= _SHORTEST and value not in _KEYWORDS:
-            self._values.add(value)
+        for text in map(str.strip, (value, *_passwords_in(value))):
+            if len(text) >= _SHORTEST and text not in _KEYWORDS:
+                self._values.add(text)
 
     def add_document(self, content: str) -> None:
         """Treat a file as secret, with each line and value that an error might quote alone."""
@@ -44,6 +50,11 @@ class Redactor:
             self.add(line)
             for value in _values_in(line.strip()):
                 self.add(value)
+
+    def add_settings(self, text: str) -> None:
+        """Treat as secret the values in HCL or JSON whose names say that they are."""
+        for value in _SECRET_SETTING.findall(text):
+            self.add(value.strip(' ",\r'))
 
     def add_json(self, value: Any) -> None:
         """Treat every string and number inside `value` as secret."""
@@ -65,6 +76,20 @@ class Redactor:
                 # The CLI wraps its messages, so any space may have become a line break.
                 text = re.sub(r"\s+".join(map(re.escape, words)), MASK, text)
         return _URL_TOKEN.sub(rf"\1{MASK}", _URL_USER.sub(MASK, text))
+
+
+def _passwords_in(address: str) -> Iterator[str]:
+    """Yield a connection string's password, and each piece that a URL parser may cut from it."""
+    for quoted, bare in _PASSWORD_SETTING.findall(address):
+        yield from (quoted or bare, unquote(bare))
+    for user, password in _LOGIN.findall(address):
+        pieces = re.split(r"[/?#@:&=\s]", password)
+        yield from (password, unquote(password), *pieces)
+        # However short they are, Go quotes these: as a host, as a port and as a bad escape.
+        for end in re.finditer(r"[/?#]", password):
+            head = password[: end.start()]
+            yield from (f"{user}:{head}", f'":{head.rpartition(":")[2]}"')
+        yield from (f'"{escape}"' for escape in re.findall(r"%..", password))
 
 
 def _values_in(line: str) -> Iterator[str]:

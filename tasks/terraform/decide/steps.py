@@ -63,4 +63,5 @@ def check_unchanged(initial: Workspace, latest: Workspace, own_runs: Collection[
 
 def _decision_inputs(workspace: Workspace) -> object:
     generation = workspace.metadata["generation"]
-    return generation, workspace.deleting, workspace.paused, workspace.external_name
+    requests = [workspace.annotations.get(key) for key in (records.REPLACE,)]
+    return generation, workspace.deleting, workspace.paused, workspace.external_name, requests

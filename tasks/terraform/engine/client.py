@@ -1,10 +1,13 @@
 """Read and write Kubernetes objects by `Key`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from app.api import Key, Kind, KubeClient, Runtime
+from app.api import Key, Kind, KindNotServed, KubeClient, Runtime
+from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import Json, api_version_of
+from tasks.terraform.model.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class ClusterClient:
 
     def list(self, kind: Kind, namespace: str = "", labels: str = "") -> Sequence[Json]:
         return self.kube.list(api_version_of(kind), kind.name, namespace, labels)
+
+    def workspaces(self, *api_versions: str) -> Iterator[Workspace]:
+        """Yield the Workspaces of these API groups, or of all, with only their metadata."""
+        for api_version in api_versions or kinds.CONFIG_KINDS:
+            with suppress(KindNotServed):
+                for found in self.kube.list_metadata(api_version, kinds.WORKSPACE):
+                    yield Workspace(found | {"apiVersion": api_version, "kind": kinds.WORKSPACE})
 
     def create(self, key: Key, metadata: Json, **fields: object) -> None:
         place = {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})

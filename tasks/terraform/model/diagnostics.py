@@ -14,11 +14,12 @@ _LOCK_FIELD = re.compile(r"^ +(ID|Operation|Who|Created): +(.*)$", re.MULTILINE)
 _GO_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?) ([+-]\d{4})")
 _BLOCKED = re.compile(
     r"(Error: )?(Error (acquiring the state lock|locking)"
-    r"|([Ee]rror loading|Failed to load) state:|the state is already locked)"
+    r"|([Ee]rror loading|Failed to load) state:|the state is already locked"
+    r"|Saved plan (is stale|does not match the given state))"
 )
 # "Newer provider" means that a replica which ran init later than this one wrote the state.
 _WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")
-_RACE = re.compile(r"already exists|already locked|has been modified")
+_RACE = re.compile(r"already exists|already locked|has been modified|Error: Saved plan ")
 _KEPT_BYTES = 256 * 1024
 
 

@@ -37,3 +37,9 @@ def terraform_kind(name: str, *, namespaced: bool) -> Kind:
 
 def workspace_key(namespace: str, name: str) -> Key:
     return terraform_kind(kinds.WORKSPACE, namespaced=bool(namespace)).key(namespace, name)
+
+
+def workspace_named(identity: str) -> Key | None:
+    """Return the Workspace that has this `Workspace.identity`."""
+    namespace, _, name = identity.partition("/")
+    return workspace_key(namespace, name) if name else None

@@ -19,6 +19,11 @@ STATE = "reconfleet.io/state"
 RUN_PREFIX = "reconfleet.io/run-"
 APPLIED_BY = "reconfleet.io/applied-by"
 FORGET_STATE = "reconfleet.io/forget-state"
+COPY_STATE = "reconfleet.io/copy-state"
+UNLOCK = "reconfleet.io/unlock"
+INTERRUPTED = "reconfleet.io/interrupted"
+REPLACE = "reconfleet.io/replace"
+REPLACED = "reconfleet.io/replaced"
 
 INIT = "init"
 
@@ -36,6 +41,7 @@ class StateRecord(_Annotation):
     address: str
     lineage: str = ""
     """Set if it held a resource or an output when we last saw it."""
+    serial: int = 0
 
 
 class PodRef(_Annotation):
@@ -63,6 +69,12 @@ class RunRecord(_Annotation):
     """It cannot have changed a state or a resource. At most it holds the lock."""
     unsaved: bool = False
     """It could not save its state. Nothing may run until that state is pushed."""
+    created: dict[str, str] = {}
+    """The ID of each resource that it was seen to create, by address. Empty while in progress."""
+    unlisted: int = 0
+    """How many more there were than `created` has room for."""
+    accounted: bool = False
+    """What it created is in the state, or on record as an `Interruption`."""
 
     @property
     def key(self) -> str:
@@ -70,6 +82,25 @@ class RunRecord(_Annotation):
 
     def at(self, now: datetime, **changes: bool) -> "RunRecord":
         return self.model_copy(update={"renewed": now, **changes})
+
+
+class Interruption(_Annotation):
+    """What applies that died had created, or were creating. It stays until a person removes it."""
+
+    last: str = ""
+    """Where and when the latest of them ran."""
+    untracked: tuple[str, ...] = ()
+    tracked: tuple[str, ...] = ()
+    """Those that the state turned out to hold."""
+    unlisted: int = 0
+
+
+class Replacement(_Annotation):
+    """How far the request in `reconfleet.io/replace` has got."""
+
+    request: str
+    pending: dict[str, str] = {}
+    """A digest of the ID that each resource had when it was asked for, by address."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +139,14 @@ class History:
 
 def read_state_record(annotations: Mapping[str, str]) -> StateRecord | None:
     return _read(StateRecord, STATE, annotations) if STATE in annotations else None
+
+
+def read_interruption(annotations: Mapping[str, str]) -> Interruption | None:
+    return _read(Interruption, INTERRUPTED, annotations) if INTERRUPTED in annotations else None
+
+
+def read_replacement(annotations: Mapping[str, str]) -> Replacement | None:
+    return _read(Replacement, REPLACED, annotations) if REPLACED in annotations else None
 
 
 def read_runs(annotations: Mapping[str, str]) -> list[RunRecord]:

@@ -34,6 +34,23 @@ class TerraformState:
     def populated(self) -> bool:
         return bool(self.resources or self.outputs)
 
+    @property
+    def ids(self) -> dict[str, str]:
+        """The ID of each resource instance, by the address that the CLI prints for it."""
+        return {
+            _address(resource, instance): str((instance.get("attributes") or {}).get("id") or "")
+            for resource in self.resources
+            for instance in resource["instances"]
+            if "deposed" not in instance
+        }
+
+
+def _address(resource: dict[str, Any], instance: dict[str, Any]) -> str:
+    path = ".".join(filter(None, (resource.get("module"), resource["type"], resource["name"])))
+    if "index_key" not in instance:
+        return path
+    return f"{path}[{json.dumps(instance['index_key'], ensure_ascii=False)}]"
+
 
 def parse_state(document: bytes) -> TerraformState | None:
     """Return None for anything but a plain version 4 state, such as an encrypted one."""

@@ -56,6 +56,10 @@ class Workspace:
     def status(self) -> dict[str, Any]:
         return self.raw.get("status") or {}
 
+    def condition(self, type: str) -> dict[str, Any]:
+        found = (c for c in self.status.get("conditions") or [] if c.get("type") == type)
+        return next(found, {})
+
     @property
     def deleting(self) -> bool:
         return "deletionTimestamp" in self.metadata

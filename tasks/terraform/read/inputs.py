@@ -33,7 +33,6 @@ from tasks.terraform.model.state import ERRORED_STATE
 from tasks.terraform.model.workspace import Workspace
 
 _SECRET_SETTING = re.compile(r"SECRET|TOKEN(?!_FILE)|PASSWORD|ACCESS_KEY|CREDENTIALS$|CONN_STR")
-_SECRET_ARGUMENT = re.compile(r"(?i)(?:secret_key|token|password|access_key|conn_str)\"?\s*=(.+)")
 
 
 def read_inputs(
@@ -46,8 +45,7 @@ def read_inputs(
         if _SECRET_SETTING.search(name):
             redactor.add(value)
     for text in (config.backend_file or "", config.configuration or "", *parameters.init_args):
-        for value in _SECRET_ARGUMENT.findall(text):
-            redactor.add(value.strip(' "'))
+        redactor.add_settings(text)
     return Inputs(
         workspace=workspace.external_name,
         source=reader.source(),
@@ -88,9 +86,9 @@ class _InputReader:
         if variable.value:
             return variable.value
         if variable.config_map_key_ref:
-            return os.fsdecode(self._required(CONFIG_MAP, variable.config_map_key_ref))
+            return os.fsdecode(self._variable(CONFIG_MAP, variable.config_map_key_ref))
         if variable.secret_key_ref:
-            return os.fsdecode(self._required(SECRET, variable.secret_key_ref))
+            return os.fsdecode(self._variable(SECRET, variable.secret_key_ref))
         return ""
 
     def var_file(self, file: VarFile[LocalKeyRef]) -> bytes:
@@ -100,14 +98,15 @@ class _InputReader:
             needed = "secretKeyRef" if secret else "configMapKeyRef"
             raise WorkspaceError(f"a varFile with source {file.source} needs a {needed}. Add it.")
         name = self.workspace.locate(SECRET if secret else CONFIG_MAP, ref)
-        return self._value(name, ref.key) or b""
+        return self._required(name, ref.key, "spec.forProvider.varFiles")
 
     def credentials(self, item: CredentialsFile) -> bytes:
         if item.source == "None":
             return b""
         if item.source == "Secret" and item.secret_ref:
             name = locate_secret(self.workspace.config_key, item.secret_ref)
-            return self._value(name, item.secret_ref.key) or b""
+            where = f"the credentials in {self.workspace.config_key.label}"
+            return self._required(name, item.secret_ref.key, where)
         if item.source == "Environment" and item.env:
             content = os.fsencode(inherited_environment(os.environ).get(item.env.name, ""))
         elif item.source == "Filesystem" and item.fs:
@@ -120,13 +119,13 @@ class _InputReader:
         self.redactor.add_document(content.decode(errors="replace"))
         return content
 
-    def _required(self, kind: Kind, ref: LocalKeyRef) -> bytes:
-        name = self.workspace.locate(kind, ref)
-        value = self._value(name, ref.key)
+    def _variable(self, kind: Kind, ref: LocalKeyRef) -> bytes:
+        return self._required(self.workspace.locate(kind, ref), ref.key, "spec.forProvider.env")
+
+    def _required(self, name: Key, key: str, named_in: str) -> bytes:
+        value = self._value(name, key)
         if value is None:
-            raise WorkspaceError(
-                f"{name.label} has no key {ref.key!r}. Add it, or correct spec.forProvider.env."
-            )
+            raise WorkspaceError(f"{name.label} has no key {key!r}. Add it, or correct {named_in}.")
         return value
 
     def _value(self, name: Key, key: str) -> bytes | None:

@@ -1,11 +1,15 @@
 """Make a Workspace's resources match its module, as far as its policies allow."""
 
-from tasks.terraform.act.cli_workspace import CliWorkspace
+from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli_workspace import CliWorkspace, Plan
+from tasks.terraform.act.state.move import adopt_orphan, copy_if_moved
+from tasks.terraform.decide import replacement
 from tasks.terraform.decide.continuity import check_no_create_pending
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.decide.steps import needs_apply
-from tasks.terraform.model import conditions, kinds
-from tasks.terraform.model.state import TerraformState
+from tasks.terraform.model import conditions, kinds, records
+from tasks.terraform.model.records import Replacement
+from tasks.terraform.model.state import TerraformState, state_in_secret
 from tasks.terraform.reconcile.connect import connect
 from tasks.terraform.reconcile.context import WorkspaceContext
 from tasks.terraform.report.outputs import plain_outputs, publish_connection_secret
@@ -19,34 +23,85 @@ def plan_and_apply(ctx: WorkspaceContext) -> None:
 
     ctx.status.step = "observe"
     target.push_unsaved()
-    if allowed.create and allowed.update and _is_new(ctx, target):
+    if allowed.create and target.prepared.is_supplied and _blank_state(ctx, target):
+        adopt_orphan(target)
+    replacing = _pending_replacements(ctx, target) if allowed.update else []
+    blank = None if ctx.journal.may_have_left_a_lock else _blank_state(ctx, target)
+    if blank and allowed.create and allowed.update:
         # Any plan would lead to an apply, and there is no earlier state to mistake.
-        target.adopt(None)
-        state, changed = TerraformState(), True
+        target.adopt(blank)
+        plan = Plan(blank, has_changes=True)
     else:
-        state, changed = target.plan()
-        ctx.journal.clear_harmless_unfinished()
-        target.adopt(state)
-        ctx.journal.clear_unfinished()
-    if needs_apply(allowed, state, plan_has_changes=changed):
-        state, changed = _apply(ctx, target, creating=not state.populated), False
-    _publish(ctx, target, state, up_to_date=not changed)
+        plan = _plan(ctx, target, [*ctx.workspace.spec.for_provider.plan_args, *replacing])
+    if needs_apply(allowed, plan.state, plan_has_changes=plan.has_changes):
+        plan = _apply(ctx, target, plan, replacing)
+    _publish(ctx, target, plan.state, up_to_date=not plan.has_changes)
 
 
-def _is_new(ctx: WorkspaceContext, target: CliWorkspace) -> bool:
-    if ctx.history.has_run or ctx.journal.unfinished:
-        return False
-    return not (target.read_from_secret() or TerraformState()).populated
+def _blank_state(ctx: WorkspaceContext, target: CliWorkspace) -> TerraformState | None:
+    """Return the state of a new Workspace, if it is known to be empty without a launch."""
+    place = target.prepared.backend.own_secret
+    if ctx.history.has_run or place is None:
+        return None
+    secret = ctx.cluster.get(place.key)
+    found = state_in_secret(secret) if secret else TerraformState()
+    return found if found and not found.populated else None
 
 
-def _apply(ctx: WorkspaceContext, target: CliWorkspace, *, creating: bool) -> TerraformState:
+def _plan(ctx: WorkspaceContext, target: CliWorkspace, arguments: list[str]) -> Plan:
+    """Plan, and check that the state is this Workspace's own."""
+    plan = target.plan(arguments)
+    ctx.journal.clear_harmless_unfinished()
+    ctx.annotations.write({records.UNLOCK: None})  # The plan has had the lock.
+    if copy_if_moved(target, plan.state):
+        plan = target.plan(arguments)
+    target.adopt(plan.state)
+    ctx.journal.account_for_interruptions(plan.state)
+    ctx.journal.clear_unfinished()
+    return plan
+
+
+def _pending_replacements(ctx: WorkspaceContext, target: CliWorkspace) -> list[str]:
+    """Return the arguments that replace what `reconfleet.io/replace` still asks for."""
+    request = ctx.workspace.annotations.get(records.REPLACE, "")
+    if not request:
+        ctx.annotations.write({records.REPLACED: None})
+        return []
+    record = records.read_replacement(ctx.workspace.annotations)
+    if replacement.is_done(request, record):
+        return []
+    state = target.read()
+    if not state.populated:
+        # A new Workspace has nothing to replace. One whose state is lost is about to halt.
+        if not ctx.history.expects_state:
+            ctx.annotations.write({records.REPLACED: Replacement(request=request).annotation()})
+        return []
+    record = replacement.progress(request, record, state.ids)
+    ctx.annotations.write_if_unchanged({records.REPLACED: record.annotation()})
+    return [f"-replace={address}" for address in record.pending]
+
+
+def _apply(ctx: WorkspaceContext, target: CliWorkspace, plan: Plan, replacing: list[str]) -> Plan:
+    """Apply, and return what a plan would then find."""
+    creating = not plan.state.populated
+    extra = [*ctx.workspace.spec.for_provider.apply_args, *replacing]
+    command = commands.apply(target.prepared.variables, extra)
+    # Another Workspace may be about to fill the same empty state. A saved plan then goes stale.
+    if creating and target.saves_plans and not target.prepared.backend.own_secret:
+        arguments = [*target.split_arguments("apply")[0], *replacing]
+        if plan.arguments != arguments:
+            plan = _plan(ctx, target, arguments)
+        if not plan.has_changes:
+            return plan
+        command = target.apply_saved("apply")
     ctx.status.step = "create" if creating else "update"
     if creating:
         ctx.status.update(conditions.CREATING)
-    state = target.apply()
+    done = Replacement(request=ctx.workspace.annotations.get(records.REPLACE, ""))
+    state, _ = target.apply(command, {records.REPLACED: done.annotation()} if replacing else {})
     reason = "CreatedExternalResource" if creating else "UpdatedExternalResource"
     ctx.status.event(reason, f"Applied on {ctx.replica}.")
-    return state
+    return Plan(state, has_changes=False)
 
 
 def _publish(

@@ -11,6 +11,7 @@ from tasks.terraform.act.prepare import CliContext, invalidate
 from tasks.terraform.act.state.backend import supplied_secret
 from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.act.state.journal import RunJournal
+from tasks.terraform.act.state.previous import PreviousStates
 from tasks.terraform.act.workdir import lock_workdir
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
@@ -31,8 +32,11 @@ class WorkspaceContext:
     cli: CliContext
     journal: RunJournal
     claims: StateClaims
+    previous: PreviousStates
     cluster: ClusterClient
     replica: str
+    verify: bool
+    """Whether to trust no cache."""
 
     @property
     def workspace(self) -> Workspace:
@@ -52,6 +56,8 @@ def open_context(
     cluster: ClusterClient,
     settings: TerraformSettings,
     worker: LocalWorker,
+    *,
+    verify: bool,
 ) -> Iterator[WorkspaceContext]:
     """Hold the work directory for a pass. Raises `Pending` if an earlier run is still going."""
     workspace, namespace = tracked.initial, worker.state_namespace
@@ -71,8 +77,11 @@ def open_context(
             allow_local_state=settings.workspace_allow_local_state,
         )
         claims = StateClaims(cluster, namespace)
+        previous = PreviousStates(cluster, namespace, workspace)
         try:
-            yield WorkspaceContext(annotations, status, cli, journal, claims, cluster, worker.name)
+            yield WorkspaceContext(
+                annotations, status, cli, journal, claims, previous, cluster, worker.name, verify
+            )
         except CommandFailed as failure:
             if failure.wants_init:
                 invalidate(workdir)

@@ -6,11 +6,13 @@ The finalizer goes last, and only once the state is known to track nothing.
 from tasks.terraform.act.cli_workspace import CliWorkspace
 from tasks.terraform.act.destroy import delete_cli_workspace, destroy_resources, remove_empty_state
 from tasks.terraform.act.state.claims import StateTaken
+from tasks.terraform.act.state.move import copy_if_moved
 from tasks.terraform.decide.continuity import check_no_create_pending
+from tasks.terraform.decide.interruptions import describe
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.decide.steps import DeletionStep, deletion_step, is_known_empty
-from tasks.terraform.model import conditions
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model import conditions, records
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.reconcile.connect import connect
 from tasks.terraform.reconcile.context import WorkspaceContext
 
@@ -28,8 +30,9 @@ def delete_workspace(ctx: WorkspaceContext) -> None:
         if ctx.journal.unfinished:
             ctx.journal.release_lease(ctx.cli.supplied)
         remove_empty_state(ctx.cli.supplied, ctx.cluster)
-    if record := ctx.history.record:
-        ctx.claims.release(record.address, ctx.workspace)
+        _check_nothing_untracked(ctx)
+    ctx.claims.release(ctx.annotations.tracked.latest)
+    ctx.previous.forget()
     ctx.annotations.finish_deletion()
     if allowed.destroy or not ctx.cli.workdir.state_files():
         ctx.cli.workdir.remove()
@@ -55,18 +58,30 @@ def _destroy(ctx: WorkspaceContext, target: CliWorkspace) -> None:
     if ctx.journal.unfinished and (place := target.prepared.backend.own_secret):
         ctx.journal.release_lease(place)  # Or the read would fail, if there is no state yet.
     state = target.read()
+    if copy_if_moved(target, state):
+        state = target.read()
     try:
         target.adopt(state)
     except StateTaken:
-        if ctx.history.record:
+        if ctx.history.expects_state or ctx.history.interrupted:
             raise
         return  # It never owned the state, so the resources are not its to destroy.
+    ctx.journal.account_for_interruptions(state)
     ctx.status.update(conditions.DELETING)
     # After a crashed run, an empty state may only be one that its apply has yet to write.
     if state.populated or ctx.journal.unfinished:
         destroy_resources(target, ctx.workspace.spec.for_provider.destroy_args)
+        ctx.journal.clear_unfinished()
         ctx.status.event("DeletedExternalResource", f"Destroyed on {ctx.replica}.")
+    _check_nothing_untracked(ctx)
     delete_cli_workspace(target)
+
+
+def _check_nothing_untracked(ctx: WorkspaceContext) -> None:
+    """Keep the object while it is the only record of resources that a destroy cannot reach."""
+    found = records.read_interruption(ctx.annotations.tracked.latest.annotations)
+    if found and found.untracked:
+        raise Halted(f"halted: its state is destroyed, but more may be left. {describe(found)}")
 
 
 def _release_init_lock(ctx: WorkspaceContext) -> None:

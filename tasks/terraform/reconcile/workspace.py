@@ -43,7 +43,9 @@ def _reconcile(
         return None  # Either we are done, or something else still needs the resources.
     try:
         interval = None if workspace.deleting else poll_interval(workspace, settings.workspace_poll)
-        with open_context(tracked, status, cluster, settings, worker) as workspace_ctx:
+        with open_context(
+            tracked, status, cluster, settings, worker, verify=ctx.verify
+        ) as workspace_ctx:
             if workspace.deleting:
                 delete_workspace(workspace_ctx)
             else:

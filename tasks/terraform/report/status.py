@@ -2,9 +2,12 @@
 
 import logging
 import traceback
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Literal
 
 from app.api import Condition, Context, FleetError, Object, with_conditions
+from tasks.terraform.decide import interruptions
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
@@ -31,12 +34,23 @@ class StatusReporter:
         fields: Json = {"observedGeneration": generation}
         if at_provider is not None:
             fields["atProvider"] = at_provider
+        interrupted = self._interrupted()
 
         def change(old: Json) -> Json:
-            merged = with_conditions(old.get("conditions"), updates, generation)
+            kept = old.get("conditions") or []
+            if not interrupted:
+                kept = [found for found in kept if found.get("type") != interruptions.CONDITION]
+            merged = with_conditions(kept, [*updates, *interrupted], generation)
             return fields | {"conditions": merged}
 
         self._tracked.edit_status(change)
+
+    def _interrupted(self) -> list[Condition]:
+        with suppress(WorkspaceError):  # The pass itself reports an annotation that is malformed.
+            annotations = self._tracked.latest.annotations
+            if found := interruptions.condition(annotations, datetime.now(UTC)):
+                return [found]
+        return []
 
     def event(self, reason: str, message: str) -> None:
         self._cluster.event(self._tracked.initial.raw, reason, message, warning=False)

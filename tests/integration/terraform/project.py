@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import re
 import secrets
 import shlex
 import subprocess
@@ -28,6 +29,13 @@ output "greeting" { value = terraform_data.greeting.output }
 
 def real_cli():
     return binaries.tool(os.environ.get("TEST_TERRAFORM") or "tofu")
+
+
+def advice(error, name):
+    """The annotation of this name that an error advises, as a key and a value."""
+    found = re.search(rf"(reconfleet.io/{name})=([\w-]+)", error)
+    assert found, error
+    return found.groups()
 
 
 def recording_cli(folder):

@@ -150,10 +150,11 @@ def test_edits_to_what_a_workspace_reads_reach_it_and_no_other(project, start_fl
         configuration='locals { d = "old-d" }',
     )
     bystander = project.add_workspace(SMALL, "bystander")
+    reference = {"kind": "ProviderConfig", "name": "own"}
     workspace = project.add_workspace(
         'variable "a" {}\nvariable "b" {}\n'
         'output "all" { value = [var.a, var.b, file("c"), local.d] }',
-        spec={"providerConfigRef": {"kind": "ProviderConfig", "name": "own"}},
+        spec={"providerConfigRef": reference, "writeConnectionSecretToRef": {"name": "out"}},
         env=[
             {"name": "TF_VAR_a", "secretKeyRef": {"name": "input", "key": "a"}},
             {"name": "TF_VAR_b", "configMapKeyRef": {"name": "input", "key": "b"}},
@@ -171,6 +172,9 @@ def test_edits_to_what_a_workspace_reads_reach_it_and_no_other(project, start_fl
     for value, (target, patch) in edits.items():
         target.patch(patch)
         until(lambda value=value: value in workspace.outputs["all"], what=value)
+    until(lambda: "new-d" in project.secret("out")["all"])
+    project.kube.delete("v1", "Secret", project.namespace, "out")
+    until(lambda: "out" in project.names("v1", "Secret"), what="the connection Secret")
     assert not any(bystander.uid in launch.directory for launch in project.launches[mark:])
     workspace.delete()
     config.delete()

@@ -24,7 +24,6 @@ def test_variables_are_passed_in_order_and_the_last_wins(project, replica):
         varFiles=[
             {"source": "ConfigMapKey", "configMapKeyRef": ref("files", "hcl")},
             {"source": "SecretKey", "format": "JSON", "secretKeyRef": ref("files", "json")},
-            {"source": "SecretKey", "format": "JSON", "secretKeyRef": ref("files", "absent")},
         ],
         varmap={"d": {"from": ["varmap"]}},
         env=[
@@ -140,3 +139,15 @@ def test_a_bad_spec_is_explained_and_can_still_be_deleted(project, replica, give
     replica.converge(workspace)
     assert workspace.read() is None
     assert "apply" not in project.launched()
+
+
+def test_a_file_whose_key_is_missing_is_waited_for(project, replica):
+    secret, missing = project.add_secret("files", other="x"), ref("files", "vars")
+    workspace = project.add_workspace(varFiles=[{"source": "SecretKey", "secretKeyRef": missing}])
+    assert "/files has no key 'vars'" in replica.fail(workspace)
+    secret.patch({"stringData": {"vars": 'name = "file"'}})
+    missing = ref("files", "login") | {"namespace": project.namespace}
+    item = {"filename": "login", "source": "Secret", "secretRef": missing}
+    project.config.patch({"spec": {"credentials": [item]}})
+    assert "/files has no key 'login'" in replica.fail(workspace)
+    assert project.launched() == []

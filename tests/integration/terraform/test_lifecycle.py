@@ -230,3 +230,20 @@ def test_a_busy_provider_config_is_debounced_until_it_is_deleted(project, replic
     project.config.delete()
     replica.converge(project.config)
     assert project.config.read() is None
+
+
+def test_a_resource_is_replaced_once_however_long_the_request_stays(project, replica):
+    workspace = project.add_workspace("""
+        resource "terraform_data" "db" { for_each = toset(["a, b", "c"]) }
+        output "ids" { value = [for db in terraform_data.db : db.id] }
+    """)
+    replica.converge(workspace)
+    for request in ('terraform_data.db["a, b"]', 'terraform_data.db["a, b"] # again'):
+        before = workspace.outputs["ids"]
+        workspace.annotate("reconfleet.io/replace", request)
+        for _ in range(2):
+            replica.converge(workspace)
+        assert [id_ in before for id_ in workspace.outputs["ids"]] == [False, True]
+    assert project.launched() == ["init", "apply", *["plan", "apply", "plan"] * 2]
+    workspace.annotate("reconfleet.io/replace", "terraform_data.typo")
+    assert "'terraform_data.typo', which is not in the state" in replica.fail(workspace)

@@ -120,6 +120,8 @@ def test_a_killed_clis_lock_is_released_and_every_launch_has_the_same_environmen
     assert lock in workspace.events["ReleasedStateLock"]
     assert (workspace.ready, workspace.runs) == (True, {})
     workspace.delete()
+    assert "terraform_data.before_gate (ID " in replica.fail(workspace)
+    workspace.annotate("reconfleet.io/interrupted", None)
     replica.converge(workspace)
     assert {"force-unlock", "destroy", "workspace delete"} <= set(project.launched())
     assert {launch.probe for launch in project.launches} == {"set"}
@@ -221,7 +223,10 @@ def test_a_persons_live_lock_survives_even_after_a_crash_of_ours(project, replic
             theirs.wait()
             (lock,) = project.held_locks
             assert f"ID {lock}, age " in replica.fail(workspace)
-            assert f"`force-unlock {lock}`" in obstacles(replica.runtime, workspace.read())[-1]
+            assert (
+                "`reconfleet unlock workspace app -n "
+                in obstacles(replica.runtime, workspace.read())[-1]
+            )
             assert project.held_locks == [lock]
         finally:
             theirs.open()
@@ -243,4 +248,4 @@ def test_a_foreign_lock_makes_one_event_however_often_it_is_met(project, replica
     until(lambda: errors.append(replica.fail(workspace)) or len(set(errors)) > 1, 120)
     (event,) = project.kube.list("v1", "Event", project.namespace, fields="type=Warning")
     assert event["count"] == len(errors)
-    assert "`force-unlock theirs`" in event["message"]
+    assert "ID theirs). Once you are sure" in event["message"]

@@ -155,3 +155,27 @@ def test_a_new_flux_artifact_reaches_its_workspace(project, start_fleet, host):
         digest = publish(project, host, word, name=f"{word}.tgz")
         source.patch({"status": {"artifact": {"url": f"{host.url}/{word}.tgz", "digest": digest}}})
         until(lambda word=word: workspace.outputs == {"word": word})
+
+
+def test_a_subdirectory_may_call_a_module_beside_it(project, replica):
+    repository = Repository(project.folder / "repository")
+    (repository.folder / "envs").mkdir()
+    files = {"envs/live/main.tf": calls("../../parts"), "parts/main.tf": says("shared")}
+    repository.commit(files | {"main.tf": says("root")})
+    workspace = project.add_workspace(
+        f"git::file://{repository.folder}//envs/live", source="Remote"
+    )
+    for _ in range(2):
+        replica.converge(workspace)
+        assert workspace.outputs == {"word": "shared"}
+    assert project.launched() == ["init", "apply", "plan"]
+
+
+def test_a_requeue_fetches_nested_modules_again(project, replica):
+    inner = Repository(project.folder / "inner")
+    inner.commit({"main.tf": says("old")})
+    workspace = project.add_workspace(calls(f"git::file://{inner.folder}?ref=main"))
+    replica.converge(workspace)
+    inner.commit({"main.tf": says("new")})
+    assert replica.run(workspace.key, verify=True).error is None
+    assert workspace.outputs == {"word": "new"}

@@ -9,7 +9,7 @@ from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.explain import obstacles
 from tasks.terraform.reconcile.workdir_gc import collect_workdirs
 from tasks.terraform.settings import TerraformSettings
-from tests.integration.terraform.project import GREETING, LEASE
+from tests.integration.terraform.project import GREETING, LEASE, advice
 from tests.integration.terraform.servers import StateStore, serving
 
 DEFAULT = {"annotations": {"crossplane.io/external-name": "default"}}
@@ -81,10 +81,10 @@ def test_what_provider_terraform_left_in_doubt_is_not_applied_again(project, rep
     assert "apply" not in project.launched()
 
 
-def test_another_backend_costs_one_pull_for_each_change(project, replica, store):
+def test_another_backend_costs_a_first_plan_and_one_pull_for_each_change(project, replica, store):
     workspace = project.add_workspace(GREETING + store.backend, metadata=DEFAULT)
     replica.converge(workspace)
-    assert project.launched() == ["init", "apply", "state pull"]
+    assert project.launched() == ["init", "plan", "apply", "state pull"]
     assert workspace.outputs == {"greeting": "Hello, world"}
     replica.converge(workspace)
     assert project.launched() == ["plan"]
@@ -101,18 +101,19 @@ def test_a_state_that_could_not_be_saved_is_pushed_by_another_replica(project, n
     store.down = True
     assert "the state could not be saved" in new_replica("a").fail(workspace)
     assert not list(project.folder.rglob("errored.tfstate"))
-    (kept,) = project.names("v1", "Secret")
+    settings, kept = project.names("v1", "Secret")
     assert kept.startswith("reconfleet-unsaved-")
 
     other = new_replica("b")
     assert "could not save its state" in obstacles(other.runtime, workspace.read())[0]
     other.fail(workspace)
-    assert project.names("v1", "Secret") == [kept]
+    assert project.names("v1", "Secret") == [settings, kept]
     store.down = False
     other.converge(workspace)
     assert (gate.entries, workspace.ready, workspace.runs) == (1, True, {})
     assert "RecoveredState" in workspace.events
-    assert project.names("v1", "Secret") == []
+    assert project.names("v1", "Secret") == [settings]
+    assert workspace.condition("Interrupted") == {}
 
 
 def test_an_orphan_leaves_its_latest_state_in_the_backend(project, replica, store):
@@ -156,3 +157,19 @@ def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica
     local.edit(module=local.read()["spec"]["forProvider"]["module"] + "\n# A comment.")
     replica.converge(local)
     assert project.launched() == ["init", "plan"]
+
+
+@pytest.mark.parametrize("choice", ["copy-state", "forget-state"])
+def test_the_successor_of_an_orphan_halts_until_told_what_to_do(project, replica, choice):
+    module = 'resource "terraform_data" "db" {}\noutput "id" { value = terraform_data.db.id }'
+    old = project.add_workspace(module, "old", spec={"managementPolicies": ["Observe", "Create"]})
+    replica.converge(old)
+    before = old.outputs
+    old.delete()
+    replica.converge(old)
+    metadata = {"annotations": {"crossplane.io/external-name": "old"}}
+    new = project.add_workspace(module, "new", metadata=metadata)
+    new.annotate(*advice(replica.fail(new), choice))
+    replica.converge(new)
+    assert (new.outputs == before) is (choice == "copy-state")
+    assert f"reconfleet.io/{choice}" not in new.annotations

@@ -4,6 +4,7 @@ import pytest
 
 from tasks.terraform.decide.locks import Liveness, describe, judge
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, parse_lock
+from tasks.terraform.model.keys import workspace_key
 from tasks.terraform.model.records import PodRef, RunRecord, read_runs
 
 START = datetime(2030, 1, 1, 12, 0, 0, 500_000, UTC)
@@ -74,8 +75,16 @@ def test_a_lock_is_a_runs_only_if_it_dates_from_the_runs_life(held, taken):
 
 
 def test_a_lock_that_stays_is_described_by_holder_id_and_age():
-    text = describe(lock(1), [judge(RUN, "ours", None, None, at(301))], at(301))
-    for fact in ("app@worker-0", "ID lock-id", "age 5m", "Pod UID first", "force-unlock lock-id"):
+    text = describe(
+        lock(1), [judge(RUN, "ours", None, None, at(301))], at(301), workspace_key("a", "b")
+    )
+    for fact in (
+        "app@worker-0",
+        "ID lock-id",
+        "age 5m",
+        "Pod UID first",
+        "reconfleet unlock workspace b -n a",
+    ):
         assert fact in text
 
 

@@ -27,6 +27,11 @@ class Binary:
         """Whether inits may share a plugin cache without our help."""
         return self.is_tofu and self.version >= (1, 10)
 
+    @property
+    def has_ephemeral_variables(self) -> bool:
+        """Whether the apply of a saved plan takes variables, since the plan leaves some out."""
+        return self.version >= ((1, 11) if self.is_tofu else (1, 10))
+
     def __str__(self) -> str:
         return f"{self.product} {'.'.join(map(str, self.version))} at {self.path}"
 

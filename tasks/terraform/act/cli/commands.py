@@ -1,7 +1,7 @@
 """The commands that we give the CLI, and one work directory in which to run them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +22,9 @@ class Command:
     arguments: Sequence[str] = field(default=(), repr=False)
     workspace: str | None = None
     """The CLI workspace to select in place of the Workspace's own."""
+    verb: str = ""
+    """What the CLI is told, if that is not `name`."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def check(self, finished: Finished) -> None:
         """Raise unless the command did its work. It may have done so despite a signal."""
@@ -52,6 +55,13 @@ def apply(variables: Sequence[str], extra: Sequence[str]) -> Command:
 
 def destroy(variables: Sequence[str], extra: Sequence[str]) -> Command:
     return Command("destroy", ["-input=false", "-auto-approve", *variables, *extra])
+
+
+def apply_saved(name: str, file: Path, extra: Sequence[str]) -> Command:
+    """Carry out a saved plan, as the `apply` or the `destroy` that it was made for."""
+    # The caller has shared out this variable's arguments between the plan and `extra`.
+    env = {"TF_CLI_ARGS_apply": ""}
+    return Command(name, ["-input=false", *extra, str(file)], verb="apply", env=env)
 
 
 def pull() -> Command:
@@ -85,8 +95,10 @@ class Terraform:
 
     def launch(self, command: Command, should_stop: StopCheck) -> Finished:
         # Selecting by variable needs no launch of `workspace select` or `workspace new`.
-        launcher = self.launcher.with_env({"TF_WORKSPACE": command.workspace or self.workspace})
-        argv = [self.binary, *command.name.split(), "-no-color", *command.arguments]
+        workspace = command.workspace or self.workspace
+        launcher = self.launcher.with_env({**command.env, "TF_WORKSPACE": workspace})
+        verb = command.verb or command.name
+        argv = [self.binary, *verb.split(), "-no-color", *command.arguments]
         finished = launcher.run(argv, self.directory, should_stop, KILL_AFTER_SECONDS)
         log.debug("%s: %s exited with %d", self.label, command.name, finished.code)
         if self.log_output and command.name in ("plan", "apply", "destroy"):

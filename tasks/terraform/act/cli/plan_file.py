@@ -18,7 +18,7 @@ def state_in_plan(plan: Path) -> TerraformState | None:
             refreshed, stored = (_member(archive, name) for name in ("tfstate", "tfstate-prev"))
     except (OSError, KeyError, zipfile.BadZipFile):
         return None
-    if refreshed is None or stored is None or not refreshed.lineage:
+    if refreshed is None or stored is None or (stored.populated and not refreshed.lineage):
         return None
     # Only the refreshed copy has the lineage; only the other is what the backend holds.
     return replace(stored, lineage=refreshed.lineage, serial=refreshed.serial)

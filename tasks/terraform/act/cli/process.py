@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
@@ -23,6 +23,9 @@ from tasks.terraform.model.errors import WorkspaceError
 
 _TICK_SECONDS = 0.2
 
+Listener = Callable[[list[str]], None]
+"""Is given the lines that a child has printed since the last call."""
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -32,9 +35,13 @@ class Launcher:
     scratch: Path
     inherited: tuple[int, ...] = ()
     """Descriptors that the child keeps open, so that our file locks outlive us while it does."""
+    listeners: tuple[Listener, ...] = ()
 
     def with_env(self, extra: Mapping[str, str]) -> Self:
         return replace(self, env={**self.env, **extra})
+
+    def with_listener(self, listener: Listener) -> Self:
+        return replace(self, listeners=(*self.listeners, listener))
 
     def run(
         self, argv: Sequence[str], cwd: Path, should_stop: StopCheck, grace_seconds: float
@@ -42,7 +49,14 @@ class Launcher:
         """Run a child. If `should_stop` says so, send SIGTERM, and kill after `grace_seconds`."""
         with self._capture() as stdout, self._capture() as stderr:
             child = self._start(argv, cwd, stdout, stderr)
-            interruption = _supervise(child, should_stop, grace_seconds, (stdout, stderr))
+            tail = _Tail(stdout, self.listeners)
+
+            def tick() -> Exception | None:
+                tail.deliver()
+                return should_stop()
+
+            interruption = _supervise(child, tick, grace_seconds, (stdout, stderr))
+            tail.deliver()
             interruption = interruption or _overflow((stdout, stderr))
             return Finished(child.returncode, _read(stdout), _read(stderr), interruption)
 
@@ -69,6 +83,27 @@ class Launcher:
                 f"cannot start {Path(argv[0]).name}: {error}. Check that it is installed, and "
                 "move large or binary values from vars and env to varFiles."
             ) from error
+
+
+@dataclass
+class _Tail:
+    """Follows a file that a child is writing, a whole line at a time."""
+
+    file: IO[bytes]
+    listeners: Sequence[Listener]
+    offset: int = 0
+
+    def deliver(self) -> None:
+        descriptor = self.file.fileno()
+        size = min(os.fstat(descriptor).st_size, limits.OUTPUT_BYTES)
+        if not self.listeners or size <= self.offset:
+            return
+        whole, newline, _ = os.pread(descriptor, size - self.offset, self.offset).rpartition(b"\n")
+        if newline:
+            self.offset += len(whole) + 1
+            lines = whole.decode(errors="replace").split("\n")
+            for listener in self.listeners:
+                listener(lines)
 
 
 def _supervise(

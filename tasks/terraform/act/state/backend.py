@@ -7,12 +7,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from app.api import Key
 from tasks.terraform.act.workdir import INIT_RECORD
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.keys import LEASE, SECRET
+from tasks.terraform.model.keys import LEASE, SECRET, Json
 
 HOSTED = ("cloud", "remote")
 """HCP Terraform and its like, which have no `default` workspace and may not save a plan."""
@@ -33,6 +33,11 @@ _LOCATORS: dict[str, dict[str, str]] = {
     "remote": {"hostname": "", "organization": "", "workspaces": ""},
     "s3": {"bucket": "", "key": "", "workspace_key_prefix": "", "endpoints": "", "endpoint": ""},
 }
+# Variables that also lead to another state. A stored `address` never counted them.
+_LOCATING_VARIABLES = {
+    "pg": ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE", "PG_TABLE_NAME"),
+    "s3": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT"),
+}
 _REDIRECTS = {
     "host": "KUBE_HOST",
     "config_context": "KUBE_CTX",
@@ -49,6 +54,14 @@ class StateSecret:
     namespace: str
     workspace: str
     suffix: str
+
+    @classmethod
+    def labelled_on(cls, found: Json) -> Self:
+        """Return the state to which a Secret or a Lease of the backend belongs."""
+        namespace, labels = found["metadata"]["namespace"], found["metadata"]["labels"]
+        return cls(
+            namespace, labels.get("tfstateWorkspace", ""), labels.get("tfstateSecretSuffix", "")
+        )
 
     @property
     def name(self) -> str:
@@ -92,7 +105,7 @@ class Backend:
 
     @property
     def address(self) -> str:
-        """A digest that two Workspaces share if they would write the same state."""
+        """A digest of where the settings put the state. One state may have several."""
         if secret := self.secret:
             return secret.address(self._other_cluster())
         locators = _LOCATORS.get(self.type, dict.fromkeys(self.config, ""))
@@ -102,6 +115,15 @@ class Backend:
             named = place["path" if self.workspace == "default" else "workspace_dir"]
             place["directory"] = str(self.directory / named)
         return _address(self.type, place)
+
+    @property
+    def exact_address(self) -> str:
+        """The address, told apart by the settings that it leaves out."""
+        names = _LOCATING_VARIABLES.get(self.type, ())
+        more = {name: self.env[name] for name in names if self.env.get(name)}
+        if table := self.config.get("table_name"):
+            more["PG_TABLE_NAME"] = table
+        return _address(self.address, more) if more else self.address
 
     def _other_cluster(self) -> list[Any]:
         """Return the settings that may lead a `kubernetes` backend away from our cluster."""
@@ -150,11 +172,15 @@ def own_kubeconfigs() -> list[str]:
     return [str(path.absolute()) for path in paths if path.is_file()]
 
 
-def supplied_declaration(secret: StateSecret, env: Mapping[str, str]) -> str:
-    """Return a `.tf.json` file that declares the backend, on the worker's own cluster."""
+def own_cluster_config(secret: StateSecret) -> Json:
     kubeconfigs = own_kubeconfigs()
     access = {"config_paths": kubeconfigs} if kubeconfigs else {"in_cluster_config": True}
-    config = {"namespace": secret.namespace, "secret_suffix": secret.suffix, **access}
+    return {"namespace": secret.namespace, "secret_suffix": secret.suffix, **access}
+
+
+def supplied_declaration(secret: StateSecret, env: Mapping[str, str]) -> str:
+    """Return a `.tf.json` file that declares the backend, on the worker's own cluster."""
+    config = own_cluster_config(secret)
     if Backend("kubernetes", config, env, secret.workspace, Path()).own_secret is None:
         raise WorkspaceError(
             "its environment sets KUBE_HOST, KUBE_CTX, KUBE_CTX_CLUSTER or KUBE_CONFIG_PATH, which "

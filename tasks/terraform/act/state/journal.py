@@ -14,7 +14,8 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from app.api import KubeError, Pending
 from tasks.terraform.act.annotations import AnnotationWriter
@@ -22,9 +23,10 @@ from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.commands import Command, Terraform
 from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.state.backend import StateSecret, initialised_backend
+from tasks.terraform.act.state.progress import RunProgress
 from tasks.terraform.act.state.unsaved import UnsavedStateStore
 from tasks.terraform.act.workdir import WorkDir
-from tasks.terraform.decide import locks
+from tasks.terraform.decide import interruptions, locks
 from tasks.terraform.decide.locks import Liveness, UnfinishedRun
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.engine.client import ClusterClient
@@ -34,6 +36,7 @@ from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock
 from tasks.terraform.model.errors import Halted, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.keys import POD
 from tasks.terraform.model.records import INIT, RunRecord
+from tasks.terraform.model.state import TerraformState
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +46,12 @@ RUN_NOTE = "run.json"
 _OUTAGE_SECONDS = 180
 _UNSEEN_SECONDS = 1  # A run can take its lock between the last touch of its note and its death.
 _KEPT_AT_EACH_END = 4
+_PROGRESS_EVERY = timedelta(seconds=1)
 _UNLOCK_FAILED = re.compile(
     rb"Error releasing the state lock|[Ff]ailed to unlock|[Ee]rror unlocking"
 )
 
-ReadResults = Callable[[], Mapping[str, str | None]]
+ReadResults = Callable[[Finished], Mapping[str, str | None]]
 """Reads what a command has done, and returns the annotations that record it."""
 
 
@@ -94,7 +98,8 @@ class RunJournal:
         After an init, a Workspace that only observes does not try: it may lack the right to lock.
         """
         writes = permissions_of(self._tracked.initial).writes
-        return any(writes or earlier.run.command != INIT for earlier in self.unfinished)
+        ours = any(writes or earlier.run.command != INIT for earlier in self.unfinished)
+        return ours or records.UNLOCK in self._tracked.latest.annotations
 
     def recover_local_run(self) -> None:
         """Record the end of a run that began in this directory, and whose worker then died."""
@@ -120,36 +125,43 @@ class RunJournal:
         terraform: Terraform,
         command: Command,
         deadline: Deadline,
-        results: ReadResults = dict,
+        results: ReadResults = lambda _: {},
     ) -> Finished:
-        """Run `command`, first releasing the state lock if a dead run of ours holds it."""
+        """Run `command`, first releasing the state lock if its holder is known to be dead."""
         try:
             return self._run_once(terraform, command, deadline, results)
         except CommandFailed as failure:
             if (lock := failure.lock) is None:
                 raise
             if (holder := self._dead_holder(lock)) is None:
-                raise StateLocked(
-                    locks.describe(lock, self.unfinished, _now()),
-                    event_message=locks.describe(lock, self.unfinished, None),
-                ) from failure
+                self._check_may_unlock(lock)
         workspace = (command.name == INIT and command.workspace) or terraform.workspace
         backend = initialised_backend(terraform.directory, terraform.launcher.env, workspace)
         # While the state does not exist, `force-unlock` needs the lock that it should release.
         if lock.operation == INIT and backend.own_secret:
-            self.release_lease(backend.own_secret)
+            self.release_lease(backend.own_secret, asked=lock.id if holder is None else "")
         else:
             terraform.run(commands.unlock(lock.id, workspace), deadline.while_reading)
             self._warn_of_release(lock, holder)
         return self._run_once(terraform, command, deadline, results)
 
-    def release_lease(self, place: StateSecret) -> None:
-        """Delete the Lease of a `kubernetes` state, if a dead run of ours holds it."""
+    def release_lease(self, place: StateSecret, asked: str = "") -> None:
+        """Delete the Lease of a `kubernetes` state, if a dead run or the lock `asked` holds it."""
         lease = self._cluster.get(place.lock)
         lock = locks.lock_in_lease(lease) if lease else None
-        if lease and lock and (holder := self._dead_holder(lock)):
+        if lease and lock and ((holder := self._dead_holder(lock)) or lock.id == asked):
             self._cluster.delete(place.lock, lease)
             self._warn_of_release(lock, holder)
+
+    def account_for_interruptions(self, state: TerraformState) -> None:
+        """Put on record what dead applies had created, before another apply hides it."""
+        runs = [run for run in self._runs() if interruptions.is_unaccounted(run)]
+        earlier = records.read_interruption(self._tracked.latest.annotations)
+        if runs and (found := interruptions.with_runs(earlier, runs, state.ids)):
+            self._annotations.own_runs.update(run.key for run in runs)
+            done = {run.key: run.at(run.renewed, accounted=True).annotation() for run in runs}
+            self._annotations.write({records.INTERRUPTED: found.annotation(), **done})
+            self._warn("InterruptedApply", interruptions.describe(found))
 
     def clear_unfinished(self) -> None:
         """Drop the earlier runs, once we have had the lock ourselves and checked the state."""
@@ -163,7 +175,7 @@ class RunJournal:
         return UnsavedStateStore(self._cluster.unguarded, self._worker.state_namespace, run.id)
 
     def mark_saved(self, run: RunRecord) -> None:
-        self._write_run(run.at(run.renewed, unsaved=False))
+        self._write_run(run.at(run.renewed, unsaved=False, accounted=True))
         self.unsaved_store(run).discard()
         self.unfinished = [self._judge(run) for run in self._runs()]
 
@@ -178,7 +190,24 @@ class RunJournal:
             (u.run for u in self.unfinished if u.liveness is Liveness.DEAD and u.took(lock)), None
         )
 
-    def _warn_of_release(self, lock: StateLock, holder: RunRecord) -> None:
+    def _check_may_unlock(self, lock: StateLock) -> None:
+        """Raise unless a person has asked for this lock's release, and no live run has it."""
+        workspace = self._tracked.latest
+        others = (other for other in self._cluster.workspaces() if other.uid != workspace.uid)
+        if live := locks.live_holder(lock, others, _now()):
+            raise WorkspaceError(locks.describe_live(*live))
+        if workspace.annotations.get(records.UNLOCK) != lock.id:
+            self._annotations.write({records.UNLOCK: None})
+            raise StateLocked(
+                locks.describe(lock, self.unfinished, _now(), workspace.key),
+                event_message=locks.describe(lock, self.unfinished, None, workspace.key),
+            )
+
+    def _warn_of_release(self, lock: StateLock, holder: RunRecord | None) -> None:
+        self._annotations.write({records.UNLOCK: None})
+        if holder is None:
+            self._warn("ReleasedStateLock", f"Released lock {lock.id} of {lock.who}, as asked.")
+            return
         text = f"Released lock {lock.id}, left by our {holder.command} on {holder.replica}."
         if lock.operation != INIT:
             text += " Resources that it was creating may exist without being in the state."
@@ -192,12 +221,14 @@ class RunJournal:
         should_stop = (
             deadline.while_reading if command.name in (INIT, "plan") else deadline.while_writing
         )
+        progress = RunProgress(run, terraform.redact)
+        terraform = replace(terraform, launcher=terraform.launcher.with_listener(progress.read))
         try:
-            finished = terraform.launch(command, self._renewing(run, should_stop))
+            finished = terraform.launch(command, self._renewing(progress, should_stop))
         except WorkspaceError:  # It never started.
             self._record_end({run.key: None})
             raise
-        self._record_result(run, command, finished, results)
+        self._record_result(progress.run, command, finished, results)
         command.check(finished)
         return finished
 
@@ -225,18 +256,22 @@ class RunJournal:
             self._annotations.write_if_unchanged({run.key: run.annotation()})
         return run
 
-    def _renewing(self, run: RunRecord, should_stop: StopCheck) -> StopCheck:
-        renewed = run.renewed
+    def _renewing(self, progress: RunProgress, should_stop: StopCheck) -> StopCheck:
+        written, renewed = progress.run, progress.run.renewed
 
         def tick() -> Exception | None:
-            nonlocal renewed
+            nonlocal written, renewed
+            run = progress.run
             # A full disk or an absent API server is no reason to interrupt an apply.
             with contextlib.suppress(OSError):
                 os.utime(self._workdir.private / RUN_NOTE)
-            if run.command != INIT and _now() - renewed >= locks.RENEW_EVERY:
+            # What it has created must leave this host at once, since the disk may die with it.
+            every = locks.RENEW_EVERY if run == written else _PROGRESS_EVERY
+            if run.command != INIT and _now() - renewed >= every:
                 renewed = _now()
                 with contextlib.suppress(KubeError):
                     self._annotations.write({run.key: run.at(renewed).annotation()})
+                    written = run
             return should_stop()
 
         return tick
@@ -254,11 +289,12 @@ class RunJournal:
             )
         failure = CommandFailed(command.name, finished) if finished.code == 1 else None
         blocked = failure is not None and failure.blocked
-        ended = ended.at(ended.renewed, harmless=run.harmless or blocked)
+        harmless = run.harmless or blocked
+        ended = ended.at(ended.renewed, harmless=harmless, accounted=not finished.crashed)
         annotations: dict[str, str | None] = {run.key: ended.annotation()}
         try:
             if not blocked:
-                annotations |= results()
+                annotations |= results(finished)
             if not _may_hold_the_lock(finished, failure):
                 annotations[run.key] = None
         except (WorkspaceError, KubeError):

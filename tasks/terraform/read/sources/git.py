@@ -22,7 +22,15 @@ def fetch_git(address: ModuleAddress, fetcher: Fetcher) -> Fetched:
     checkout.mkdir()
 
     def git(*arguments: str) -> str:
-        return fetcher.run(["git", *arguments], checkout, env)
+        try:
+            return fetcher.run(["git", *arguments], checkout, env)
+        except CommandFailed as failure:
+            if "Host key verification failed" not in failure.text:
+                raise
+            raise WorkspaceError(
+                "the git host's SSH key is unknown, or has changed. Check it, and put it in a "
+                "credential named known_hosts in the ProviderConfig."
+            ) from failure
 
     name, commit = None, ref
     if not _COMMIT.fullmatch(ref):

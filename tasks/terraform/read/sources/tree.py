@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from tasks.terraform.model.state import ERRORED_STATE
 
 # A module's own errored.tfstate would be taken for the unsaved state of an apply, and pushed.
 _LEFT_OUT = frozenset({".git", ".hg", ".terraform", ERRORED_STATE})
+_CONFIGURATION = (".tf", ".tf.json", ".tofu", ".tofu.json")
+_LOCAL_SOURCE = re.compile(r'^[^#\n]*?\bsource"?\s*[=:]\s*"(\.\.?/[^"]*)"', re.MULTILINE)
 
 
 @dataclass
@@ -67,6 +70,22 @@ def select(root: Path, subdirectory: str) -> Path:
             "spec.forProvider.module after '//'."
         )
     return matches[0].resolve()
+
+
+def calls_outside(top: Path, entrypoint: str) -> bool:
+    """Whether the module at `entrypoint` calls one outside `top`, directly or through others."""
+    pending, seen = [top / entrypoint], set()
+    while pending:
+        directory = Path(os.path.normpath(pending.pop()))
+        if not directory.is_relative_to(top):
+            return True
+        if directory not in seen and directory.is_dir() and _within(directory, top):
+            seen.add(directory)
+            for file in directory.iterdir():
+                if file.name.endswith(_CONFIGURATION) and file.is_file():
+                    sources = _LOCAL_SOURCE.findall(file.read_text(errors="replace"))
+                    pending += [directory / source for source in sources]
+    return False
 
 
 def copy(root: Path, subdirectory: str, destination: Path) -> None:

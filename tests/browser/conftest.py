@@ -1,23 +1,17 @@
-"""A real Chromium, from PATH or from the setting CHROMIUM."""
-
-import os
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+
+from tests.browser.chromium import chromium
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session")
 def browser():
-    name = os.environ.get("CHROMIUM") or "chromium"
-    if not (program := shutil.which(name)):
-        pytest.fail(f"There is no {name}. Install Chromium, or set CHROMIUM to its path.")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

@@ -99,7 +99,7 @@ def test_html_in_an_annotation_and_in_a_terraform_error_stays_text(page, demo):
     demo.patch(*workspace, "/spec/forProvider/module", FAILING_MODULE)
     for name in ("web-2", "team-1"):
         row = page.locator(
-            "#rows li", has_text=re.compile(rf"(failing|stalled)\s+\S+ default/{name} ")
+            "#rows li", has_text=re.compile(rf"(failing|stalled)\s+\S+ default/{name}\s")
         )
         page.get_by_role("searchbox").fill(f"{name} <script>")
         expect(page.locator("#rows li")).to_have_count(1)

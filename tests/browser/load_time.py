@@ -1,0 +1,50 @@
+"""Time the Fleet page with 10,000 waiting keys. Run `python -m tests.browser.load_time`."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from app.core.keys import SHARDS, Kind
+from app.fleet.queue import RunRequest
+from app.fleet.roster import Replica
+from app.fleet.routes import KindRouting, publish_routes
+from tests.browser.chromium import chromium
+from tests.support.page import bare_flower
+
+KEYS, LOADS, REPLICAS = 10_000, 9, 3
+KINDS = [Kind("example.org", f"kind{number}") for number in range(7)]
+TIMING = "performance.getEntriesByType('navigation')[0].toJSON()"
+
+
+def load(browser, flower):
+    """Open the page with an empty cache, once Flower's last reading has gone stale."""
+    with browser.new_context() as context:
+        page = context.new_page()
+        time.sleep(1.5)
+        for place in range(REPLICAS):
+            shards = {kind.name: list(range(place, SHARDS, REPLICAS)) for kind in KINDS}
+            flower.fleet.roster.beat(Replica(f"w{place}", shards, dict.fromkeys(shards, 1)))
+        page.goto(flower.url)
+        counts = page.locator(".fleet-lane small").all_inner_texts()
+        assert sum(int(count.split()[0].replace(",", "")) for count in counts) == KEYS
+        return page.evaluate(TIMING)
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as home,
+        bare_flower(Path(home)) as flower,
+        chromium() as browser,
+    ):
+        publish_routes(flower.fleet.store, {k: KindRouting(k.name, k.name) for k in KINDS})
+        keys = (KINDS[n % len(KINDS)].key("team", f"object-{n}") for n in range(KEYS))
+        flower.fleet.queue.add_all(map(RunRequest, keys))
+        timings = [load(browser, flower) for _ in range(LOADS)]
+    for name, mark in (("Flower's answer", "responseEnd"), ("The load event", "loadEventStart")):
+        ms = [timing[mark] for timing in timings]
+        print(f"{name}: median {statistics.median(ms):.0f} ms, slowest {max(ms):.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,12 @@ from app.reports.approvals import WaitingChange, approvals_of, changes_of, find_
 from app.reports.explain import Line, explain_lines, kept_output
 from app.reports.targets import Target, find_key, with_body
 
+_STYLES = {
+    "added": ("+", "add", "create"),
+    "changed": ("~", "change", "update"),
+    "removed": ("-", "delete", "destroy", "remove", "replace"),
+}
+
 
 class ApprovalDetails(NamedTuple):
     approval: Approval
@@ -50,6 +56,12 @@ def object_details(fleet: Fleet, key: Key) -> ObjectDetails:
     commands = {"Run it again now": "requeue", "See this in a terminal": "explain"}
     typed = {purpose: _command(verb, target) for purpose, verb in commands.items()}
     return ObjectDetails(target.key, notice, lines, approvals, logs, typed)
+
+
+def line_style(line: str) -> str:
+    """Name the colour for a line of a change, by its first word."""
+    word = line.lstrip().partition(" ")[0].lower()
+    return next((style for style, words in _STYLES.items() if word in words), "")
 
 
 def _approval(fleet: Fleet, approval: Approval) -> ApprovalDetails:

@@ -47,6 +47,16 @@ def test_it_says_that_flower_is_away_and_recovers(page, flower):
     expect(page.locator("#offline")).to_be_hidden()
 
 
+def test_what_is_typed_before_the_script_loads_is_searched_for(page, flower):
+    held = []
+    page.route("**/fleet.js", lambda route: held.append(route))
+    with page.expect_request("**/fleet.js"):
+        page.reload(wait_until="commit")
+    page.get_by_role("searchbox").fill("cart")
+    held[0].continue_()
+    expect(page.locator("#no-match")).to_contain_text("cart")
+
+
 def test_a_paused_page_asks_for_nothing_until_it_is_resumed(page, flower):
     page.clock.install()
     page.reload()

@@ -92,6 +92,12 @@
     byId("pause-label").textContent = paused ? "Paused · resume" : `${state} · pause`;
   }
 
+  function search(words) {
+    const query = words ? `?${new URLSearchParams({ q: words })}` : "";
+    history.replaceState(null, "", new URL(location.pathname + query, document.URL));
+    refreshIn(TYPING_MS);
+  }
+
   async function copy(button) {
     const command = button.previousElementSibling;
     getSelection().selectAllChildren(command);
@@ -118,10 +124,7 @@
     if (target.matches("[data-copy]")) copy(target);
   });
   live.addEventListener("input", ({ target }) => {
-    if (target.id !== "search") return;
-    const query = target.value ? `?${new URLSearchParams({ q: target.value })}` : "";
-    history.replaceState(null, "", new URL(location.pathname + query, document.URL));
-    refreshIn(TYPING_MS);
+    if (target.id === "search") search(target.value);
   });
   live.addEventListener("submit", (event) => {
     if (event.target.id === "search-form") event.preventDefault();
@@ -135,5 +138,7 @@
   document.addEventListener("visibilitychange", () => {
     if (!document.hidden && !paused) refreshIn(0);
   });
-  refreshIn(live.dataset.seconds * 1000);
+  // A quick user types before this script has loaded.
+  if (byId("search")?.value) search(byId("search").value);
+  else refreshIn(live.dataset.seconds * 1000);
 })();

@@ -51,8 +51,8 @@ lint: $(VENV)/.installed-lint $(VENV)/.installed-sandbox ## Check style, types a
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: $(VENV)/.installed-test ## Inject faults for a long time, and check the guarantees
-	$(BIN)/python -m tests.chaos.soak
+soak: $(VENV)/.installed-test ## Inject faults for a long time, and check the guarantees. ARGS are passed on
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 bench: $(VENV)/.installed-bench ## Run every benchmark. ARGS are passed on
 	$(BIN)/python -m bench $(ARGS)

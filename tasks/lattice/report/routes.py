@@ -139,13 +139,14 @@ def _parents(
             "conditions": with_conditions(conditions, wanted[ref], generation),
         }
 
-    entries, new = [], list(wanted)
+    entries, dropped, new = [], [], list(wanted)
     for found in old:
         if not is_our_entry(found):
             entries.append(found)
         elif (ref := ParentRef.model_validate(found["parentRef"])) in new:
             entries.append(entry(ref, found.get("conditions") or []))
             new.remove(ref)
-        elif ref in owed and len(old) + len(wanted) <= _MOST_ENTRIES:
-            entries.append(found)
-    return entries + [entry(ref, []) for ref in new]
+        elif ref in owed:
+            dropped.append(found)
+    entries += [entry(ref, []) for ref in new]
+    return entries + dropped[: max(0, _MOST_ENTRIES - len(entries))]

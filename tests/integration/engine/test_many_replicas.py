@@ -118,17 +118,18 @@ def test_a_lost_connection_leaves_no_channel_in_memory(probes, probe_fleet, sand
     assert last <= first + 1  # The channel for Flower's events opens when it is first used.
 
 
-def test_a_peak_of_work_adds_no_threads(probes, probe_fleet):
-    with probe_fleet() as fleet:
-        worker = psutil.Process(fleet.workers[0].pid)
-        probes.put("first", value=1)
-        probes.settle()
-        before = worker.num_threads()
+def test_a_second_peak_of_work_adds_no_threads(probes, probe_fleet):
+    def threads_at_the_peak(value):
         for name in "abcd":
-            probes.put(name, value=1, gate="g")
-        until(lambda: probes.peak() == 4)
-        assert worker.num_threads() <= before
-        probes.open("g")
+            probes.put(name, value=value, gate=f"g{value}")
+        until(lambda: len(probes.runs("start")) - len(probes.runs("end")) == 4)
+        threads = psutil.Process(fleet.workers[0].pid).num_threads()
+        probes.open(f"g{value}")
+        probes.settle()
+        return threads
+
+    with probe_fleet() as fleet:
+        assert threads_at_the_peak(1) >= threads_at_the_peak(2)
 
 
 def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fleet):

@@ -10,7 +10,7 @@ from unittest import mock
 import boto3
 from typer.testing import CliRunner
 
-from app.api import Context, Requeue, Store
+from app.api import Context, Requeue, Runtime, Store
 from app.cli import cli
 from app.core.keys import Key, Kind
 from app.fleet.epoch import current_epoch
@@ -246,6 +246,10 @@ class World:
             return not any(state[k] for k in ("services", "serviceAssociations", "targetGroups"))
 
         until(nothing_left, seconds=20)
+
+    def start_as_a_worker(self):
+        for start in plugin._parts.starts:
+            start(Runtime(self._inline.fleet))
 
     def run_jobs(self):
         for kind, found in self._inline.definitions.items():

@@ -35,7 +35,7 @@ test: $(VENV)/.installed-test ## Run the tests
 test-browser: $(VENV)/.installed-browser ## Use the Fleet page in Chromium, from PATH or CHROMIUM
 	$(BIN)/pytest tests/browser
 =======
-test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and git over SSH, and kill them
+test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and SSH, and their slow approval tests
 	$(BIN)/pytest tests/backends
 >>>>>>> ed52181 (Give a state one owner by its lineage, and lose nothing in moves and crashes)
 

@@ -96,9 +96,13 @@ rules:
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["get"]}
   - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","workspaces"],"verbs":["get"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["list"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
 ---
@@ -115,9 +119,12 @@ rules:
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","referencegrants","tlsroutes"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["amazon-vpc-lattice.io"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["list","watch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["list","watch"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["get","list","update"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
@@ -146,6 +153,16 @@ rules:
   - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}

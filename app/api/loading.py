@@ -17,7 +17,7 @@ from typing import Any
 from app.api.controller import Controller, Job
 from app.api.definition import Definition
 from app.api.lanes import with_separate_lanes
-from app.api.plugin import Plugin, PluginParts
+from app.api.plugin import Planner, Plugin, PluginParts
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.settings import Settings, near_misses
@@ -44,8 +44,17 @@ def known_plugins(setting: str = "") -> list[PluginParts]:
     return [value._parts for value in named if isinstance(value, Plugin)]
 
 
+def planners(setting: str) -> list[Planner]:
+    """Those of the plug-ins that these entries name, or of the installed ones if they have none."""
+    named = (_find(entry) for entry in entries(setting))
+    parts = dict.fromkeys(value._parts for value in named if isinstance(value, Plugin))
+    found = [planner for plugin in parts for planner in plugin.planners]
+    return found or [planner for plugin in known_plugins() for planner in plugin.planners]
+
+
 def plugins_of(definitions: Mapping[Kind, Definition]) -> list[PluginParts]:
-    return list(dict.fromkeys(found.plugin for found in definitions.values() if found.plugin))
+    parts = (found.plugin for found in definitions.values() if found.plugin)
+    return list(dict.fromkeys(part.whole or part for part in parts))
 
 
 def setting_names(setting: str = "") -> set[str]:

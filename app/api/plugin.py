@@ -1,23 +1,26 @@
 """Bundle controllers with all that the engine and the command line need to know about them."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from app.api.controller import Controller, Job
 from app.api.definition import Definition
 from app.api.objects import Object
 from app.api.runtime import Runtime
-from app.api.store import RESERVED_SCOPES
+from app.api.store import RESERVED_SCOPES, Store
+from app.fleet.epoch import current_epoch
 from app.settings import EnvSettings
 
 Controllers = Iterable[Controller | Job]
 Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
 Explainer = Callable[[Runtime, Object], Iterable[str]]
 LogReader = Callable[[Runtime, Object], str]
+Planner = Callable[[Runtime], Iterable[Mapping[str, Any]]]
 
+_Planner = TypeVar("_Planner", bound=Planner)
 _Checks = TypeVar("_Checks", bound=Checks)
 _Explainer = TypeVar("_Explainer", bound=Explainer)
 _LogReader = TypeVar("_LogReader", bound=LogReader)
@@ -44,15 +47,24 @@ class PluginParts:
     permissions: Sequence[Permission] = ()
     crds: Path | None = None
     replaces: str = ""
+    replaces_by_group: Mapping[str, str] = field(default_factory=dict)
+    whole: "PluginParts | None" = None
+    """Set in the copy that one API group's controllers get, whose `replaces` is that group's."""
     checks: list[Checks] = field(default_factory=list)
     explainers: list[Explainer] = field(default_factory=list)
     log_readers: list[LogReader] = field(default_factory=list)
+    planners: list[Planner] = field(default_factory=list)
     starts: list[Callable[[Runtime], object]] = field(default_factory=list)
     commands: list[Callable[..., None]] = field(default_factory=list)
 
     def definitions(self) -> list[Definition]:
         declared = self.controllers() if callable(self.controllers) else self.controllers
-        return [replace(controller._definition, plugin=self) for controller in declared]
+        found = (controller._definition for controller in declared)
+        return [replace(one, plugin=self._for_group(one.type.group)) for one in found]
+
+    def _for_group(self, group: str) -> "PluginParts":
+        lease = self.replaces_by_group.get(group)
+        return replace(self, replaces=lease, whole=self) if lease else self
 
 
 class Plugin:
@@ -61,7 +73,8 @@ class Plugin:
     `controllers` may be a function that returns them, if they depend on settings. `settings` is the
     class of those settings, so that a mistyped name gets a warning. `permissions` are checked by
     `doctor` and printed by `rbac`. `Harness` installs the CRDs in the file or folder `crds`.
-    `replaces` names the Lease of an older controller: nothing runs while that one holds it.
+    `replaces` names the Lease of an older controller: nothing runs while that one holds it. If
+    there are several, it maps each API group to the Lease that its kinds wait for.
     """
 
     def __init__(
@@ -72,7 +85,7 @@ class Plugin:
         settings: type[EnvSettings] | None = None,
         permissions: Sequence[Permission] = (),
         crds: Path | None = None,
-        replaces: str = "",
+        replaces: str | Mapping[str, str] = "",
     ) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name) or name in RESERVED_SCOPES:
             raise ValueError(
@@ -80,7 +93,13 @@ class Plugin:
                 f"none of {', '.join(RESERVED_SCOPES)}."
             )
         declared = controllers if callable(controllers) else list(controllers)
-        self._parts = PluginParts(name, declared, settings, permissions, crds, replaces)
+        lease, by_group = (replaces, {}) if isinstance(replaces, str) else ("", replaces)
+        self._parts = PluginParts(name, declared, settings, permissions, crds, lease, by_group)
+
+    def store(self, runtime: Runtime) -> Store:
+        """Return the records that its runs share as `Context.store`, for use outside a run."""
+        redis = runtime._fleet.store
+        return Store(redis, self._parts.name, current_epoch(redis).id)
 
     def doctor(self, function: _Checks) -> _Checks:
         """Register checks for `doctor`. Each is a name and what is wrong, or None if nothing is."""
@@ -102,6 +121,15 @@ class Plugin:
         who can open Flower may read the text, so mask secrets in it.
         """
         self._parts.log_readers.append(function)
+        return function
+
+    def plan(self, function: _Planner) -> _Planner:
+        """Register a function that says what its controllers would change, for `plan`.
+
+        It must write nothing. For each object it yields `kind`, `namespace` and `name`, and any of
+        `changes` (each an `action` and a `what`), `notes`, and the `error` of a read that failed.
+        """
+        self._parts.planners.append(function)
         return function
 
     def on_start(self, function: _Start) -> _Start:

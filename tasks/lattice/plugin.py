@@ -27,7 +27,7 @@ plugin = Plugin(
     crds=Path(__file__).with_name("crds"),
     replaces=names.OLD_CONTROLLER_LEASE,
 )
-plugin.command(commands.plan)
+plugin.plan(commands.plans)
 plugin.command(commands.webhook)
 
 

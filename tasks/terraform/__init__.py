@@ -1,4 +1,4 @@
-"""Run Terraform or OpenTofu for provider-terraform's Workspaces.
+"""Run Terraform or OpenTofu for the Workspaces of provider-terraform and provider-opentofu.
 
 A *pass* is one reconcile of one Workspace. A *run* is one CLI command that may lock the state.
 

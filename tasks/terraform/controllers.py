@@ -8,6 +8,7 @@ from functools import cache, partial
 from app.api import Context, Controller, Key, Object, Requeue, Runtime
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
+from tasks.terraform.decide import order
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import kinds, records
@@ -23,6 +24,9 @@ from tasks.terraform.settings import TerraformSettings
 log = logging.getLogger(__name__)
 
 _SET_BY_USERS = (
+    kinds.APPROVAL,
+    kinds.APPROVE,
+    kinds.DEPENDS_ON,
     kinds.POLL_INTERVAL,
     records.FORGET_STATE,
     records.COPY_STATE,
@@ -62,7 +66,8 @@ def controllers() -> list[Controller]:
             view=_workspace_view,
         )
         workspaces.reconcile(reconcile)
-        _watch_inputs(workspaces)
+        _watch_inputs(workspaces, api_version)
+        _watch_order(workspaces, api_version)
         declared.append(workspaces)
         for kind in config_kinds:
             referenced = partial(_references, kind)
@@ -91,12 +96,26 @@ def _workspace_view(found: Object) -> object:
     return workspace.uid, generation, deleting, labels, annotations, others
 
 
-def _watch_inputs(workspaces: Controller) -> None:
+def _watch_inputs(workspaces: Controller, api_version: str) -> None:
     for kind in ("Secret", "ConfigMap"):
         workspaces.depends_on("v1", kind)(partial(_references, kind))
     workspaces.depends_on("v1", "Secret", view=_uid)(_connection_secret)
-    for kind in kinds.FLUX_KINDS:
+    for kind in () if api_version in kinds.TOFU_APIS else kinds.FLUX_KINDS:
         workspaces.depends_on(kinds.FLUX_API, kind, view=_artifact)(partial(_references, kind))
+
+
+def _watch_order(workspaces: Controller, api_version: str) -> None:
+    @workspaces.depends_on(api_version, kinds.WORKSPACE, view=_readiness)
+    def dependencies(found: Object) -> list[str]:
+        return _namespaced_names(order.dependencies_of(Workspace(found)))
+
+    # A destroy waits until its dependents have gone, or no longer name it.
+    workspaces.triggered_by(api_version, kinds.WORKSPACE, view=_uid)(dependencies)
+
+
+def _readiness(found: Object) -> object:
+    workspace = Workspace(found)
+    return order.is_ready(workspace), workspace.deleting, order.dependencies_of(workspace)
 
 
 def _references(kind: str, workspace: Object) -> list[str]:

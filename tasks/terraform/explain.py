@@ -17,6 +17,7 @@ from tasks.terraform.model.keys import LEASE, POD, Json
 from tasks.terraform.model.workspace import Workspace
 
 _BLOCKING_MESSAGES = ("halted: ", "the state is locked ", "the state of CLI workspace ")
+_WAITING_REASONS = ("WaitingForDependency", "WaitingForDependents", "ApplyInterrupted")
 
 
 def obstacles(runtime: Runtime, raw: Json) -> list[str]:
@@ -40,6 +41,8 @@ def _blocking_conditions(workspace: Workspace) -> Iterator[str]:
         yield f"its destroy waits for these finalizers to go: {', '.join(others)}."
     for condition in workspace.status.get("conditions") or []:
         cause = condition.get("message", "").partition(" failed: ")[2]
+        if condition.get("reason") in _WAITING_REASONS:
+            yield condition["message"]
         if condition["type"] == "Synced" and cause.startswith(_BLOCKING_MESSAGES):
             yield f"at its last pass, {cause.replace('halted', 'it halted', 1)}"
 

@@ -1,26 +1,25 @@
 """What a worker needs of the Kubernetes API. The CLI's `kubernetes` backend is included."""
 
 from app.api import Permission
+from tasks.terraform.model import kinds
 
-_GROUPS = ("tf.upbound.io", "tf.m.upbound.io")
+_GROUPS = {api.partition("/")[0]: configs for api, configs in kinds.CONFIG_KINDS.items()}
 _ALL = ["get", "list", "create", "update", "patch", "delete"]
 
 _RULES: list[tuple[str, str, list[str]]] = [
     *(
         rule
-        for group in _GROUPS
+        for group, configs in _GROUPS.items()
         for rule in (
             (group, "workspaces", ["get", "list", "patch"]),
             (group, "workspaces/status", ["patch"]),
             # Some clusters ask this of whoever makes an object that blocks its owner's deletion.
             (group, "workspaces/finalizers", ["update"]),
-            (group, "providerconfigs", ["get", "patch"]),
-            (group, "providerconfigs/status", ["patch"]),
+            *((group, f"{kind.lower()}s", ["get", "patch"]) for kind in configs),
+            *((group, f"{kind.lower()}s/status", ["patch"]) for kind in configs),
             (group, "providerconfigusages", ["get", "list", "create", "patch", "delete"]),
         )
     ),
-    ("tf.m.upbound.io", "clusterproviderconfigs", ["get", "patch"]),
-    ("tf.m.upbound.io", "clusterproviderconfigs/status", ["patch"]),
     ("", "secrets", _ALL),
     ("", "configmaps", ["get"]),
     ("", "events", ["get", "create", "patch"]),

@@ -5,6 +5,7 @@ Every command imports this module, so it loads the rest of the package only when
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from app.api import Controller, Object, Plugin, Runtime
 from tasks.terraform import commands
@@ -13,6 +14,7 @@ from tasks.terraform.permissions import PERMISSIONS
 from tasks.terraform.settings import TerraformSettings
 
 UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
+TOFU_UPSTREAM_LEASE = "crossplane-leader-election-provider-opentofu"
 
 
 def _controllers() -> list[Controller]:
@@ -27,7 +29,10 @@ plugin = Plugin(
     settings=TerraformSettings,
     permissions=PERMISSIONS,
     crds=Path(__file__).with_name("crds"),
-    replaces=UPSTREAM_LEASE,
+    replaces={
+        api.partition("/")[0]: TOFU_UPSTREAM_LEASE if api in kinds.TOFU_APIS else UPSTREAM_LEASE
+        for api in kinds.CONFIG_KINDS
+    },
 )
 plugin.command(commands.unlock)
 
@@ -50,5 +55,23 @@ def _checks(runtime: Runtime) -> Iterable[tuple[str, str | None]]:
 def _obstacles(runtime: Runtime, found: Object) -> Iterable[str]:
     from tasks.terraform.explain import obstacles
 
-    is_ours = found["kind"] == kinds.WORKSPACE and found["apiVersion"] in kinds.CONFIG_KINDS
-    return obstacles(runtime, found) if is_ours else ()
+    return obstacles(runtime, found) if _is_workspace(found) else ()
+
+
+@plugin.logs
+def _output(runtime: Runtime, found: Object) -> str:
+    from tasks.terraform.act.transcript import read_transcripts
+    from tasks.terraform.model.workspace import Workspace
+
+    return read_transcripts(plugin.store(runtime), Workspace(found)) if _is_workspace(found) else ""
+
+
+@plugin.plan
+def _plans(runtime: Runtime) -> Iterable[dict[str, Any]]:
+    from tasks.terraform.reconcile.preview import preview_all
+
+    return preview_all(runtime)
+
+
+def _is_workspace(found: Object) -> bool:
+    return found["kind"] == kinds.WORKSPACE and found["apiVersion"] in kinds.CONFIG_KINDS

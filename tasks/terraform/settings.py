@@ -1,7 +1,7 @@
 """The Terraform controller's settings."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -31,6 +31,11 @@ class TerraformSettings(EnvSettings):
     workspace_state_namespace: str = Field(
         "", pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$", description="a namespace's name"
     )
+    workspace_approval: Annotated[
+        Literal["never", "destructive", "always"],
+        BeforeValidator(lambda value: str(value).strip().lower()),
+        Field(description="never, destructive or always"),
+    ] = "never"
     workspace_allow_local_state: Switch = False
     terraform_binary: str = ""
     xp_tf_dir: Path = Path("/tf")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from app.api import Key, KubeError
 from tasks.terraform.act.annotations import AnnotationWriter
 from tasks.terraform.act.cli import commands
-from tasks.terraform.act.cli.commands import Command
+from tasks.terraform.act.cli.commands import Command, Terraform
 from tasks.terraform.act.cli.plan_file import state_in_plan
 from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.prepare import CliContext, PreparedModule
@@ -28,6 +28,7 @@ from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import records
 from tasks.terraform.model.diagnostics import Finished
 from tasks.terraform.model.errors import Halted, WorkspaceError
+from tasks.terraform.model.plan import PlanContent, parse_plan
 from tasks.terraform.model.records import History, RunRecord, StateRecord
 from tasks.terraform.model.state import TerraformState, parse_state, state_in_secret
 from tasks.terraform.model.workspace import Workspace
@@ -42,6 +43,14 @@ class Plan:
     has_changes: bool
     arguments: list[str] = field(default_factory=list, repr=False)
     printed: str = field(default="", repr=False)
+
+
+def read_plan(cli: CliContext, terraform: Terraform) -> PlanContent:
+    """Read the saved plan, and tell the redactor what is sensitive in it."""
+    shown = terraform.run(commands.show(cli.workdir.saved_plan), cli.deadline.while_reading)
+    content = parse_plan(shown.stdout)
+    cli.redactor.add_json(content.sensitive_values)
+    return content
 
 
 @dataclass
@@ -108,6 +117,9 @@ class CliWorkspace:
         found = self._redact_outputs(found) if found else self.read()
         has_changes = finished.code == commands.PLAN_HAS_CHANGES
         return Plan(found, has_changes, list(extra), finished.stdout.decode(errors="replace"))
+
+    def read_plan(self) -> PlanContent:
+        return read_plan(self.cli, self.prepared.terraform)
 
     def split_arguments(self, name: str) -> tuple[list[str], list[str]]:
         """Share out the arguments of `apply` or `destroy`: for its plan, and for the rest."""

@@ -3,6 +3,7 @@
 import re
 
 from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli.commands import Command
 from tasks.terraform.act.cli_workspace import CliWorkspace
 from tasks.terraform.act.prepare import PreparedModule
 from tasks.terraform.act.state.backend import HOSTED, StateSecret
@@ -16,10 +17,9 @@ from tasks.terraform.model.state import state_in_secret
 _NO_SUCH_WORKSPACE = re.compile(r'Workspace "[^"]*" (doesn\'t|does not) exist')
 
 
-def destroy_resources(target: CliWorkspace, extra_args: list[str]) -> None:
+def destroy_resources(target: CliWorkspace, command: Command) -> None:
     """Run a destroy, and raise if the state still tracks a resource."""
     prepared = target.prepared
-    command = commands.destroy(prepared.variables, extra_args)
     try:
         target.journal.run(prepared.terraform, command, target.cli.deadline)
     except CommandFailed as failure:

@@ -9,19 +9,19 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.binary import Binary
-from tasks.terraform.act.cli.commands import Terraform
-from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.cli.commands import Command, Terraform
+from tasks.terraform.act.cli.process import Launcher, Listener
 from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.state import backend
 from tasks.terraform.act.state.backend import Backend, StateSecret
 from tasks.terraform.act.state.declaration import declared_backend
-from tasks.terraform.act.state.journal import RunJournal, StateLocked
+from tasks.terraform.act.state.journal import StateLocked
 from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.diagnostics import CommandFailed
@@ -51,6 +51,7 @@ class CliContext:
     supplied: StateSecret
     """Where the state goes if the module declares no backend."""
     allow_local_state: bool
+    follow: Callable[[str], Listener] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,26 +70,39 @@ class PreparedModule:
         return any(word.encode() in file.read_bytes() for file in files)
 
 
-def prepare(
-    cli: CliContext, inputs: Inputs, launcher: Launcher, revision: Revision, journal: RunJournal
-) -> PreparedModule:
-    """Write the inputs beside the installed module, and run init if it is needed."""
+RunCommand = Callable[[Terraform, Command, Deadline], object]
+
+
+@dataclass(frozen=True)
+class WrittenModule:
+    """A module with its inputs beside it, on which init may not have run."""
+
+    terraform: Terraform
+    declared: str | None
+    """The type of its own backend. With None, it has been supplied one."""
+    variables: list[str] = field(repr=False)
+
+
+def write_inputs(cli: CliContext, inputs: Inputs, launcher: Launcher) -> WrittenModule:
     directory = _directory(cli.workdir, inputs)
     variables = _write_files(directory, inputs)
     declared = _declare_backend(cli, inputs, directory, launcher.env)
     terraform = Terraform(
-        cli.binary.path,
-        launcher,
-        directory,
-        inputs.workspace,
-        cli.label,
-        cli.redactor,
-        bool(inputs.parameters.cli_logging),
+        cli.binary.path, launcher, directory, inputs.workspace, cli.label, cli.redactor, cli.follow
     )
-    _initialise(cli, inputs, terraform, declared, journal)
-    found = backend.initialised_backend(directory, launcher.env, inputs.workspace)
+    return WrittenModule(terraform, declared, variables)
+
+
+def prepare(
+    cli: CliContext, inputs: Inputs, module: WrittenModule, revision: Revision, run: RunCommand
+) -> PreparedModule:
+    """Run init if it is needed, and check the backend that it settled on."""
+    terraform, declared = module.terraform, module.declared
+    _initialise(cli, inputs, terraform, declared, run)
+    env = terraform.launcher.env
+    found = backend.initialised_backend(terraform.directory, env, inputs.workspace)
     _check_backend(cli, found.type, inputs.workspace)
-    return PreparedModule(terraform, found, revision.id, variables, inputs, declared is None)
+    return PreparedModule(terraform, found, revision.id, module.variables, inputs, not declared)
 
 
 def installed_revision(workdir: WorkDir, inputs: Inputs) -> Revision:
@@ -194,7 +208,7 @@ def _check_backend(cli: CliContext, backend_type: str, workspace: str) -> None:
 
 
 def _initialise(
-    cli: CliContext, inputs: Inputs, terraform: Terraform, declared: str | None, journal: RunJournal
+    cli: CliContext, inputs: Inputs, terraform: Terraform, declared: str | None, run: RunCommand
 ) -> None:
     env = terraform.launcher.env
     # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
@@ -221,8 +235,8 @@ def _initialise(
         if declared != "local":
             record.unlink(missing_ok=True)
         try:
-            with _plugin_cache(cli, env):
-                journal.run(terraform, command, cli.deadline)
+            with plugin_cache(cli, env):
+                run(terraform, command, cli.deadline)
             break
         except StateLocked:
             if not attempts_left:
@@ -241,7 +255,7 @@ def _initialise(
 
 
 @contextlib.contextmanager
-def _plugin_cache(cli: CliContext, env: Mapping[str, str]) -> Iterator[None]:
+def plugin_cache(cli: CliContext, env: Mapping[str, str]) -> Iterator[None]:
     """Let one init at a time use a plugin cache. Plans and applies never wait here."""
     cli.deadline.raise_if_stopped()
     cache = env.get("TF_PLUGIN_CACHE_DIR")

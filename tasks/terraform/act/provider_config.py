@@ -22,6 +22,11 @@ def use_config(workspace: Workspace, cluster: ClusterClient) -> ProviderConfigSp
     return ProviderConfigSpec.model_validate(config.get("spec") or {})
 
 
+def read_config(workspace: Workspace, cluster: ClusterClient) -> ProviderConfigSpec:
+    """Return the Workspace's ProviderConfig, and record no usage."""
+    return ProviderConfigSpec.model_validate(_read(workspace.config_key, cluster).get("spec") or {})
+
+
 def delete_usages(usages: Iterable[Json], cluster: ClusterClient) -> None:
     for usage in usages:
         cluster.delete(key_of(usage), usage)

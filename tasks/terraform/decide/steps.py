@@ -6,7 +6,7 @@ from enum import Enum, auto
 from app.api import Pending
 from tasks.terraform.decide.locks import UnfinishedRun
 from tasks.terraform.decide.policy import Permissions
-from tasks.terraform.model import records
+from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import INIT, History
 from tasks.terraform.model.state import TerraformState
@@ -56,12 +56,13 @@ def check_unchanged(initial: Workspace, latest: Workspace, own_runs: Collection[
     if _decision_inputs(latest) != _decision_inputs(initial):
         raise Pending("it changed during the pass")
     for key, value in latest.annotations.items():
-        foreign = key.startswith(records.RUN_PREFIX) and key not in own_runs
+        foreign = records.is_run(key) and key not in own_runs
         if foreign and initial.annotations.get(key) != value:
             raise Pending("another replica is running it")
 
 
 def _decision_inputs(workspace: Workspace) -> object:
     generation = workspace.metadata["generation"]
-    requests = [workspace.annotations.get(key) for key in (records.REPLACE,)]
+    keys = (records.REPLACE, kinds.APPROVAL, kinds.APPROVE, kinds.DEPENDS_ON)
+    requests = [workspace.annotations.get(key) for key in keys]
     return generation, workspace.deleting, workspace.paused, workspace.external_name, requests

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from app.api import Key, Kind, KindNotServed, KubeClient, Runtime
+from app.api import Forbidden, Key, Kind, KindNotServed, KubeClient, Runtime
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import Json, api_version_of
 from tasks.terraform.model.workspace import Workspace
@@ -31,7 +31,8 @@ class ClusterClient:
     def workspaces(self, *api_versions: str) -> Iterator[Workspace]:
         """Yield the Workspaces of these API groups, or of all, with only their metadata."""
         for api_version in api_versions or kinds.CONFIG_KINDS:
-            with suppress(KindNotServed):
+            # A fleet without the right to list a group cannot be running that group.
+            with suppress(KindNotServed, Forbidden):
                 for found in self.kube.list_metadata(api_version, kinds.WORKSPACE):
                     yield Workspace(found | {"apiVersion": api_version, "kind": kinds.WORKSPACE})
 

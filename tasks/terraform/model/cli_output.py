@@ -7,6 +7,14 @@ from collections.abc import Iterable, Iterator
 _CREATION = re.compile(
     r"(?P<address>\S.*?): (?:Creating\.\.\.|Creation complete after \w+(?: \[\w+=(?P<id>.*)\])?)"
 )
+_HEADING = re.compile(r"^  # (\S.* (?:will|must) be .*)$", re.MULTILINE)
+_TOTALS = re.compile(r"^(?:Plan: \d.*|Apply complete! .*)$", re.MULTILINE)
+_ATTRIBUTE = re.compile(r"( {2}| {6})[-+~] [\w-]+(?= += | \{$)")
+_ID = re.compile(r" \[\w+=.*\]$")
+_ID_WHILE_WAITING = re.compile(r"\[\w+=.*, (?=\w+ elapsed\]$)")
+_ENDINGS = ("Outputs:", "Saved the plan to:")
+_FORCES = " # forces replacement"
+_NAMED_CHANGES = 10
 
 
 def plain(line: str) -> str:
@@ -26,3 +34,38 @@ def creations(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
         # A provisioner's output follows its resource's address and its own name in brackets.
         if found and not re.search(r" \([\w-]+\): ", found["address"]):
             yield found["address"], found["id"] or ""
+
+
+def plan_summary(printed: str) -> str:
+    """Return a plan's totals, and what it does to its first few resources."""
+    headings = _HEADING.findall(printed)
+    named = [f"{heading}." for heading in headings[:_NAMED_CHANGES]]
+    more = [f"{len(headings) - len(named)} more are not listed."] if headings[len(named) :] else []
+    return " ".join([totals(printed) or "Plan: only outputs change.", *named, *more])
+
+
+def totals(printed: str) -> str:
+    """Return the last line that counts changes."""
+    lines = "\n".join(map(plain, printed.splitlines()))
+    return next(reversed(_TOTALS.findall(lines)), "")
+
+
+class ValueFilter:
+    """Drops every attribute's value, ID and output from what one command prints.
+
+    The CLI hides only what is marked sensitive. It would print the value that a Secret had before
+    it was rotated, or a new ID that a sensitive output is about to hold, and we know neither.
+    """
+
+    def __init__(self) -> None:
+        self._ended = False
+
+    def __call__(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in map(plain, lines):
+            self._ended = self._ended or line.startswith(_ENDINGS)
+            if self._ended or not line.strip(" ─"):
+                continue
+            if attribute := _ATTRIBUTE.match(line):
+                yield attribute[0] + (_FORCES if line.endswith(_FORCES) else "")
+            elif line.startswith("  # ") or not line.startswith((" ", "-/+ ", "+/- ")):
+                yield _ID.sub("", _ID_WHILE_WAITING.sub("[", line))

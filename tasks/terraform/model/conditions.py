@@ -1,6 +1,9 @@
-"""The conditions that Crossplane reports, with its types and reasons."""
+"""A Workspace's conditions. Ready and Synced have the reasons that Crossplane gives them."""
 
 from app.api import Condition
+
+UP_TO_DATE = "UpToDate"
+"""Our own condition, which sums up the last plan."""
 
 AVAILABLE = Condition("Ready", True, "Available")
 CREATING = Condition("Ready", False, "Creating")
@@ -14,3 +17,15 @@ IN_USE = Condition("Terminating", True, "InUse", "Deletion waits for the Workspa
 
 def failed(message: str) -> Condition:
     return Condition("Synced", False, "ReconcileError", message)
+
+
+def waiting(reason: str, message: str) -> Condition:
+    return Condition("Synced", False, reason, message)
+
+
+def up_to_date(message: str = "", reason: str = "NoChanges") -> Condition:
+    return Condition(UP_TO_DATE, True, reason, message or "The last plan found no changes.")
+
+
+def out_of_date(reason: str, summary: str) -> Condition:
+    return Condition(UP_TO_DATE, False, reason, summary)

@@ -1,6 +1,6 @@
 """The ways in which a pass can end early."""
 
-from app.api import FleetError
+from app.api import Condition, FleetError
 
 
 class WorkspaceError(FleetError):
@@ -14,6 +14,14 @@ class WorkspaceError(FleetError):
 
 class Halted(WorkspaceError):
     """A failure that lasts until a person acts. The engine counts the Workspace as stalled."""
+
+
+class Waiting(Exception):
+    """Nothing has failed, but the pass cannot go on. The conditions say why."""
+
+    def __init__(self, *conditions: Condition, needs_person: bool = False) -> None:
+        super().__init__(conditions[0].message)
+        self.conditions, self.needs_person = conditions, needs_person
 
 
 class WorkspaceGone(Exception):

@@ -30,16 +30,14 @@ def key_of(found: Json) -> Key:
     return kind.key(metadata.get("namespace", ""), metadata["name"])
 
 
-def terraform_kind(name: str, *, namespaced: bool) -> Kind:
-    """Return a kind in the API group of namespaced Workspaces, or of cluster-scoped ones."""
-    return Kind.of(kinds.NAMESPACED_API if namespaced else kinds.CLUSTER_API, name)
-
-
-def workspace_key(namespace: str, name: str) -> Key:
-    return terraform_kind(kinds.WORKSPACE, namespaced=bool(namespace)).key(namespace, name)
+def workspace_key(namespace: str, name: str, group: str = "") -> Key:
+    """Name a Workspace. Without a `group`, it is one of provider-terraform's."""
+    api_version = kinds.NAMESPACED_API if namespace else kinds.CLUSTER_API
+    return Key(group or api_version.partition("/")[0], kinds.WORKSPACE, namespace, name)
 
 
 def workspace_named(identity: str) -> Key | None:
     """Return the Workspace that has this `Workspace.identity`."""
-    namespace, _, name = identity.partition("/")
-    return workspace_key(namespace, name) if name else None
+    group, namespace, name = ["", "", *identity.split("/")][-3:]
+    is_valid = "/" in identity and name and group in _API_VERSIONS
+    return workspace_key(namespace, name, group) if is_valid else None

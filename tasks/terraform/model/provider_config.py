@@ -1,8 +1,8 @@
 """What a ProviderConfig refers to, and the ProviderConfigUsage that refers to it."""
 
-from app.api import Key
+from app.api import Key, Kind
 from tasks.terraform.model import kinds
-from tasks.terraform.model.keys import SECRET, Json, key_of, terraform_kind
+from tasks.terraform.model.keys import SECRET, Json, key_of
 from tasks.terraform.model.resources import KeyRef, ProviderConfigSpec
 from tasks.terraform.model.workspace import Workspace
 
@@ -21,7 +21,7 @@ def secrets_of(config: Json) -> list[Key]:
 def config_of(usage: Json) -> Key:
     """Name the ProviderConfig to which a usage refers."""
     ref, namespace = usage["providerConfigRef"], usage["metadata"].get("namespace", "")
-    kind = terraform_kind(ref.get("kind", kinds.CONFIG), namespaced=bool(namespace))
+    kind = Kind.of(usage["apiVersion"], ref.get("kind", kinds.CONFIG))
     return kind.key(namespace if kind.name == kinds.CONFIG else "", ref["name"])
 
 

@@ -24,6 +24,8 @@ UNLOCK = "reconfleet.io/unlock"
 INTERRUPTED = "reconfleet.io/interrupted"
 REPLACE = "reconfleet.io/replace"
 REPLACED = "reconfleet.io/replaced"
+APPROVAL_GUARD = RUN_PREFIX + "needs-approval"
+"""Holds back a release that has no approvals: it stops at a run that it cannot read."""
 
 INIT = "init"
 
@@ -149,8 +151,12 @@ def read_replacement(annotations: Mapping[str, str]) -> Replacement | None:
     return _read(Replacement, REPLACED, annotations) if REPLACED in annotations else None
 
 
+def is_run(key: str) -> bool:
+    return key.startswith(RUN_PREFIX) and key != APPROVAL_GUARD
+
+
 def read_runs(annotations: Mapping[str, str]) -> list[RunRecord]:
-    runs = [_read(RunRecord, key, annotations) for key in annotations if key.startswith(RUN_PREFIX)]
+    runs = [_read(RunRecord, key, annotations) for key in annotations if is_run(key)]
     return sorted(runs, key=lambda run: run.started)
 
 

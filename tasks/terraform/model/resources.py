@@ -1,13 +1,18 @@
 """provider-terraform's kinds, as we read them. Our CRDs are generated from these models.
 
 `tf.upbound.io` is cluster-scoped, and its references name a namespace. `tf.m.upbound.io` is
-namespaced, and a Workspace there can refer only to its own namespace.
+namespaced, and a Workspace there can refer only to its own namespace. provider-opentofu's two
+groups are the same, but for `TofuParameters`.
 """
 
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+
+from tasks.terraform.model import kinds
+
+_CLI_LOGGING = "Copy the output of plan, apply and destroy to the worker's log."
 
 
 class CrdModel(BaseModel):
@@ -70,7 +75,7 @@ class Parameters(CrdModel, Generic[KeyRefT]):
     cli_logging: bool | None = Field(
         None,
         alias="enableTerraformCLILogging",
-        description="Copy the output of plan, apply and destroy to the worker's log.",
+        description=_CLI_LOGGING,
     )
 
 
@@ -104,6 +109,28 @@ class NamespacedWorkspaceSpec(CrdModel):
     )
     write_connection_secret_to_ref: LocalRef | None = None
     management_policies: list[Action] = ["*"]
+
+
+class TofuParameters(Parameters[KeyRefT], Generic[KeyRefT]):
+    source: Literal["Remote", "Inline"] = Field(description="How to read `module`.")
+    module: str = Field(description="The module's text, or its address.")
+    cli_logging: bool | None = Field(None, alias="enableTofuCLILogging", description=_CLI_LOGGING)
+
+
+class TofuClusterWorkspaceSpec(ClusterWorkspaceSpec):
+    for_provider: TofuParameters[KeyRef]
+
+
+class TofuNamespacedWorkspaceSpec(NamespacedWorkspaceSpec):
+    for_provider: TofuParameters[LocalKeyRef]
+
+
+WORKSPACE_SPECS: dict[str, type[ClusterWorkspaceSpec] | type[NamespacedWorkspaceSpec]] = {
+    kinds.CLUSTER_API: ClusterWorkspaceSpec,
+    kinds.NAMESPACED_API: NamespacedWorkspaceSpec,
+    kinds.TOFU_CLUSTER_API: TofuClusterWorkspaceSpec,
+    kinds.TOFU_NAMESPACED_API: TofuNamespacedWorkspaceSpec,
+}
 
 
 class ConditionSchema(CrdModel):

@@ -1,5 +1,6 @@
-"""A Workspace of either API group, as one shape. Reading it does no I/O."""
+"""A Workspace of any API group, as one shape. Reading it does no I/O."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,10 @@ from pydantic import ValidationError
 from app.api import Key, Kind
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.keys import CONFIG_MAP, SECRET, api_version_of, workspace_key
+from tasks.terraform.model.keys import CONFIG_MAP, SECRET, api_version_of, key_of
 from tasks.terraform.model.records import History
 from tasks.terraform.model.resources import (
+    WORKSPACE_SPECS,
     ClusterWorkspaceSpec,
     EnvVar,
     LocalKeyRef,
@@ -20,6 +22,8 @@ from tasks.terraform.model.resources import (
     NamespacedWorkspaceSpec,
     VarFile,
 )
+
+_REFERENCE = re.compile(r"([a-z0-9-]+/)?[a-z0-9][a-z0-9.-]*")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,18 @@ class Workspace:
 
     @property
     def key(self) -> Key:
-        return workspace_key(self.metadata.get("namespace", ""), self.metadata["name"])
+        return key_of(self.raw)
 
     @property
     def identity(self) -> str:
-        """Its namespace and name. Only the cluster-scoped group has an empty namespace."""
-        return f"{self.key.namespace}/{self.key.name}"
+        """Its namespace, empty if it has none, and name. provider-opentofu's group comes first."""
+        path = f"{self.key.namespace}/{self.key.name}"
+        return f"{self.key.group}/{path}" if self.is_tofu else path
+
+    @property
+    def is_tofu(self) -> bool:
+        """Whether it is one of provider-opentofu's, and so always runs `tofu`."""
+        return self.raw["apiVersion"] in kinds.TOFU_APIS
 
     @property
     def uid(self) -> str:
@@ -75,9 +85,8 @@ class Workspace:
 
     @cached_property
     def spec(self) -> ClusterWorkspaceSpec | NamespacedWorkspaceSpec:
-        model = NamespacedWorkspaceSpec if self.key.namespace else ClusterWorkspaceSpec
         try:
-            return model.model_validate(self.raw.get("spec"))
+            return WORKSPACE_SPECS[self.raw["apiVersion"]].model_validate(self.raw.get("spec"))
         except ValidationError as error:
             problem = error.errors()[0]
             path = ".".join(map(str, ("spec", *problem["loc"])))
@@ -140,6 +149,21 @@ class Workspace:
         yield self.config_key
         if parameters.source == "Flux":
             yield self.flux_key
+
+    @property
+    def dependencies(self) -> list[Key]:
+        """The Workspaces of its own API group that `reconfleet.io/depends-on` names."""
+        keys = []
+        for word in self.annotations.get(kinds.DEPENDS_ON, "").replace(",", " ").split():
+            namespace, slash, name = word.rpartition("/")
+            if not _REFERENCE.fullmatch(word) or (slash and not self.key.namespace):
+                form = "name or namespace/name" if self.key.namespace else "name"
+                raise WorkspaceError(
+                    f"the annotation {kinds.DEPENDS_ON} holds {word!r}. Give each Workspace's "
+                    f"{form}, with commas between."
+                )
+            keys.append(self.key.type.key(namespace or self.key.namespace, name))
+        return list(dict.fromkeys(keys))
 
     @property
     def history(self) -> History:

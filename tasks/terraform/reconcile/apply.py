@@ -8,8 +8,11 @@ from tasks.terraform.decide.continuity import check_no_create_pending
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.decide.steps import needs_apply
 from tasks.terraform.model import conditions, kinds, records
+from tasks.terraform.model.cli_output import plan_summary, totals
+from tasks.terraform.model.errors import Waiting
 from tasks.terraform.model.records import Replacement
 from tasks.terraform.model.state import TerraformState, state_in_secret
+from tasks.terraform.reconcile.approval import require_approval
 from tasks.terraform.reconcile.connect import connect
 from tasks.terraform.reconcile.context import WorkspaceContext
 from tasks.terraform.report.outputs import plain_outputs, publish_connection_secret
@@ -19,6 +22,7 @@ def plan_and_apply(ctx: WorkspaceContext) -> None:
     allowed = permissions_of(ctx.workspace)
     check_no_create_pending(ctx.workspace)
     ctx.annotations.write_if_unchanged({kinds.EXTERNAL_NAME: ctx.workspace.external_name})
+    ctx.check_dependencies()
     target = connect(ctx)
 
     ctx.status.step = "observe"
@@ -26,8 +30,8 @@ def plan_and_apply(ctx: WorkspaceContext) -> None:
     if allowed.create and target.prepared.is_supplied and _blank_state(ctx, target):
         adopt_orphan(target)
     replacing = _pending_replacements(ctx, target) if allowed.update else []
-    blank = None if ctx.journal.may_have_left_a_lock else _blank_state(ctx, target)
-    if blank and allowed.create and allowed.update:
+    may_skip_plan = not (ctx.journal.may_have_left_a_lock or ctx.approvals.enabled)
+    if may_skip_plan and allowed.create and allowed.update and (blank := _blank_state(ctx, target)):
         # Any plan would lead to an apply, and there is no earlier state to mistake.
         target.adopt(blank)
         plan = Plan(blank, has_changes=True)
@@ -35,6 +39,9 @@ def plan_and_apply(ctx: WorkspaceContext) -> None:
         plan = _plan(ctx, target, [*ctx.workspace.spec.for_provider.plan_args, *replacing])
     if needs_apply(allowed, plan.state, plan_has_changes=plan.has_changes):
         plan = _apply(ctx, target, plan, replacing)
+    elif plan.has_changes:
+        ctx.status.found_changes("Drifted", plan_summary(plan.printed))
+    ctx.approvals.withdraw()
     _publish(ctx, target, plan.state, up_to_date=not plan.has_changes)
 
 
@@ -58,6 +65,10 @@ def _plan(ctx: WorkspaceContext, target: CliWorkspace, arguments: list[str]) -> 
     target.adopt(plan.state)
     ctx.journal.account_for_interruptions(plan.state)
     ctx.journal.clear_unfinished()
+    if plan.has_changes:
+        ctx.status.found_changes("ChangesPending", plan_summary(plan.printed))
+    else:
+        ctx.status.found_no_changes()
     return plan
 
 
@@ -70,12 +81,13 @@ def _pending_replacements(ctx: WorkspaceContext, target: CliWorkspace) -> list[s
     record = records.read_replacement(ctx.workspace.annotations)
     if replacement.is_done(request, record):
         return []
-    state = target.read()
-    if not state.populated:
-        # A new Workspace has nothing to replace. One whose state is lost is about to halt.
-        if not ctx.history.expects_state:
-            ctx.annotations.write({records.REPLACED: Replacement(request=request).annotation()})
+    if not ctx.history.expects_state or ctx.history.record is None:
+        # The request came with the manifest, so it was meant for an earlier object of this name.
+        ctx.annotations.write({records.REPLACED: Replacement(request=request).annotation()})
         return []
+    state = target.read()
+    if state.lineage != ctx.history.record.lineage:
+        return []  # It is about to halt, or to take another state.
     record = replacement.progress(request, record, state.ids)
     ctx.annotations.write_if_unchanged({records.REPLACED: record.annotation()})
     return [f"-replace={address}" for address in record.pending]
@@ -87,18 +99,30 @@ def _apply(ctx: WorkspaceContext, target: CliWorkspace, plan: Plan, replacing: l
     extra = [*ctx.workspace.spec.for_provider.apply_args, *replacing]
     command = commands.apply(target.prepared.variables, extra)
     # Another Workspace may be about to fill the same empty state. A saved plan then goes stale.
-    if creating and target.saves_plans and not target.prepared.backend.own_secret:
+    contested = creating and target.saves_plans and not target.prepared.backend.own_secret
+    if contested or ctx.approvals.enabled:
         arguments = [*target.split_arguments("apply")[0], *replacing]
         if plan.arguments != arguments:
             plan = _plan(ctx, target, arguments)
         if not plan.has_changes:
             return plan
         command = target.apply_saved("apply")
+    if ctx.approvals.enabled:
+        try:
+            require_approval(ctx, target, plan)
+        except Waiting:
+            if not creating:  # What reads the outputs must not suffer from the wait.
+                publish_connection_secret(ctx.workspace, plan.state.outputs, ctx.cluster)
+            raise
+    # Again, now that our state is on record: either a dependency's destroy sees that, or we see it.
+    ctx.check_dependencies()
     ctx.status.step = "create" if creating else "update"
     if creating:
         ctx.status.update(conditions.CREATING)
     done = Replacement(request=ctx.workspace.annotations.get(records.REPLACE, ""))
-    state, _ = target.apply(command, {records.REPLACED: done.annotation()} if replacing else {})
+    on_success = {records.REPLACED: done.annotation()} if replacing else {}
+    state, printed = target.apply(command, on_success)
+    ctx.status.applied(totals(printed))
     reason = "CreatedExternalResource" if creating else "UpdatedExternalResource"
     ctx.status.event(reason, f"Applied on {ctx.replica}.")
     return Plan(state, has_changes=False)

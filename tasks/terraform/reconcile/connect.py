@@ -13,6 +13,7 @@ from tasks.terraform.act.prepare import (
     invalidate,
     prepare,
     record_revision,
+    write_inputs,
 )
 from tasks.terraform.act.provider_config import use_config
 from tasks.terraform.act.workdir import clean_entrypoint
@@ -32,10 +33,12 @@ def connect(ctx: WorkspaceContext) -> CliWorkspace:
     revision = install_module(ctx.cli, inputs, launcher)
     if ctx.verify:
         drop_nested_modules(ctx.cli.workdir, inputs)
+    module = write_inputs(ctx.cli, inputs, launcher)
+    ctx.transcript.copy_to_log = bool(inputs.parameters.cli_logging)
     return CliWorkspace(
         annotations=ctx.annotations,
         cli=ctx.cli,
-        prepared=prepare(ctx.cli, inputs, launcher, revision, ctx.journal),
+        prepared=prepare(ctx.cli, inputs, module, revision, ctx.journal.run),
         journal=ctx.journal,
         claims=ctx.claims,
         previous=ctx.previous,

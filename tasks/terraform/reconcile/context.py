@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
+from app.api import Context, Key
 from tasks.terraform.act.annotations import AnnotationWriter
-from tasks.terraform.act.cli.binary import find_binary
+from tasks.terraform.act.approvals import Approvals
+from tasks.terraform.act.cli.binary import binary_for
 from tasks.terraform.act.deadline import OVERTIME_SECONDS, Deadline
 from tasks.terraform.act.prepare import CliContext, invalidate
 from tasks.terraform.act.state.backend import supplied_secret
 from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.act.state.journal import RunJournal
 from tasks.terraform.act.state.previous import PreviousStates
-from tasks.terraform.act.workdir import lock_workdir
+from tasks.terraform.act.transcript import Transcript
+from tasks.terraform.act.workdir import WorkDir, lock_workdir
+from tasks.terraform.decide import order
+from tasks.terraform.decide.approval import mode_of
+from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.engine.worker import LocalWorker
@@ -29,6 +36,8 @@ class WorkspaceContext:
 
     annotations: AnnotationWriter
     status: StatusReporter
+    transcript: Transcript
+    approvals: Approvals
     cli: CliContext
     journal: RunJournal
     claims: StateClaims
@@ -48,41 +57,73 @@ class WorkspaceContext:
         """As of the pass's last write."""
         return self.annotations.tracked.latest.history
 
+    def check_dependencies(self) -> None:
+        """Raise `Waiting` unless the Workspaces that this one depends on are ready."""
+
+        @cache
+        def lookup(key: Key) -> Workspace | None:
+            found = self.cluster.get(key)
+            return Workspace(found) if found else None
+
+        order.check_dependencies(self.workspace, lookup)
+
 
 @contextmanager
 def open_context(
+    engine: Context,
     tracked: TrackedWorkspace,
     status: StatusReporter,
-    cluster: ClusterClient,
+    transcript: Transcript,
     settings: TerraformSettings,
     worker: LocalWorker,
-    *,
-    verify: bool,
 ) -> Iterator[WorkspaceContext]:
     """Hold the work directory for a pass. Raises `Pending` if an earlier run is still going."""
     workspace, namespace = tracked.initial, worker.state_namespace
+    cluster, annotations = ClusterClient(engine.kube, engine.runtime), AnnotationWriter(tracked)
+    mode = mode_of(workspace, settings.workspace_approval)
+    approvals = Approvals(mode, engine, annotations, cluster, namespace)
+    approvals.guard()
     stale_after_seconds = settings.workspace_timeout + OVERTIME_SECONDS
     with lock_workdir(settings.xp_tf_dir, workspace.uid, stale_after_seconds) as workdir:
-        annotations = AnnotationWriter(tracked)
         journal = RunJournal(annotations, workdir, cluster, worker, status.warning)
         journal.recover_local_run()
         journal.check_earlier_runs()
-        cli = CliContext(
-            label=workspace.key.label,
-            workdir=workdir,
-            binary=find_binary(settings.terraform_binary),
-            deadline=Deadline(settings.workspace_timeout, worker.drain_seconds, worker.stopping),
-            redactor=status.redactor,
-            supplied=supplied_secret(workspace.identity, namespace, workspace.external_name),
-            allow_local_state=settings.workspace_allow_local_state,
-        )
-        claims = StateClaims(cluster, namespace)
-        previous = PreviousStates(cluster, namespace, workspace)
+        cli = cli_context(workspace, workdir, status.redactor, settings, worker)
         try:
             yield WorkspaceContext(
-                annotations, status, cli, journal, claims, previous, cluster, worker.name, verify
+                annotations=annotations,
+                status=status,
+                transcript=transcript,
+                approvals=approvals,
+                cli=replace(cli, follow=transcript.begin),
+                journal=journal,
+                claims=StateClaims(cluster, namespace),
+                previous=PreviousStates(cluster, namespace, workspace),
+                cluster=cluster,
+                replica=worker.name,
+                verify=engine.verify,
             )
         except CommandFailed as failure:
             if failure.wants_init:
                 invalidate(workdir)
             raise
+
+
+def cli_context(
+    workspace: Workspace,
+    workdir: WorkDir,
+    redactor: Redactor,
+    settings: TerraformSettings,
+    worker: LocalWorker,
+) -> CliContext:
+    return CliContext(
+        label=workspace.key.label,
+        workdir=workdir,
+        binary=binary_for(workspace, settings.terraform_binary),
+        deadline=Deadline(settings.workspace_timeout, worker.drain_seconds, worker.stopping),
+        redactor=redactor,
+        supplied=supplied_secret(
+            workspace.identity, worker.state_namespace, workspace.external_name
+        ),
+        allow_local_state=settings.workspace_allow_local_state,
+    )

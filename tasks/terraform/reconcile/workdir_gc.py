@@ -55,7 +55,7 @@ def _recover(workdir: WorkDir, uid: str, cluster: ClusterClient, worker: LocalWo
     note = workdir.read_note(RUN_NOTE)
     if not note:
         return
-    raw = cluster.get(workspace_key(note["namespace"], note["name"]))
+    raw = cluster.get(workspace_key(note["namespace"], note["name"], note.get("group", "")))
     if raw is None or raw["metadata"]["uid"] != uid:
         workdir.delete_note(RUN_NOTE)
         return

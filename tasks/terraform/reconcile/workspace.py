@@ -3,12 +3,13 @@
 import time
 
 from app.api import Context, Pending, Requeue
+from tasks.terraform.act.transcript import Transcript
 from tasks.terraform.decide.schedule import poll_interval, seconds_until_poll
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import conditions, kinds
-from tasks.terraform.model.errors import WorkspaceError, WorkspaceGone
+from tasks.terraform.model.errors import Waiting, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.apply import plan_and_apply
 from tasks.terraform.reconcile.context import open_context
@@ -24,44 +25,61 @@ def reconcile_workspace(
 
     A failure is put in the status and raised as a `WorkspaceError` that holds no secret.
     """
+    cluster = ClusterClient(ctx.kube, ctx.runtime)
+    tracked = TrackedWorkspace(workspace, cluster)
+    status = StatusReporter(tracked, cluster)
+    transcript = Transcript(ctx.store, workspace, worker.name, status.redactor)
     try:
-        return _reconcile(workspace, ctx, settings, worker)
+        if workspace.paused:
+            status.update(conditions.PAUSED)
+            return None
+        if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
+            return None  # Either we are done, or something else still needs the resources.
+        return _reconcile(ctx, tracked, status, transcript, settings, worker)
     except WorkspaceGone:
+        transcript.discard()
         return None
 
 
 def _reconcile(
-    workspace: Workspace, ctx: Context, settings: TerraformSettings, worker: LocalWorker
+    ctx: Context,
+    tracked: TrackedWorkspace,
+    status: StatusReporter,
+    transcript: Transcript,
+    settings: TerraformSettings,
+    worker: LocalWorker,
 ) -> Requeue | None:
-    cluster = ClusterClient(ctx.kube, ctx.runtime)
-    tracked = TrackedWorkspace(workspace, cluster)
-    status = StatusReporter(tracked, cluster)
-    if workspace.paused:
-        status.update(conditions.PAUSED)
-        return None
-    if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
-        return None  # Either we are done, or something else still needs the resources.
+    workspace, interval = tracked.initial, settings.workspace_poll
     try:
-        interval = None if workspace.deleting else poll_interval(workspace, settings.workspace_poll)
-        with open_context(
-            tracked, status, cluster, settings, worker, verify=ctx.verify
-        ) as workspace_ctx:
-            if workspace.deleting:
-                delete_workspace(workspace_ctx)
-            else:
-                plan_and_apply(workspace_ctx)
-    except (WorkspaceGone, Pending):
+        if not workspace.deleting:
+            interval = poll_interval(workspace, settings.workspace_poll)
+        with open_context(ctx, tracked, status, transcript, settings, worker) as workspace_ctx:
+            (delete_workspace if workspace.deleting else plan_and_apply)(workspace_ctx)
+    except WorkspaceGone:
         raise
+    except Pending as pending:
+        transcript.finish(f"Put off: {pending}.")
+        raise
+    except Waiting as waiting:
+        transcript.finish(str(waiting))
+        status.update(*waiting.conditions)
+        if waiting.needs_person:
+            ctx.stall(str(waiting))
+        return _next_poll(workspace, interval, settings)
     except Exception as error:
         failure = status.redacted(error)
     else:
-        if interval is None:
-            return None
-        jitter = settings.workspace_poll_jitter
-        return Requeue(
-            interval and seconds_until_poll(workspace.uid, time.time(), interval, jitter)
-        )
+        transcript.finish("Done.")
+        if workspace.deleting:
+            transcript.discard()
+        return None if workspace.deleting else _next_poll(workspace, interval, settings)
+    transcript.finish(str(failure), failed=True)
     # Raised out here, so that the unredacted error is not its context in a traceback.
     status.failure(failure, ctx)
     # The cause is the Event's text, which may be shorter. The engine looks for it there.
     raise failure from WorkspaceError(failure.event_message)
+
+
+def _next_poll(workspace: Workspace, interval: float, settings: TerraformSettings) -> Requeue:
+    jitter = settings.workspace_poll_jitter
+    return Requeue(seconds_until_poll(workspace.uid, time.time(), interval, jitter))

@@ -25,6 +25,7 @@ class StatusReporter:
         self.step: Literal["connect", "observe", "create", "update", "delete"] = "connect"
         """The step in progress, in Crossplane's words. A failure is reported under it."""
         self.redactor = Redactor()
+        self._last_plan: list[Condition] = []
         self._tracked = tracked
         self._cluster = cluster
 
@@ -40,10 +41,26 @@ class StatusReporter:
             kept = old.get("conditions") or []
             if not interrupted:
                 kept = [found for found in kept if found.get("type") != interruptions.CONDITION]
-            merged = with_conditions(kept, [*updates, *interrupted], generation)
+            merged = with_conditions(kept, [*self._last_plan, *updates, *interrupted], generation)
             return fields | {"conditions": merged}
 
         self._tracked.edit_status(change)
+
+    def found_changes(self, reason: str, summary: str) -> None:
+        """Sum up a plan. Like the next two, this is written with the next `update`."""
+        self._last_plan = [conditions.out_of_date(reason, _shorten(self.redactor(summary)))]
+
+    def found_no_changes(self) -> None:
+        """What the last apply did stays on show, so that an unchanged poll writes nothing."""
+        workspace = self._tracked.initial
+        old = workspace.condition(conditions.UP_TO_DATE)
+        is_current = old.get("observedGeneration") == workspace.metadata["generation"]
+        self._last_plan = (
+            [] if is_current and old["status"] == "True" else [conditions.up_to_date()]
+        )
+
+    def applied(self, totals: str) -> None:
+        self._last_plan = [conditions.up_to_date(totals or "Apply complete!", "Applied")]
 
     def _interrupted(self) -> list[Condition]:
         with suppress(WorkspaceError):  # The pass itself reports an annotation that is malformed.

@@ -12,11 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from typer.testing import CliRunner
+
+from app.cli import cli as reconfleet
 from app.core.keys import Kind
+from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.kube.errors import NotFound
 from app.sandbox import binaries
 from tasks.terraform.model.kinds import CLUSTER_API, NAMESPACED_API
+from tasks.terraform.model.records import is_run
 from tests.support.waiting import until
 
 LEASE = ("coordination.k8s.io/v1", "Lease")
@@ -25,6 +30,28 @@ variable "name" { default = "world" }
 resource "terraform_data" "greeting" { input = "Hello, ${var.name}" }
 output "greeting" { value = terraform_data.greeting.output }
 """
+
+
+DATABASE = """
+variable "engine" { default = "v1" }
+variable "note" { default = "none" }
+resource "terraform_data" "db" {
+  triggers_replace = var.engine
+  input            = var.note
+}
+output "id" { value = terraform_data.db.id }
+"""
+
+
+def command(*arguments):
+    """Run `reconfleet` in this process, and so with the environment that `new_replica` set."""
+    return CliRunner().invoke(reconfleet, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
+
+
+def annotated(**annotations):
+    """Metadata with these annotations of ours."""
+    named = {f"reconfleet.io/{k.replace('_', '-')}": v for k, v in annotations.items()}
+    return {"annotations": named}
 
 
 def real_cli():
@@ -104,6 +131,9 @@ class Handle:
     def edit(self, **for_provider):
         self.patch({"spec": {"forProvider": for_provider}})
 
+    def set_vars(self, **values):
+        self.edit(vars=[{"key": key, "value": value} for key, value in values.items()])
+
     def annotate(self, key, value):
         self.patch({"metadata": {"annotations": {key: value}}})
 
@@ -131,7 +161,13 @@ class Handle:
     @property
     def runs(self):
         found = self.annotations.items()
-        return {k: json.loads(v) for k, v in found if k.startswith("reconfleet.io/run-")}
+        return {k: json.loads(v) for k, v in found if is_run(k)}
+
+    @property
+    def awaited(self):
+        """The id of the approval for which its last pass said that it waits."""
+        found = re.search(r"reconfleet approve (\w+)", self.condition("Synced").get("message", ""))
+        return found and found[1]
 
     @property
     def outputs(self):
@@ -282,6 +318,9 @@ class Project:
             with suppress(NotFound):
                 handle.delete()
                 handle.patch({"metadata": {"finalizers": None}})
+        approvals = ApprovalStore(self.kube, "default")
+        for request in approvals.requests():
+            approvals.withdraw(request)
         for kind in (("v1", "Secret"), LEASE):
             for name in self.names(*kind):
                 self.kube.delete(*kind, self.namespace, name)

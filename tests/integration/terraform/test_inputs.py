@@ -145,7 +145,7 @@ def test_a_file_whose_key_is_missing_is_waited_for(project, replica):
     secret, missing = project.add_secret("files", other="x"), ref("files", "vars")
     workspace = project.add_workspace(varFiles=[{"source": "SecretKey", "secretKeyRef": missing}])
     assert "/files has no key 'vars'" in replica.fail(workspace)
-    secret.patch({"stringData": {"vars": 'name = "file"'}})
+    secret.patch({"stringData": {"vars": 'name = "given"'}})
     missing = ref("files", "login") | {"namespace": project.namespace}
     item = {"filename": "login", "source": "Secret", "secretRef": missing}
     project.config.patch({"spec": {"credentials": [item]}})

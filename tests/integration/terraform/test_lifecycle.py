@@ -100,7 +100,8 @@ def test_an_orphaned_cluster_workspace_keeps_its_state_for_its_successor(project
     until(lambda: "out" not in project.names("v1", "Secret"))
     project.launched()
 
-    second = project.add(CLUSTER_API, "Workspace", first.name, spec=spec)
+    leftover = {"annotations": {"reconfleet.io/replace": "terraform_data.greeting"}}
+    second = project.add(CLUSTER_API, "Workspace", first.name, metadata=leftover, spec=spec)
     replica.converge(second)
     assert project.launched() == ["init", "plan"]
     assert second.outputs == {"greeting": "Hello, world"}

@@ -162,6 +162,8 @@ def test_one_controller_needs_no_setting_of_the_other():
     assert {kind.group for kind in load_controllers("terraform")} == {
         "tf.upbound.io",
         "tf.m.upbound.io",
+        "opentofu.upbound.io",
+        "opentofu.m.upbound.io",
     }
 
 

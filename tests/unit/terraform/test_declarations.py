@@ -46,7 +46,8 @@ def test_a_bad_setting_is_named_with_what_is_allowed(monkeypatch, name, value, a
 
 def workspace(**metadata):
     metadata = {"namespace": "team", "name": "app", "uid": "1", "generation": 1, **metadata}
-    return Object(metadata=metadata, spec={"forProvider": {"source": "Inline", "module": ""}})
+    spec = {"forProvider": {"source": "Inline", "module": ""}}
+    return Object(apiVersion=NAMESPACED_API, kind="Workspace", metadata=metadata, spec=spec)
 
 
 @pytest.fixture
@@ -69,5 +70,6 @@ def test_only_a_persons_annotations_earn_a_run(index):
 
 def test_a_new_usage_runs_its_config_and_none_of_its_workspaces(index):
     usage = Object(metadata={"namespace": "other", "name": "3", "resourceVersion": "1"})
+    usage["apiVersion"] = NAMESPACED_API
     usage["providerConfigRef"] = {"kind": CONFIGS.name, "name": "default"}
     assert index.update(USAGES, ("other", "3"), usage) == {CONFIGS.key("", "default")}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tasks.terraform.decide.environment import inherited_environment
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,18 @@ def find_binary(setting: str) -> Binary:
             f"{path} does not report a Terraform or OpenTofu version. Check TERRAFORM_BINARY."
         )
     return Binary(path, banner[1], tuple(map(int, banner.groups()[1:])))
+
+
+def binary_for(workspace: Workspace, setting: str) -> Binary:
+    """Return the CLI that runs a Workspace. For provider-opentofu's, that is always OpenTofu."""
+    binary = find_binary(setting)
+    if binary.is_tofu or not workspace.is_tofu:
+        return binary
+    if shutil.which("tofu") is None:
+        raise WorkspaceError(
+            f"a Workspace of {workspace.key.group} needs OpenTofu. Put tofu on the worker's PATH."
+        )
+    return find_binary("tofu")
 
 
 def _version_text(path: str) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.cli.process import Launcher, Listener
 from tasks.terraform.act.deadline import KILL_AFTER_SECONDS
-from tasks.terraform.model.diagnostics import CommandFailed, Finished, StopCheck, error_text
+from tasks.terraform.model.diagnostics import CommandFailed, Finished, StopCheck
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import INIT
 
@@ -64,6 +64,14 @@ def apply_saved(name: str, file: Path, extra: Sequence[str]) -> Command:
     return Command(name, ["-input=false", *extra, str(file)], verb="apply", env=env)
 
 
+def show(file: Path) -> Command:
+    return Command("show", ["-json", str(file)])
+
+
+def list_workspaces() -> Command:
+    return Command("workspace list", workspace="default")
+
+
 def pull() -> Command:
     return Command("state pull")
 
@@ -91,20 +99,19 @@ class Terraform:
     label: str
     """Names the Workspace in the log."""
     redact: Callable[[str], str]
-    log_output: bool = False
+    follow: Callable[[str], Listener] | None = None
+    """Is told each command's name as it starts, and returns what takes its output."""
 
     def launch(self, command: Command, should_stop: StopCheck) -> Finished:
         # Selecting by variable needs no launch of `workspace select` or `workspace new`.
         workspace = command.workspace or self.workspace
         launcher = self.launcher.with_env({**command.env, "TF_WORKSPACE": workspace})
+        if self.follow:
+            launcher = launcher.with_listener(self.follow(command.name))
         verb = command.verb or command.name
         argv = [self.binary, *verb.split(), "-no-color", *command.arguments]
         finished = launcher.run(argv, self.directory, should_stop, KILL_AFTER_SECONDS)
         log.debug("%s: %s exited with %d", self.label, command.name, finished.code)
-        if self.log_output and command.name in ("plan", "apply", "destroy"):
-            text = finished.stdout.decode(errors="replace")
-            text += error_text(finished) if finished.code == 1 else ""
-            log.info("%s: %s printed:\n%s", self.label, command.name, self.redact(text))
         return finished
 
     def run(self, command: Command, should_stop: StopCheck) -> Finished:

@@ -24,7 +24,7 @@ from tasks.terraform.model.errors import WorkspaceError
 _TICK_SECONDS = 0.2
 
 Listener = Callable[[list[str]], None]
-"""Is given the lines that a child has printed since the last call."""
+"""Is given the lines that a child has printed since the last call, which may be none."""
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,14 @@ class _Tail:
 
     def deliver(self) -> None:
         descriptor = self.file.fileno()
-        size = min(os.fstat(descriptor).st_size, limits.OUTPUT_BYTES)
-        if not self.listeners or size <= self.offset:
+        unread = min(os.fstat(descriptor).st_size, limits.OUTPUT_BYTES) - self.offset
+        if not self.listeners:
             return
-        whole, newline, _ = os.pread(descriptor, size - self.offset, self.offset).rpartition(b"\n")
-        if newline:
-            self.offset += len(whole) + 1
-            lines = whole.decode(errors="replace").split("\n")
-            for listener in self.listeners:
-                listener(lines)
+        whole, newline, _ = os.pread(descriptor, max(unread, 0), self.offset).rpartition(b"\n")
+        self.offset += len(whole + newline)
+        lines = whole.decode(errors="replace").split("\n") if newline else []
+        for listener in self.listeners:
+            listener(lines)
 
 
 def _supervise(

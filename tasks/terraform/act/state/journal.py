@@ -251,7 +251,7 @@ class RunJournal:
         self._annotations.own_runs.add(run.key)
         key = self._tracked.initial.key
         note = {"namespace": key.namespace, "name": key.name, "run": run.annotation()}
-        self._workdir.write_note(RUN_NOTE, note)
+        self._workdir.write_note(RUN_NOTE, note | {"group": key.group})
         if command.name != INIT:
             self._annotations.write_if_unchanged({run.key: run.annotation()})
         return run

@@ -31,6 +31,15 @@ def load(browser, flower):
         return page.evaluate(TIMING)
 
 
+def load_stock(browser, flower):
+    """The yardstick, which loads the same scripts and style sheets on the same machine."""
+    with browser.new_context() as context:
+        page = context.new_page()
+        time.sleep(1.5)
+        page.goto(flower.url.replace("/fleet", "/workers"))
+        return page.evaluate(TIMING)
+
+
 def main():
     with (
         tempfile.TemporaryDirectory() as home,
@@ -40,9 +49,13 @@ def main():
         publish_routes(flower.fleet.store, {k: KindRouting(k.name, k.name) for k in KINDS})
         keys = (KINDS[n % len(KINDS)].key("team", f"object-{n}") for n in range(KEYS))
         flower.fleet.queue.add_all(map(RunRequest, keys))
-        timings = [load(browser, flower) for _ in range(LOADS)]
-    for name, mark in (("Flower's answer", "responseEnd"), ("The load event", "loadEventStart")):
-        ms = [timing[mark] for timing in timings]
+        pairs = [(load(browser, flower), load_stock(browser, flower)) for _ in range(LOADS)]
+    figures = {
+        "Flower's answer": [ours["responseEnd"] - ours["requestStart"] for ours, _ in pairs],
+        "The load event": [ours["loadEventStart"] for ours, _ in pairs],
+        "That of Flower's own Workers page": [stock["loadEventStart"] for _, stock in pairs],
+    }
+    for name, ms in figures.items():
         print(f"{name}: median {statistics.median(ms):.0f} ms, slowest {max(ms):.0f} ms")
 
 

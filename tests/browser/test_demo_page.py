@@ -130,6 +130,21 @@ def test_the_keyboard_alone_finds_an_object_and_copies_a_command_that_works(page
     assert demo.run(*command) == "HTTPRoute default/web-30 requeued\n"
 
 
+def test_a_waiting_plan_is_found_read_and_approved_with_the_command_shown(page, demo):
+    workspace = ("workspaces.tf.m.upbound.io", "team-2")
+    demo.run("kubectl", "annotate", *workspace, "reconfleet.io/approval=always")
+    demo.patch(*workspace, "/spec/forProvider/vars/0/value", "<b>everyone</b>")
+    expect(page.locator("#health")).to_contain_text("1 approval waiting")
+    page.locator("#rows li", has=page.locator(".approval")).get_by_role("link").click()
+    expect(page.locator("pre")).to_contain_text("terraform_data.greeting")
+    expect(page.locator("pre")).to_contain_text("Hello, <b>everyone</b>")
+    page.get_by_role("link", name="Workspace default/team-2").click()
+    command = page.locator("code", has_text="reconfleet approve")
+    demo.run(*shlex.split(command.inner_text()))
+    expect(command).to_have_count(0)
+    expect(page.locator("#logs")).to_contain_text("Modifications complete")
+
+
 def test_an_idle_object_can_be_looked_up_and_both_pages_fit_a_narrow_window(page):
     overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
     page.set_viewport_size({"width": 340, "height": 640})

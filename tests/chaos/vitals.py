@@ -1,7 +1,7 @@
 """Sample what could leak, and say whether it stayed flat or within its bound.
 
 A worker's pools keep what their busiest moment needed, so they may grow, but only by one thread
-for each slot and one connection to each server for each slot.
+for each slot, and one connection to each server for each slot and each thread of the collector.
 """
 
 import time
@@ -13,6 +13,7 @@ import psutil
 
 from app.fleet.store import CONNECTIONS
 from app.kube.transport import KEPT_CONNECTIONS
+from tasks.lattice.reconcile.collector import BATCH_SIZE
 from tests.support.waiting import until
 
 _GROWTH = 1.1
@@ -30,11 +31,12 @@ class Vitals:
         self._peers[scene.api_link.port] = "Kubernetes"
         self._peers[urlsplit(scene.sandbox.env["LATTICE_ENDPOINT"]).port] = "AWS"
         slots = sum(until(scene.roster)[0].limits.values())
+        callers = slots + BATCH_SIZE
         self._allowed_growth = {
             "worker threads": slots,
-            "worker to Redis": min(slots, CONNECTIONS),
-            "worker to Kubernetes": min(slots, KEPT_CONNECTIONS),
-            "worker to AWS": slots,
+            "worker to Redis": min(callers, CONNECTIONS),
+            "worker to Kubernetes": min(callers, KEPT_CONNECTIONS),
+            "worker to AWS": callers,
         }
 
     def sample(self):

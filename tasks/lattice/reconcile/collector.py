@@ -37,7 +37,7 @@ from tasks.lattice.report import metrics
 
 log = logging.getLogger(__name__)
 
-_BATCH_SIZE = 16
+BATCH_SIZE = 16
 _LOCK_WAIT_SECONDS = 5
 _PAUSE_PER_WAITED_SECOND = 9
 """While it waits beside routes it gets at most every other turn, so about one in twenty in all."""
@@ -70,7 +70,7 @@ def _delete_in_batches(
     ends, pause_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     max_pause_seconds = min(4 * interval, _MAX_PAUSE_SECONDS)
     while candidates and _pause_for_routes(run, pause_seconds) and time.monotonic() < ends:
-        size = int(run.ctx.store.get(_size_key(run)).get("size", _BATCH_SIZE))
+        size = int(run.ctx.store.get(_size_key(run)).get("size", BATCH_SIZE))
         batch, candidates = (
             _in_parallel(partial(_rechecked, run), candidates[:size]),
             candidates[size:],
@@ -178,7 +178,7 @@ def _delete_batch(run: LatticeContext, batch: Sequence[_Candidate], size: int) -
     is_late = any(_in_parallel(partial(_delete_under_lock, run), batch))
     metrics.gc_hold_seconds.observe(time.monotonic() - began)
     # Where AWS allows few calls a second, a large batch runs out of time with nothing done.
-    size = max(1, len(batch) // 2) if is_late else min(size + 1, _BATCH_SIZE)
+    size = max(1, len(batch) // 2) if is_late else min(size + 1, BATCH_SIZE)
     run.ctx.store.update({_size_key(run): {"size": str(size)}})
 
 
@@ -249,6 +249,6 @@ def _skipping_on_error(name: str) -> Iterator[None]:
 
 def _in_parallel(function: Callable[[_T], _R | None], items: Sequence[_T]) -> list[_R]:
     """Call the function on each item in a thread, and return the results that are not None."""
-    with ThreadPoolExecutor(_BATCH_SIZE, "gc") as pool:
+    with ThreadPoolExecutor(BATCH_SIZE, "gc") as pool:
         futures = [pool.submit(copy_context().run, function, item) for item in items]
     return [result for future in futures if (result := future.result()) is not None]

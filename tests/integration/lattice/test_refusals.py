@@ -109,3 +109,10 @@ def test_a_hostname_that_is_being_given_up_is_awaited(shop):
     shop.reconcile("first")
     shop.deploy(m.route("r", m.rule("a"), hostnames=HOST))
     assert shop.condition("r", "Programmed")["reason"] == "Pending"
+
+
+def test_a_mistyped_backend_shows_in_status_until_it_is_corrected(shop):
+    shop.deploy(m.route("r", m.rule("shopp")))
+    assert "shopp" in shop.command("status").stdout
+    shop.deploy(m.route("r", m.rule("a")))
+    assert "shopp" not in shop.command("status").stdout

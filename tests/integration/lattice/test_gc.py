@@ -136,7 +136,7 @@ def test_collection_pauses_for_routes_only_when_it_had_to_wait_for_the_budget(
     shop, monkeypatch, prompt_seconds, pauses
 ):
     monkeypatch.setattr(context, "_PROMPT_TURN_SECONDS", prompt_seconds)
-    monkeypatch.setattr(collector, "_BATCH_SIZE", 1)
+    monkeypatch.setattr(collector, "BATCH_SIZE", 1)
     for _ in range(2):
         legacy.group(shop, "HTTPRoute", "gone", "a", [])
     with mock.patch.object(collector, "_pause_for_routes", return_value=True) as pause:
@@ -220,7 +220,7 @@ def test_a_group_that_changed_hands_since_it_was_listed_stays(shop):
 
 
 def test_more_garbage_than_one_batch_takes_is_collected_in_several(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._BATCH_SIZE", 2)
+    monkeypatch.setattr("tasks.lattice.reconcile.collector.BATCH_SIZE", 2)
     monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
     for _ in range(5):
         legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])

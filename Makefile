@@ -3,11 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-<<<<<<< HEAD
-.PHONY: help install demo test test-browser test-install test-upgrade lint soak bench bench-short
-=======
-.PHONY: help install demo test test-backends test-install test-upgrade lint soak bench bench-short
->>>>>>> ed52181 (Give a state one owner by its lineage, and lose nothing in moves and crashes)
+.PHONY: help install demo test test-backends test-browser test-install test-upgrade lint soak bench bench-short
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -31,13 +27,11 @@ test: $(VENV)/.installed-test ## Run the tests
 	@$(BIN)/python -m compileall -q app tasks  # Tests start hundreds of processes, which may not cache it.
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
 
-<<<<<<< HEAD
 test-browser: $(VENV)/.installed-browser ## Use the Fleet page in Chromium, from PATH or CHROMIUM
 	$(BIN)/pytest tests/browser
-=======
+
 test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and SSH, and their slow approval tests
 	$(BIN)/pytest tests/backends
->>>>>>> ed52181 (Give a state one owner by its lineage, and lose nothing in moves and crashes)
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install

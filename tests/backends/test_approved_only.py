@@ -22,13 +22,14 @@ variable "engine" { default = "0" }
 variable "note" { default = "0" }
 variable "caches" { default = "1" }
 variable "outside" {}
+data "local_file" "outside" { filename = var.outside }
 resource "terraform_data" "db" {
-  triggers_replace = "${var.engine}/${file(var.outside)}"
+  triggers_replace = "${var.engine}/${data.local_file.outside.content}"
   input            = var.note
 }
 resource "terraform_data" "cache" { count = var.caches }
 """
-STEPS = 50
+ROUNDS = 10
 
 
 class Trial:
@@ -44,11 +45,15 @@ class Trial:
         self.replica.converge(self.workspace)
 
     def edit(self):
-        self.values[self.random.choice(["engine", "note", "caches"])] = self.random.choice("012")
+        name = self.random.choice(["engine", "note", "caches"])
+        self.values[name] = self.other_than(self.values.get(name, "0"))
         self.workspace.set_vars(**self.values)
 
     def drift(self):
-        self.outside.write_text(self.random.choice("01"))
+        self.outside.write_text(self.other_than(self.outside.read_text()))
+
+    def other_than(self, value):
+        return self.random.choice("012".replace(value, ""))
 
     def approve(self):
         """Approve the latest that was shown, or now and then an earlier one."""
@@ -73,7 +78,7 @@ class Trial:
         self.run(self.random.choice(["plan", "show"]), die)
 
     def race(self):
-        self.run("show", self.random.choice([self.edit, self.drift]))
+        self.run("show", self.random.choice([self.edit, self.drift, self.drift]))
 
     def run(self, after=None, action=None):
         launch, before = Terraform.launch, self.instances()
@@ -109,19 +114,21 @@ class Trial:
         states = (
             json.loads(gzip.decompress(base64.b64decode(s["data"]["tfstate"]))) for s in found
         )
-        instances = (i for state in states for r in state["resources"] for i in r["instances"])
+        managed = (r for state in states for r in state["resources"] if r["mode"] == "managed")
+        instances = (instance for resource in managed for instance in resource["instances"])
         return {found["attributes"]["id"]: found["attributes"] for found in instances}
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nothing_is_destroyed_that_was_not_shown(project, new_replica, monkeypatch, seed):
     trial = Trial(project, new_replica, monkeypatch, seed)
-    weights = {"edit": 4, "drift": 1, "approve": 5, "restart": 1, "crash": 1, "race": 3}
-    for step in trial.random.choices(list(weights), list(weights.values()), k=STEPS):
-        print(step, trial.values)
-        getattr(trial, step)()
-        if trial.random.random() < 0.6:
-            trial.run()
+    for _ in range(ROUNDS):
+        # Most rounds put something between an approval and the apply that it allows.
+        steps = [trial.random.choice(["edit", "drift"]), "run", "approve"]
+        steps += trial.random.sample(["edit", "drift", "restart", "crash", "approve", "race"], 2)
+        for step in [*steps, "run"]:
+            print(step, trial.values)
+            getattr(trial, step)()
     trial.workspace.delete()
     trial.run()
     while trial.workspace.read():

@@ -32,6 +32,7 @@ jobs:
       - run: .ci/run
       - run: make test-install
       - run: make test-browser CHROMIUM=google-chrome
+      - run: make test-backends
 
   image:
     runs-on: ubuntu-24.04

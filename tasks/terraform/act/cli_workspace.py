@@ -13,7 +13,7 @@ from tasks.terraform.act.deadline import Deadline
 from tasks.terraform.act.prepare import CliContext, PreparedModule
 from tasks.terraform.act.state.backend import HOSTED
 from tasks.terraform.act.state.claims import StateClaims
-from tasks.terraform.act.state.journal import RunJournal
+from tasks.terraform.act.state.journal import ReadResults, RunJournal
 from tasks.terraform.act.state.previous import PreviousStates
 from tasks.terraform.act.workdir import write_private
 from tasks.terraform.decide.arguments import split_arguments
@@ -154,14 +154,14 @@ class CliWorkspace:
         self.annotations.write_if_unchanged(annotations)
         self.previous.remember(self.prepared, moved=bool(old and old.address != address))
 
-    def apply(self, command: Command, on_success: Mapping[str, str]) -> tuple[TerraformState, str]:
+    def apply(self, command: Command, also: ReadResults) -> tuple[TerraformState, str]:
         """Run an apply and record the state that it leaves. Return that, and what it printed.
 
-        The annotations `on_success` are part of the same record, so no crash separates the two.
+        The annotations from `also` are part of the same record, so no crash separates the two.
         """
         before, after = self._history.record, TerraformState()
 
-        def results(finished: Finished) -> Mapping[str, str]:
+        def results(finished: Finished) -> Mapping[str, str | None]:
             nonlocal after
             after = self.read()
             check_continuity(History(before, interrupted=True), after, deleting=False)
@@ -169,8 +169,7 @@ class CliWorkspace:
                 claims = replace(self.claims, cluster=self.cluster.unguarded)
                 claims.take(self.prepared.backend, after, self.annotations.tracked.latest)
             record = self._record(after).annotation()
-            done = on_success if finished.code == 0 else {}
-            return {records.STATE: record, records.APPLIED_BY: self.replica, **done}
+            return {records.STATE: record, records.APPLIED_BY: self.replica, **also(finished)}
 
         finished = self.journal.run(self.prepared.terraform, command, self.cli.deadline, results)
         return after, finished.stdout.decode(errors="replace")

@@ -6,7 +6,7 @@ resource at every sync. A second annotation records that it has been carried out
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import REPLACE, Replacement
@@ -16,6 +16,12 @@ _WORD = re.compile(r'#.*|(?:"(?:[^"\\]|\\.)*"|[^\s,"#])+')
 
 def is_done(request: str, record: Replacement | None) -> bool:
     return record is not None and record.request == request and not record.pending
+
+
+def without(record: Replacement, created: Collection[str]) -> Replacement:
+    """Strike off what an apply was seen to create. Its ID may be a name, which has not changed."""
+    left = {name: old for name, old in record.pending.items() if name not in created}
+    return Replacement(request=record.request, pending=left)
 
 
 def progress(request: str, record: Replacement | None, ids: Mapping[str, str]) -> Replacement:

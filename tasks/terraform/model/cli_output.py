@@ -29,11 +29,21 @@ def plain(line: str) -> str:
 
 def creations(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield a resource's address when its creation begins, and again with its ID when it ends."""
+    return ((found["address"], found["id"] or "") for found in _creations(lines))
+
+
+def completed_creations(printed: str) -> set[str]:
+    """Return the addresses of the resources whose creation ended."""
+    matches = _creations(printed.splitlines())
+    return {found["address"] for found in matches if not found[0].endswith("Creating...")}
+
+
+def _creations(lines: Iterable[str]) -> Iterator[re.Match[str]]:
     for line in lines:
         found = _CREATION.fullmatch(plain(line))
         # A provisioner's output follows its resource's address and its own name in brackets.
         if found and not re.search(r" \([\w-]+\): ", found["address"]):
-            yield found["address"], found["id"] or ""
+            yield found
 
 
 def plan_summary(printed: str) -> str:

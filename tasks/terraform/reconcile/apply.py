@@ -8,7 +8,8 @@ from tasks.terraform.decide.continuity import check_no_create_pending
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.decide.steps import needs_apply
 from tasks.terraform.model import conditions, kinds, records
-from tasks.terraform.model.cli_output import plan_summary, totals
+from tasks.terraform.model.cli_output import completed_creations, plan_summary, totals
+from tasks.terraform.model.diagnostics import Finished
 from tasks.terraform.model.errors import Waiting
 from tasks.terraform.model.records import Replacement
 from tasks.terraform.model.state import TerraformState, state_in_secret
@@ -88,9 +89,23 @@ def _pending_replacements(ctx: WorkspaceContext, target: CliWorkspace) -> list[s
     state = target.read()
     if state.lineage != ctx.history.record.lineage:
         return []  # It is about to halt, or to take another state.
+    if record:
+        runs = (earlier.run for earlier in ctx.journal.unfinished)
+        created = {address for run in runs for address, id_ in run.created.items() if id_}
+        record = replacement.without(record, created)
     record = replacement.progress(request, record, state.ids)
     ctx.annotations.write_if_unchanged({records.REPLACED: record.annotation()})
     return [f"-replace={address}" for address in record.pending]
+
+
+def _replaced(ctx: WorkspaceContext, finished: Finished) -> dict[str, str]:
+    """Return the annotation that says how far an apply got with the replacements."""
+    record = records.read_replacement(ctx.annotations.tracked.latest.annotations)
+    if record is None:
+        return {}
+    printed = finished.stdout.decode(errors="replace")
+    done = record.pending if finished.code == 0 else completed_creations(printed)
+    return {records.REPLACED: replacement.without(record, done).annotation()}
 
 
 def _apply(ctx: WorkspaceContext, target: CliWorkspace, plan: Plan, replacing: list[str]) -> Plan:
@@ -119,9 +134,7 @@ def _apply(ctx: WorkspaceContext, target: CliWorkspace, plan: Plan, replacing: l
     ctx.status.step = "create" if creating else "update"
     if creating:
         ctx.status.update(conditions.CREATING)
-    done = Replacement(request=ctx.workspace.annotations.get(records.REPLACE, ""))
-    on_success = {records.REPLACED: done.annotation()} if replacing else {}
-    state, printed = target.apply(command, on_success)
+    state, printed = target.apply(command, lambda end: _replaced(ctx, end) if replacing else {})
     ctx.status.applied(totals(printed))
     reason = "CreatedExternalResource" if creating else "UpdatedExternalResource"
     ctx.status.event(reason, f"Applied on {ctx.replica}.")

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from app.core.errors import Interrupted
+from tasks.terraform.act.state.journal import RunJournal
 from tasks.terraform.model.kinds import CLUSTER_API, FINALIZER, NAMESPACED_API
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.support.waiting import until
@@ -248,3 +250,41 @@ def test_a_resource_is_replaced_once_however_long_the_request_stays(project, rep
     assert project.launched() == ["init", "apply", *["plan", "apply", "plan"] * 2]
     workspace.annotate("reconfleet.io/replace", "terraform_data.typo")
     assert "'terraform_data.typo', which is not in the state" in replica.fail(workspace)
+
+
+@pytest.mark.parametrize("ending", ["fails", "dies"])
+def test_a_resource_that_keeps_its_id_is_not_replaced_again_by_a_retry(
+    project, replica, monkeypatch, ending
+):
+    record_result = RunJournal._record_result
+
+    def die(journal, run, *rest):
+        if run.command != "apply":
+            return record_result(journal, run, *rest)
+        journal._annotations.write({run.key: run.annotation()})  # As its last renewal would.
+        raise Interrupted("crashed")
+
+    made = project.folder / "made"
+    module = f"""
+        resource "time_static" "db" {{
+          rfc3339 = "2020-01-01T00:00:00Z"
+          provisioner "local-exec" {{ command = "echo once >> {made}" }}
+        }}
+    """
+    broken = """
+        resource "terraform_data" "broken" {
+          depends_on = [time_static.db]
+          provisioner "local-exec" { command = "false" }
+        }
+    """
+    workspace = project.add_workspace(module)
+    replica.converge(workspace)
+    workspace.annotate("reconfleet.io/replace", "time_static.db")
+    workspace.edit(module=module + broken)
+    with monkeypatch.context() as patched:
+        if ending == "dies":
+            patched.setattr(RunJournal, "_record_result", die)
+        assert replica.attempt(workspace).error
+    workspace.edit(module=module)
+    replica.converge(workspace)
+    assert made.read_text().split() == ["once"] * 2

@@ -6,23 +6,33 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import astuple
+from itertools import takewhile
 from typing import Any
 
 from app.api import Change
 from tasks.terraform.decide.redaction import MASK
 from tasks.terraform.model import kinds, limits, records
 from tasks.terraform.model.errors import WorkspaceError
-from tasks.terraform.model.plan import Difference, PlanContent, ResourceChange
+from tasks.terraform.model.plan import Difference, Path, PlanContent, ResourceChange
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
 
 NEVER, DESTRUCTIVE, ALWAYS = "never", "destructive", "always"
+# The last two hold names, which may be any word.
+_MAY_HOLD_A_MODE = (kinds.APPROVAL, kinds.DEPENDS_ON, records.APPLIED_BY)
 
 Redact = Callable[[str], str]
 
 
 def mode_of(workspace: Workspace, default: str) -> str:
-    """A value that we do not know stops the Workspace, since its author meant to protect it."""
+    """A mistyped name or value stops the Workspace, since its author meant to protect it."""
+    for key, value in workspace.annotations.items():
+        is_ours = key.startswith("reconfleet") and key not in _MAY_HOLD_A_MODE
+        if is_ours and value.strip().lower() in (DESTRUCTIVE, ALWAYS):
+            raise WorkspaceError(
+                f"the annotation {key} is {value!r}, which means nothing there. Rename it to "
+                f"{kinds.APPROVAL}."
+            )
     text = workspace.annotations.get(kinds.APPROVAL, default)
     if (mode := text.strip().lower()) not in (NEVER, DESTRUCTIVE, ALWAYS):
         raise WorkspaceError(
@@ -44,7 +54,7 @@ def fingerprint(workspace: Workspace, state: TerraformState, plan: PlanContent, 
     start = [state.lineage, state.serial] if state.populated else []
     parts = [
         [workspace.uid, workspace.deleting, workspace.annotations.get(records.INTERRUPTED)],
-        [start, plan.configuration, list(map(astuple, plan.changes))],
+        [start, plan.configuration, plan.variables, list(map(astuple, plan.changes))],
     ]
     document = json.dumps(parts, sort_keys=True).encode()
     return hmac.new(key, document, hashlib.sha256).hexdigest()[:20]
@@ -85,16 +95,24 @@ def heading(change: ResourceChange, redact: Redact) -> str:
 
 def _lines(change: ResourceChange, redact: Redact) -> Iterator[str]:
     yield heading(change, redact)
+    # Where a Secret's value goes, its previous value was, which the redactor cannot know.
+    secret_places = {_place(d.path) for d in change.differences if MASK in _shown(d.after, redact)}
     for found in change.differences:
         # A new resource has dozens of values that only its apply will tell.
         if found.unknown and change.action != "change" and not found.forces_replacement:
             continue
         steps = (f".{s}" if str(s).isidentifier() else f"[{json.dumps(s)}]" for s in found.path)
         forces = "  # forces replacement" if found.forces_replacement else ""
-        yield f"    {redact(''.join(steps)).removeprefix('.')}: {_values(found, redact)}{forces}"
+        values = _values(found, redact, hide_before=_place(found.path) in secret_places)
+        yield f"    {redact(''.join(steps)).removeprefix('.')}: {values}{forces}"
 
 
-def _values(found: Difference, redact: Redact) -> str:
+def _place(path: Path) -> Path:
+    """A whole list counts as one place, since a new value may sort elsewhere than the old one."""
+    return tuple(takewhile(lambda step: isinstance(step, str), path))
+
+
+def _values(found: Difference, redact: Redact, *, hide_before: bool) -> str:
     if found.unknown:
         return "(known after apply)"
     if found.sensitive:
@@ -102,8 +120,7 @@ def _values(found: Difference, redact: Redact) -> str:
     after = _shown(found.after, redact)
     if found.before is None:
         return after
-    # Where a Secret's value goes, its previous value was, which the redactor cannot know.
-    return f"{MASK if MASK in after else _shown(found.before, redact)} -> {after}"
+    return f"{MASK if hide_before else _shown(found.before, redact)} -> {after}"
 
 
 def _shown(value: Any, redact: Redact) -> str:

@@ -29,19 +29,20 @@ _SECRET_SETTING = re.compile(
     r'(?i)(?:secret_key|token|password|access_key|conn_str)(?:"?\s*=|":)(.+)'
 )
 _KEYWORDS = frozenset({"true", "false", "null"})
+_HTML_ESCAPES = {ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&"}
 
 
 class Redactor:
     """Collects the secret values of one pass, and masks them."""
 
     def __init__(self) -> None:
-        self._values: set[str] = set()
+        self._forms: set[str] = set()
 
     def add(self, value: str) -> None:
         """Treat `value` as secret."""
         for text in map(str.strip, (value, *_passwords_in(value))):
             if len(text) >= _SHORTEST and text not in _KEYWORDS:
-                self._values.add(text)
+                self._forms |= _forms(text)
 
     def add_document(self, content: str) -> None:
         """Treat a file as secret, with each line and value that an error might quote alone."""
@@ -69,8 +70,7 @@ class Redactor:
             self.add(json.dumps(value))
 
     def __call__(self, text: str) -> str:
-        forms = {form for value in self._values for form in _forms(value)}
-        for form in sorted(forms, key=len, reverse=True):
+        for form in sorted(self._forms, key=len, reverse=True):
             words = form.split()
             if all(word in text for word in words):
                 # The CLI wraps its messages, so any space may have become a line break.
@@ -106,4 +106,5 @@ def _values_in(line: str) -> Iterator[str]:
 def _forms(value: str) -> set[str]:
     raw = value.encode(errors="replace")
     quoted = json.dumps(value, ensure_ascii=False)[1:-1]
-    return {value, quoted, quote(raw, safe=""), base64.b64encode(raw).decode()}
+    jsonencoded = quoted.translate(_HTML_ESCAPES)
+    return {value, quoted, jsonencoded, quote(raw, safe=""), base64.b64encode(raw).decode()}

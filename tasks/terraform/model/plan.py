@@ -47,6 +47,8 @@ class PlanContent:
     """To resources, and then to outputs."""
     configuration: Any = field(repr=False)
     """It holds what no difference shows, such as a provisioner's command."""
+    variables: dict[str, Any] = field(repr=False)
+    """They may choose a provider's account. Sensitive ones are left out, since tokens rotate."""
     sensitive_values: list[Any] = field(repr=False)
 
     @property
@@ -65,7 +67,9 @@ def parse_plan(document: bytes) -> PlanContent:
             for name, change in sorted((plan.get("output_changes") or {}).items())
             if change["actions"] != ["no-op"]
         ]
-        return PlanContent(changes, plan.get("configuration"), list(_sensitive_values(plan)))
+        variables = _variables(plan, sensitive=False)
+        sensitive = list(_sensitive_values(plan))
+        return PlanContent(changes, plan.get("configuration"), variables, sensitive)
     except (ValueError, KeyError, TypeError):
         raise WorkspaceError(
             "`show -json` printed a plan in a format that we do not know. Check TERRAFORM_BINARY."
@@ -151,7 +155,13 @@ def _sensitive_values(plan: dict[str, Any]) -> Iterator[Any]:
     for change in (*resources, *(plan.get("output_changes") or {}).values()):
         for side in ("before", "after"):
             yield from _marked(change.get(side), change.get(f"{side}_sensitive"))
+    yield from _variables(plan, sensitive=True).values()
+
+
+def _variables(plan: dict[str, Any], *, sensitive: bool) -> dict[str, Any]:
     declared = plan.get("configuration", {}).get("root_module", {}).get("variables") or {}
-    for name, variable in (plan.get("variables") or {}).items():
-        if declared.get(name, {}).get("sensitive"):
-            yield variable.get("value")
+    return {
+        name: variable.get("value")
+        for name, variable in (plan.get("variables") or {}).items()
+        if declared.get(name, {}).get("sensitive", False) == sensitive
+    }

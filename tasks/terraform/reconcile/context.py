@@ -18,12 +18,13 @@ from tasks.terraform.act.state.previous import PreviousStates
 from tasks.terraform.act.transcript import Transcript
 from tasks.terraform.act.workdir import WorkDir, lock_workdir
 from tasks.terraform.decide import order
-from tasks.terraform.decide.approval import mode_of
+from tasks.terraform.decide.approval import ALWAYS, mode_of
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model.diagnostics import CommandFailed
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import History
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.report.status import StatusReporter
@@ -80,7 +81,11 @@ def open_context(
     """Hold the work directory for a pass. Raises `Pending` if an earlier run is still going."""
     workspace, namespace = tracked.initial, worker.state_namespace
     cluster, annotations = ClusterClient(engine.kube, engine.runtime), AnnotationWriter(tracked)
-    mode = mode_of(workspace, settings.workspace_approval)
+    try:
+        mode = mode_of(workspace, settings.workspace_approval)
+    except WorkspaceError:
+        Approvals(ALWAYS, engine, annotations, cluster, namespace).guard()
+        raise
     approvals = Approvals(mode, engine, annotations, cluster, namespace)
     approvals.guard()
     stale_after_seconds = settings.workspace_timeout + OVERTIME_SECONDS

@@ -8,6 +8,7 @@ from tasks.terraform.decide import approval
 from tasks.terraform.decide.arguments import split_arguments
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.cli_output import ValueFilter, creations
+from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.kinds import NAMESPACED_API
 from tasks.terraform.model.plan import parse_plan
 from tasks.terraform.model.state import TerraformState
@@ -19,7 +20,7 @@ BEFORE = {"id": "db-1", "zone": "a", "restorable": "10:00", "login": [{"key": "o
 AFTER = {"zone": "b", "login": [{"key": "new-key"}]}
 
 
-def plan(before=None, after=None, actions=("delete", "create"), count=1, command=""):
+def plan(before=None, after=None, actions=("delete", "create"), count=1, command="", **variables):
     change = {
         "actions": actions,
         "before": BEFORE | (before or {}),
@@ -30,7 +31,9 @@ def plan(before=None, after=None, actions=("delete", "create"), count=1, command
     }
     changes = [{"address": f"aws_db.main[{n}]", "change": change} for n in range(count)]
     document = {"format_version": "1.2", "resource_changes": changes}
-    return parse_plan(json.dumps(document | {"configuration": {"run": command}}).encode())
+    root = {"run": command, "variables": {"token": {"sensitive": True}}}
+    document["variables"] = {name: {"value": value} for name, value in variables.items()}
+    return parse_plan(json.dumps(document | {"configuration": {"root_module": root}}).encode())
 
 
 def fingerprint(content, serial=1):
@@ -52,6 +55,28 @@ def test_a_plan_is_shown_without_a_secret_or_the_value_that_it_replaces():
         '    token: [redacted] -> "[redacted]"',
         '    zone: "a" -> "b"  # forces replacement',
     ]
+
+
+def test_a_rotated_secret_that_sorts_to_another_place_in_a_set_is_not_shown():
+    content = plan({"set": ["middle", "rotated-out"]}, {"set": ["fresh-secret", "middle"]})
+    assert shown(content, "fresh-secret").splitlines()[2:] == [
+        '    set[0]: [redacted] -> "[redacted]"',
+        '    set[1]: [redacted] -> "middle"',
+        '    zone: "a" -> "b"  # forces replacement',
+    ]
+
+
+def test_a_variable_may_aim_a_provider_elsewhere_so_only_a_sensitive_one_can_change():
+    approved = fingerprint(plan(account="staging", token="first"))
+    assert fingerprint(plan(account="production", token="first")) != approved
+    assert fingerprint(plan(account="staging", token="second")) == approved
+
+
+@pytest.mark.parametrize("key", ["approve", "approvals", "Approval", "aproval"])
+def test_a_mode_under_a_mistyped_name_stops_the_workspace(key):
+    metadata = METADATA | {"annotations": {f"reconfleet.io/{key}": "destructive"}}
+    with pytest.raises(WorkspaceError, match=f"{key} .* Rename it to reconfleet.io/approval"):
+        approval.mode_of(Workspace(WORKSPACE.raw | {"metadata": metadata}), "never")
 
 
 def test_a_reading_that_moves_by_itself_asks_for_no_new_approval():

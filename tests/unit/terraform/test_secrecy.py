@@ -16,6 +16,7 @@ from tasks.terraform.model.errors import WorkspaceError
         ("hunter2", base64.b64encode(b"hunter2").decode()),
         ("correct horse battery", "correct horse\nbattery"),
         ('say "when"', 'say \\"when\\"'),
+        ("a&b<c>", r"a\u0026b\u003cc\u003e"),
         ("p@ss/word", "p%40ss%2Fword"),
         ('user = "ann"\npassword = "hunter2"', "hunter2"),
         ('{"password": "hunter2", "n": 1}', "hunter2"),

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help install demo test test-backends test-browser test-install test-upgrade lint soak bench bench-short
+.PHONY: help install demo test test-backends test-browser test-install test-manual test-upgrade lint soak bench bench-short
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and SSH, and 
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install
+
+test-manual: $(VENV)/.installed-test ## Follow the tutorial and the how-tos, command by command
+	$(BIN)/pytest -n 2 --dist loadfile tests/manual
 
 test-upgrade: $(VENV)/.installed-test ## Roll a fleet of the last release over to this one
 	$(BIN)/pytest tests/upgrade

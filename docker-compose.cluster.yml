@@ -1,4 +1,5 @@
-# Points the stack at a real cluster and real AWS in place of the sandbox. See docs/sandbox.md.
+# Points the stack at a real cluster and real AWS in place of the sandbox.
+# See docs/reference/sandbox.md.
 
 # A name with no value is passed on from your shell or from .env.
 x-settings: &settings

@@ -1,5 +1,5 @@
 # The fleet against the sandbox: a real control plane and OpenTofu, and a simulated AWS.
-# See docs/sandbox.md.
+# See docs/reference/sandbox.md.
 name: reconfleet
 
 x-program: &program

@@ -1,7 +1,7 @@
 # Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
 # `kubectl delete -f` loses no object and no saved Terraform state. An apply in progress would lose
 # its own, so scale the workers to 0 and let them end before that.
-# Make these first (docs/deploying.md):
+# Make these first (docs/howto/install-without-helm.md):
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting

@@ -31,6 +31,7 @@ jobs:
           key: sandbox-${{ runner.os }}-${{ hashFiles('app/sandbox/binaries.py') }}
       - run: .ci/run
       - run: make test-install
+      - run: make test-manual
       - run: make test-browser CHROMIUM=google-chrome
       - run: make test-backends
 

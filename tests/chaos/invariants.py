@@ -1,4 +1,4 @@
-"""Hold a history against the fourteen invariants of docs/guarantees.md. No I/O.
+"""Hold a history against the fourteen invariants of docs/explanation/guarantees.md. No I/O.
 
 Each function yields what breaks its invariant. None judges speed, so a slow machine fails none.
 """

@@ -1,4 +1,4 @@
-"""The public surface only grows, and the manual describes it.
+"""The public surface only grows.
 
 A line of `surface.txt` is a promise to users: add lines, and never change or remove one.
 """
@@ -21,9 +21,6 @@ from app.api.loading import known_plugins
 from app.cli import cli
 from app.settings import Settings
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
 MADE_BY_USERS = ("Change", "Condition", "Controller", "Harness", "Job", "Key", "Kind", "Pending")
 MADE_BY_USERS += ("Permission", "Plugin", "Requeue")
 INTERNAL = ("Key.shard", "EnvSettings.names")
@@ -103,36 +100,3 @@ def test_the_public_surface_is_the_promised_one():
 def test_a_signature_that_would_break_a_caller_is_noticed(changed):
     assert is_kept("f(a, *, b=1)", ["f(a, *, c=2, b=1)"])
     assert not is_kept("f(a, *, b=1)", [changed])
-
-
-def test_every_setting_and_metric_has_a_row_in_the_manual():
-    rows = "\n".join(line for line in MANUAL.splitlines() if line.startswith("|"))
-    names = [re.split("[ =]", line)[1] for line in (*settings(), *metrics())]
-    assert [name for name in names if not re.search(f"`{name}[`{{]", rows)] == []
-
-
-def test_the_settings_page_gives_only_what_exists_with_its_real_default():
-    page = (ROOT / "docs/settings.md").read_text()
-    real = {line.lower() for line in settings()} | {line.split()[1] for line in metrics()}
-    defaults = re.findall(r"^\| `([A-Z_]+)` \| `?([^`|]*?)`? ?\|", page, re.MULTILINE)
-    said = [f"setting {name}={default}".lower() for name, default in defaults]
-    said += re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)
-    assert len(said) > 30
-    assert [line for line in said if line not in real] == []
-
-
-@pytest.mark.parametrize(
-    "name", ["mirror/mirror.py", "mirror/test_mirror.py", "buckets/buckets.py"]
-)
-def test_the_manual_quotes_the_example_as_it_is(name):
-    assert (ROOT / "examples" / name).read_text() in MANUAL
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

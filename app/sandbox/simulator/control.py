@@ -1,4 +1,4 @@
-"""Call a running simulator's control routes, which docs/simulator.md describes."""
+"""Call a running simulator's control routes, which docs/reference/simulator.md describes."""
 
 import json
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ from tests.support.inline import Inline
 from tests.support.probes import API, crd
 from tests.unit.test_surface import python_names
 
-REFERENCE = ROOT / "docs/api.md"
+REFERENCE = ROOT / "docs/reference/api.md"
 SHARED = "reconfleet.io/cleanup"
 
 

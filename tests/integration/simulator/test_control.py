@@ -40,7 +40,7 @@ def test_configuration_keeps_what_a_change_leaves_out(simulator):
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs" / "simulator.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/simulator.md").read_text()
     keys = {key for section in (Config, Quotas, Fault) for key in section.model_fields}
     assert keys <= set(re.findall(r"`(\w+)`", manual))
 

@@ -154,7 +154,7 @@ def test_celery_options_that_would_break_the_lanes_are_refused(flags):
 def test_the_guarantees_give_the_backoff_cap_that_the_built_in_controllers_have():
     os.environ.update(LATTICE)
     [cap] = {found.backoff_cap_seconds for found in load_controllers("lattice,terraform").values()}
-    page = (Path(__file__).parents[3] / "docs/guarantees.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/explanation/guarantees.md").read_text()
     assert f"the cap: {cap / 60:g} minute for routes and Workspaces" in page
 
 

@@ -44,7 +44,7 @@ def _five_against_one(rig: Rig, repeat: int, latency_ms: int) -> Iterator[Sample
 def calls(rig: Rig) -> Iterator[Sample]:
     """AWS calls per route, in a small account and a large one, shared listings included."""
     few, many = rig.size((50, 500), (20, 60))
-    for repeat in rig.repeats(2):
+    for repeat in rig.repeats():
         small = list(_count_calls(rig, few, repeat, large=False))
         large = list(_count_calls(rig, many, repeat, large=True))
         yield from small + large

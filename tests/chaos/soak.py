@@ -106,7 +106,7 @@ def main():
     parser.add_argument("--stage", choices=stages, action="append", help="default: all")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--minutes", type=float, default=20, help="least length of endurance")
-    parser.add_argument("--faults", type=int, default=200, help="least faults in endurance")
+    parser.add_argument("--faults", type=int, default=1000, help="least faults in endurance")
     parser.add_argument(
         "--keep-redis", action="store_true", help="lose no data, which would hide leaked keys"
     )

@@ -1,8 +1,8 @@
 """What stands in for EKS when a how-to is followed.
 
 The API server, the controller manager, Helm and the fleet are real. Pods run as local processes of
-this checkout, whatever their image's tag, and AWS is simulated. `kubectl.py` covers for the kubelet.
-The variables that the blocks for AWS and Docker would set are given.
+this checkout, whatever their image's tag, and AWS is simulated. `kubectl.py` covers for the
+kubelet. The variables that the blocks for AWS and Docker would set are given.
 """
 
 import copy
@@ -73,8 +73,9 @@ class Cluster:
         install = blocks((DOCS / "howto/install.md").read_text())
         [step] = [block for block in install if "> values.yaml" in block.commands]
         terminal.run(step.commands)
+        small = "watcher: {replicas: 1}\nworker: {replicas: 1}\nflower: {enabled: false}\n"
         with (self.checkout / "values.yaml").open("a") as values:
-            values.write("watcher: {replicas: 1}\nworker: {replicas: 1}\nflower: {enabled: false}\n")
+            values.write(small)
 
     def start_web_server(self):
         self.kubectl("create", "deployment", "web", "--image=nginx")

@@ -29,10 +29,12 @@ def main(real, pods, gateway_api, *arguments):
             os.chdir(env["HOME"])
             os.execvpe(command[0], command, env | {"COLUMNS": os.environ["COLUMNS"]})
         case ["-n", namespace, "port-forward", service, port]:
-            assert int(port) in [found["port"] for found in get(namespace, service)["spec"]["ports"]]
+            ports = get(namespace, service)["spec"]["ports"]
+            assert int(port) in [found["port"] for found in ports]
         case _:
             upstream = "https://github.com/kubernetes-sigs/gateway-api/"
-            os.execv(real, [real, *(gateway_api if a.startswith(upstream) else a for a in arguments)])
+            local = [gateway_api if word.startswith(upstream) else word for word in arguments]
+            os.execv(real, [real, *local])
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def blocks(text):
         if language == "sh":
             found.append(Block(body))
         elif language == "text":
-            assert not (found[-1].expected or found[-1].needs), f"Nothing would check:\n{body}"
+            assert not found[-1].expected, f"Its command has an output already:\n{body}"
+            assert not found[-1].needs, f"Nothing would check:\n{body}"
             found[-1].expected = body
         else:
             assert language == "python", f"Nothing would run:\n{body}"

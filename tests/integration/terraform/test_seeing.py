@@ -39,6 +39,7 @@ def test_the_log_of_a_running_pass_can_be_read_and_is_bounded(project, replica, 
     noisy = gate.resource.replace('command = "', 'command = "seq 3000; ')
     workspace = project.add_workspace(noisy)
     run = background(replica.converge, workspace)
+    gate.wait()
     until(lambda: "(local-exec): 3000" in logs(workspace))
     gate.open()
     run.result()

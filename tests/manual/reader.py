@@ -105,7 +105,7 @@ class Reader:
             self._follow(self._blocks.pop(0))
 
     def copy_approval_id(self):
-        [found] = set(re.findall(r"^(\w+) .* Apply Workspace .*\(plan ", self.output, re.MULTILINE))
+        [found] = set(re.findall(r"^([0-9a-f]+) .* Apply Workspace ", self.output, re.MULTILINE))
         self.terminal.run(f"ID={found}")
 
     def _follow(self, block):

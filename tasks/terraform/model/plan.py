@@ -16,6 +16,16 @@ _ACTIONS = {
     ("delete", "create"): "replace",
     ("create", "delete"): "replace",
 }
+_REASONS = {
+    "replace_because_cannot_update": "it cannot be changed in place",
+    "replace_because_tainted": "it is tainted",
+    "replace_by_request": "as requested",
+    "replace_by_triggers": "by its replace_triggered_by",
+    "delete_because_no_resource_config": "it is no longer in the module",
+    "delete_because_no_module": "its module is gone",
+    "delete_because_count_index": "its index is past count",
+    "delete_because_each_key": "its key is not in for_each",
+}
 
 
 @dataclass(frozen=True)
@@ -92,7 +102,7 @@ def _resource_change(found: dict[str, Any]) -> ResourceChange | None:
     if found.get("deposed"):
         remarks.append("left over from an earlier replacement")
     if reason := found.get("action_reason"):
-        remarks.append(reason.replace("_", " "))
+        remarks.append(_REASONS.get(reason, reason.replace("_", " ")))
     return ResourceChange(
         action=_ACTIONS.get(actions, " and ".join(actions)),
         address=found["address"],

@@ -29,7 +29,7 @@ def test_only_a_destructive_plan_waits_and_a_changed_one_asks_again(project, rep
     assert (project.held_locks, database.runs) == ([], {})
     assert "terraform_data.db must be replaced" in database.condition("UpToDate")["message"]
     shown = command("show", first).stdout
-    assert f"replace terraform_data.db (ID {before['id']};" in shown
+    assert f"replace terraform_data.db (ID {before['id']}; it cannot be changed in place)" in shown
     assert 'triggers_replace: "v1" -> "v2"  # forces replacement' in shown
     command("approve", first)
     database.set_vars(engine="v3")

@@ -61,6 +61,8 @@ def run_demo(*, keep: bool) -> None:
             )
             if keep:
                 _stay_up(world, page)
+            else:
+                console.print("To look around in the Fleet page, run `reconfleet demo --keep`.")
 
 
 @contextlib.contextmanager

@@ -29,6 +29,10 @@ class ClusterReader:
         self._objects: dict[tuple[str, ...], Json | None] = {}
         self._lists: dict[tuple[str, ...], Sequence[Json]] = {}
 
+    def afresh(self) -> "ClusterReader":
+        """Return a reader that remembers none of this one's reads."""
+        return ClusterReader(self._source)
+
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         """Get an object. A kind that is not installed has none."""
         try:

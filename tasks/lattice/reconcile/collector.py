@@ -41,6 +41,8 @@ BATCH_SIZE = 16
 _LOCK_WAIT_SECONDS = 5
 _PAUSE_PER_WAITED_SECOND = 9
 """While it waits beside routes it gets at most every other turn, so about one in twenty in all."""
+_BUSY_DELETIONS_PER_SECOND = 5.5
+"""Its pace while routes have work, since they share the worker's CPU with it."""
 _MAX_PAUSE_SECONDS = 20
 _BACKLOG_POLL_SECONDS = 0.5
 _RUN_SECONDS = 120
@@ -70,6 +72,7 @@ def _delete_in_batches(
     ends, pause_seconds = time.monotonic() + _RUN_SECONDS, 0.0
     max_pause_seconds = min(4 * interval, _MAX_PAUSE_SECONDS)
     while candidates and _pause_for_routes(run, pause_seconds) and time.monotonic() < ends:
+        began = time.monotonic()
         size = int(run.ctx.store.get(_size_key(run)).get("size", BATCH_SIZE))
         batch, candidates = (
             _in_parallel(partial(_rechecked, run), candidates[:size]),
@@ -77,19 +80,19 @@ def _delete_in_batches(
         )
         if batch:
             _delete_batch(run, batch, size)
-        # Only a short AWS budget causes a pause, which leaves that budget to the routes.
-        waited_seconds = run.turns.pop_waited_seconds()
-        pause_seconds = min(waited_seconds * _PAUSE_PER_WAITED_SECOND, max_pause_seconds)
+        for_budget = run.turns.pop_waited_seconds() * _PAUSE_PER_WAITED_SECOND
+        for_pace = len(batch) / _BUSY_DELETIONS_PER_SECOND - (time.monotonic() - began)
+        pause_seconds = min(max(for_budget, for_pace), max_pause_seconds)
     return pause_seconds
 
 
 def _pause_for_routes(run: LatticeContext, seconds: float) -> bool:
     """Wait up to so long while routes have work. Return False if the worker is stopping."""
-    ends = time.monotonic() + seconds
-    while not run.ctx.runtime.stopping.wait(min(seconds, _BACKLOG_POLL_SECONDS)):
-        if time.monotonic() >= ends or not run.ctx.backlog(*ROUTE_KINDS):
-            return True
-    return False
+    ends, stopping = time.monotonic() + seconds, run.ctx.runtime.stopping
+    while (left := ends - time.monotonic()) > 0 and run.ctx.backlog(*ROUTE_KINDS):
+        if stopping.wait(min(left, _BACKLOG_POLL_SECONDS)):
+            break
+    return not stopping.is_set()
 
 
 def _orphaned_services(run: LatticeContext, least_age_seconds: float) -> list[_Candidate]:
@@ -235,7 +238,15 @@ def _changing(run: LatticeContext, owner: Key) -> Iterator[None]:
     try:
         yield
     finally:
-        run.ctx.enqueue(owner)
+        if not _is_still_gone(run, owner):
+            run.ctx.enqueue(owner)
+
+
+def _is_still_gone(run: LatticeContext, owner: Key) -> bool:
+    """If so it needs no run: one that is created later has its own, which sees our changes."""
+    with suppress(FleetError):
+        return run.cluster.owner(owner) is None and run.cluster.afresh().owner(owner) is None
+    return False
 
 
 @contextmanager

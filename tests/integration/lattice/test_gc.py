@@ -1,6 +1,7 @@
 """Garbage collection removes all garbage, and nothing wanted or foreign."""
 
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from unittest import mock
@@ -131,10 +132,14 @@ def test_a_run_takes_a_group_although_an_unnamed_writer_waits_for_that_run(shop)
     assert shop.reaches("r") == {"10.0.0.1:8080"}
 
 
-@pytest.mark.parametrize(("prompt_seconds", "pauses"), [(3600, False), (0, True)])
-def test_collection_pauses_for_routes_only_when_it_had_to_wait_for_the_budget(
-    shop, monkeypatch, prompt_seconds, pauses
+@pytest.mark.parametrize(
+    ("prompt_seconds", "pace", "pauses"),
+    [(3600, math.inf, False), (0, math.inf, True), (3600, 0.001, True)],
+)
+def test_collection_pauses_for_routes_when_the_budget_is_short_or_it_is_ahead_of_its_pace(
+    shop, monkeypatch, prompt_seconds, pace, pauses
 ):
+    monkeypatch.setattr(collector, "_BUSY_DELETIONS_PER_SECOND", pace)
     monkeypatch.setattr(context, "_PROMPT_TURN_SECONDS", prompt_seconds)
     monkeypatch.setattr(collector, "BATCH_SIZE", 1)
     for _ in range(2):
@@ -142,6 +147,14 @@ def test_collection_pauses_for_routes_only_when_it_had_to_wait_for_the_budget(
     with mock.patch.object(collector, "_pause_for_routes", return_value=True) as pause:
         shop.collect()
     assert [call.args[1] > 0 for call in pause.call_args_list] == [False, pauses]
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_deleted_route_is_run_only_if_it_comes_back_during_collection(shop, comes_back):
+    legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
+    with shop.after_each_write(lambda: comes_back and shop.apply(m.route("gone", m.rule("a")))):
+        shop.collect()
+    assert (("HTTPRoute", "gone") in shop.enqueued) == comes_back
 
 
 def test_a_group_that_is_wanted_again_before_the_lock_is_granted_stays(shop):

@@ -39,5 +39,5 @@ def _panel(axes: Axes, row: Row) -> None:
     if target is not None:
         axes.axvline(target, color="black", linestyle="--", linewidth=0.8)
     axes.set(xlim=(0, right), ylim=(max(len(row.values), 2) - 0.4, -0.6))
-    axes.set_title(textwrap.fill(measure.title, 45), loc="left", fontsize=8, fontweight="bold")
+    axes.set_title(textwrap.fill(measure.title, 40), loc="left", fontsize=8, fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)

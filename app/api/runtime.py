@@ -7,6 +7,7 @@ from typing import Any, Self
 from app.api.client import KubeClient
 from app.api.fleet import Fleet
 from app.core.approvals import waiting
+from app.core.keys import Key
 from app.core.threads import keep_running
 from app.kube.events import record_event
 from app.settings import Settings
@@ -63,6 +64,10 @@ class Runtime:
         record_event(
             self._fleet.kube, about, reason, message, warning=warning, replica=self.replica
         )
+
+    def enqueue(self, key: Key) -> None:
+        """Ask for a run of a key, as background work does when it finds something to act on."""
+        self._fleet.queue.add(key)
 
     def waiting_approvals(self) -> dict[str, str]:
         """Return the summary of each approval that waits, by its id."""

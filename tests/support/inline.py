@@ -27,6 +27,10 @@ class Inline:
         routes = {kind: replace(d.route, permit="") for kind, d in self.definitions.items()}
         publish_routes(store, routes)
         self.fleet.queue.add_all([RunRequest(key, verify=verify, snapshot=snapshot)])
-        outcome = self._runner.run(key)
+        outcome = self.run_if_due(key)
         assert outcome is not None, f"{key} is leased by someone else"
         return outcome
+
+    def run_if_due(self, key):
+        """Return None if nothing has asked for a run."""
+        return self._runner.run(key)

@@ -1,10 +1,11 @@
 """Garbage-collect this host's work directories, such as those of shards that have moved away.
 
 An idle one is removed, unless it holds state. If a worker died during a run in one, the run's end
-is recorded and its unsaved state is kept, which lets the Workspace's new replica carry on.
+is recorded, its unsaved state is kept, and the Workspace's new replica is woken to carry on.
 """
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from app.api import Pending
@@ -62,3 +63,6 @@ def _recover(workdir: WorkDir, uid: str, cluster: ClusterClient, worker: LocalWo
     tracked = TrackedWorkspace(Workspace(raw), cluster)
     warn = StatusReporter(tracked, cluster).warning
     RunJournal(AnnotationWriter(tracked), workdir, cluster, worker, warn).recover_local_run()
+    if tracked.latest.annotations != tracked.initial.annotations:
+        with suppress(Exception):  # If Redis is away, the Workspace's next poll does the same.
+            cluster.runtime.enqueue(tracked.initial.key)

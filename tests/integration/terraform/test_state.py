@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tasks.terraform.act.state.journal import RunJournal
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.explain import obstacles
@@ -157,6 +158,28 @@ def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica
     local.edit(module=local.read()["spec"]["forProvider"]["module"] + "\n# A comment.")
     replica.converge(local)
     assert project.launched() == ["init", "plan"]
+
+
+def test_a_sweep_that_finds_a_dead_run_wakes_its_workspace(project, new_replica, monkeypatch):
+    dead, heir = new_replica("dead"), new_replica("heir")
+    workspace = project.add_workspace()
+
+    def die(*_):
+        raise RuntimeError("The worker died before it recorded the end of its init.")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(RunJournal, "_record_result", die)
+        dead.fail(workspace)
+    heir.converge(workspace)
+    assert heir.run_if_due(workspace.key) is None
+
+    runtime = dead.runtime
+    cluster = ClusterClient(runtime.kube, runtime)
+    worker = LocalWorker(runtime, TerraformSettings.load())
+    collect_workdirs(project.folder / "dead", 3600, cluster, worker)
+    assert len(workspace.runs) == 1
+    assert heir.run_if_due(workspace.key) is not None
+    assert workspace.runs == {}
 
 
 @pytest.mark.parametrize("choice", ["copy-state", "forget-state"])

@@ -34,6 +34,7 @@ LATENCY_MS = 100
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _DEAD_AFTER = timedelta(seconds=60)
+_UNSETTLED = ("rf:running", "rf:failing")
 
 
 @contextlib.contextmanager
@@ -175,9 +176,14 @@ class Scene:
         """Garbage goes at a pace that spares the routes, so wait on for as long as it shrinks."""
         groups = math.inf
         while groups > (groups := len(self.simulator.state()["targetGroups"])):
-            with contextlib.suppress(AssertionError):
+            with contextlib.suppress(AssertionError), repeating(self._say_what_is_left, 60):
                 until(self._converged, patience_seconds)
                 return
+
+    def _say_what_is_left(self):
+        with self.redis.client() as client:
+            keys = {key: client.hgetall(f"rf:key:{key}") for key in client.sunion(*_UNSETTLED)}
+        print(f"  at {datetime.now(UTC):%H:%M:%S}, still waiting for", keys, *self._differences())
 
     def _converged(self):
         time.sleep(0.5)  # Looking is costly.
@@ -205,7 +211,7 @@ class Scene:
         if len(self.roster()) != len(self.workers):
             return False
         with self.redis.client() as client, client.pipeline() as transaction:
-            transaction.exists(f"rf:key:{COLLECTOR}").sunion("rf:running", "rf:failing")
+            transaction.exists(f"rf:key:{COLLECTOR}").sunion(*_UNSETTLED)
             for name in client.keys("rf:ready:*"):
                 transaction.zrange(name, 0, -1)
             relisted, *busy = transaction.execute()

@@ -110,6 +110,7 @@ def main():
     parser.add_argument(
         "--keep-redis", action="store_true", help="lose no data, which would hide leaked keys"
     )
+    parser.add_argument("--keep-logs", action="store_true", help="even if every check passes")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     folder, problems = Path(tempfile.mkdtemp(prefix="reconfleet-soak-")), []
@@ -118,7 +119,8 @@ def main():
         problems += stages[name](folder / name, options)
     if problems:
         sys.exit("\n".join(["", *problems, f"The logs and the history are in {folder}."]))
-    shutil.rmtree(folder)
+    if not options.keep_logs:
+        shutil.rmtree(folder)
     print("\nNo violation.")
 
 

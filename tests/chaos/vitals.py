@@ -4,8 +4,10 @@ A worker's pools keep what their busiest moment needed, so they may grow, but on
 for each slot, and one connection to each server for each slot and each thread of the collector.
 """
 
+import contextlib
 import time
 from collections import Counter, defaultdict
+from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
@@ -30,6 +32,7 @@ class Vitals:
         self._peers = {link.port: "Redis" for link in scene.redis.links}
         self._peers[scene.api_link.port] = "Kubernetes"
         self._peers[urlsplit(scene.sandbox.env["LATTICE_ENDPOINT"]).port] = "AWS"
+        self._sockets = Sockets(self._peers)
         slots = sum(until(scene.roster)[0].limits.values())
         callers = slots + BATCH_SIZE
         self._allowed_growth = {
@@ -45,8 +48,7 @@ class Vitals:
             process = psutil.Process(elder.pid)
             self._series[f"{name} MiB"].append(process.memory_info().rss / 2**20)
             self._series[f"{name} threads"].append(process.num_threads())
-            descriptors, sockets = process.num_fds(), process.net_connections("tcp")
-            peers = Counter(self._peers.get(s.raddr.port) for s in sockets if s.raddr)
+            descriptors, peers = self._sockets.count(process)
             pooled = {peer: peers[peer] for peer in self._peers.values()}
             if name == "worker":
                 self._series["worker other descriptors"].append(descriptors - sum(pooled.values()))
@@ -68,6 +70,28 @@ class Vitals:
     def growing(self):
         judged = {name: values for name, values in self._series.items() if _DETAIL not in name}
         return [n for n, values in judged.items() if grows(values, self._allowed_growth.get(n))]
+
+
+class Sockets:
+    """Counts a process's sockets by their peer's name, which `names` gives for each port.
+
+    A pool keeps an idle connection that its peer has reset until it next needs that many. The
+    kernel no longer lists such a socket's peer, so it is remembered from an earlier count.
+    """
+
+    def __init__(self, names):
+        self._names, self._seen = names, {}
+
+    def count(self, process):
+        """Return the number of all its descriptors, and that of the sockets to each peer."""
+        targets = {}
+        for link in Path(f"/proc/{process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets[int(link.name)] = link.readlink().name
+        for found in process.net_connections("tcp"):
+            if found.raddr and targets.get(found.fd, "").startswith("socket:"):
+                self._seen[targets[found.fd]] = self._names.get(found.raddr.port)
+        return len(targets), Counter(map(self._seen.get, targets.values()))
 
 
 def grows(values, allowed=None):

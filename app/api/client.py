@@ -63,5 +63,12 @@ class KubeClient(Protocol):
         Raises `Conflict` unless it has the `uid` and `resourceVersion` that are given.
         """
 
+    def is_uninstalled(self, api_version: str, kind: str) -> bool:
+        """Whether the kind's CRD is being deleted, or is gone.
+
+        Kubernetes then deletes every object of the kind, though nobody asked for what they stand
+        for to be destroyed. Ask this before acting on a deletion, or on an object's absence.
+        """
+
     def with_timeout(self, seconds: float) -> Self:
         """Return the same client, waiting this long for each answer instead of 10 s."""

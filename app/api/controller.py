@@ -83,6 +83,7 @@ class Controller:
         """Register the function that runs when an object is deleted, or is no longer selected.
 
         A finalizer, added before the first reconcile, keeps the object until this returns None.
+        It does not run for objects that go because their CRD is deleted.
         """
         if self._definition.cleanup:
             raise ValueError(f"{self._definition.kind} has a cleanup function already.")

@@ -5,14 +5,16 @@ Nothing is cached but discovery. A namespace is ignored for cluster-scoped kinds
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
-from app.core.keys import Key
+from app.core.keys import Key, Kind
 from app.kube.discovery import ApiResource, Discovery
-from app.kube.errors import Conflict, KubeError, NotFound
+from app.kube.errors import Conflict, Forbidden, KindNotServed, KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
 
 FIELD_MANAGER = "reconfleet"
+CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _PAGE = 500
 _CONFLICT_ATTEMPTS = 5
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -40,6 +42,23 @@ class Kube:
 
     def resource(self, api_version: str, kind: str) -> ApiResource:
         return self._discovery.find(api_version, kind)
+
+    def is_uninstalled(self, api_version: str, kind: str) -> bool:
+        """Whether the kind's CRD is being deleted, or is gone. Any doubt raises."""
+        group = Kind.of(api_version, kind).group
+        if "." not in group:
+            return False  # No CRD can have such a group.
+        try:
+            name = f"{self.resource(api_version, kind).plural}.{group}"
+            with suppress(NotFound, Forbidden):
+                crd = self._send("GET", *CRD, "", name, accept=_METADATA)
+                return "deletionTimestamp" in crd["metadata"]
+            # Discovery needs no rights. It stops offering `create` a moment after the CRD's
+            # deletion, so the CRD itself is asked first.
+            verbs = self._discovery.find_again(api_version, kind).verbs
+        except KindNotServed:
+            return True
+        return "delete" in verbs and "create" not in verbs
 
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         """Return the object, or None if the server said that it is absent. Any doubt raises."""

@@ -20,6 +20,7 @@ class ApiResource:
     namespaced: bool
     has_status: bool
     short_names: tuple[str, ...]
+    verbs: tuple[str, ...]
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         scope = ["namespaces", namespace] if self.namespaced and namespace else []
@@ -36,6 +37,10 @@ class Discovery:
         """Find a kind at the version asked for, or else at any other that serves it."""
         if known := self._found.get((api_version, kind)):
             return known
+        return self.find_again(api_version, kind)
+
+    def find_again(self, api_version: str, kind: str) -> ApiResource:
+        """Ask the server, whatever it has said before."""
         for version, entries in self._listings(api_version):
             if resource := _look_in(entries, version, kind):
                 self._found[api_version, kind] = resource
@@ -83,7 +88,8 @@ def _look_in(entries: list[Json], api_version: str, kind: str) -> ApiResource | 
     for entry in entries:
         if entry["kind"] == kind and "/" not in (plural := entry["name"]):
             has_status, short = f"{plural}/status" in names, tuple(entry.get("shortNames", ()))
-            return ApiResource(api_version, kind, plural, entry["namespaced"], has_status, short)
+            namespaced, verbs = entry["namespaced"], tuple(entry.get("verbs", ()))
+            return ApiResource(api_version, kind, plural, namespaced, has_status, short, verbs)
     return None
 
 

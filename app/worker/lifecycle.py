@@ -28,7 +28,9 @@ def _clean_up(definition: Definition, subject: Object, ctx: Context) -> Requeue 
     fleet, is_deleting = ctx.runtime.namespace, "deletionTimestamp" in subject.metadata
     inherits = is_deleting and definition.cleanup and finalizers.is_unclaimed(subject)
     if inherits or finalizers.is_held(subject, definition.finalizer, fleet):
-        if definition.cleanup and (again := definition.cleanup(_copy(subject), ctx)):
+        if is_deleting and ctx.kube.is_uninstalled(definition.api_version, definition.kind):
+            ctx.log.warning("Its CRD is being deleted, so it goes with no cleanup")
+        elif definition.cleanup and (again := definition.cleanup(_copy(subject), ctx)):
             return again
         _hold(definition, ctx, held=False)
     elif is_deleting and finalizers.is_unclaimed(subject):

@@ -1,0 +1,66 @@
+"""Deleting a CRD deletes its objects, and is no order to destroy what they stand for."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+import yaml
+
+from app.api import Controller, Key, crd_from_models
+from app.kube.client import CRD, Kube
+from tests.support.fleet import first_install
+from tests.support.inline import Inline
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def api(sandbox, kube):
+    """The API version of a new kind, Disk."""
+    group = f"g{uuid.uuid4().hex[:8]}.example.org"
+    kube.create(crd_from_models(f"{group}/v1", "Disk", "disks", spec=None, status=None))
+    sandbox.kubectl("wait", f"crd/disks.{group}", "--for=condition=Established")
+    until(lambda: not kube.is_uninstalled(f"{group}/v1", "Disk"))
+    return f"{group}/v1"
+
+
+@pytest.fixture
+def no_rights(sandbox, tmp_path):
+    config = yaml.safe_load(Path(sandbox.env["KUBECONFIG"]).read_text())
+    until(lambda: Kube(sandbox.env["KUBECONFIG"]).get("v1", "ServiceAccount", "default", "default"))
+    config["users"][0]["user"] = {"token": sandbox.kubectl("create", "token", "default").strip()}
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    return Kube(str(tmp_path / "config"))
+
+
+def test_cleanup_runs_for_a_deleted_object_but_not_for_a_deleted_crd(sandbox, kube, api, no_rights):
+    first_install(sandbox)
+    group, cleaned, disks = api.partition("/")[0], [], Controller(api, "Disk")
+    disks.reconcile(lambda disk, ctx: None)
+    disks.cleanup(lambda disk, ctx: cleaned.append(disk.name))
+    inline = Inline(sandbox, [disks])
+
+    def run(name):
+        assert inline.run(Key(group, "Disk", "default", name)).error is None
+
+    for name in ("unwanted", "precious"):
+        metadata = {"namespace": "default", "name": name}
+        kube.create({"apiVersion": api, "kind": "Disk", "metadata": metadata})
+        run(name)
+    kube.delete(api, "Disk", "default", "unwanted")
+    run("unwanted")
+    assert not no_rights.is_uninstalled(api, "Disk")
+
+    kube.delete(*CRD, "", f"disks.{group}")
+    until(lambda: "deletionTimestamp" in kube.get(api, "Disk", "default", "precious")["metadata"])
+    assert no_rights.is_uninstalled(api, "Disk")
+    run("precious")
+    assert cleaned == ["unwanted"]
+    until(lambda: kube.get(*CRD, "", f"disks.{group}") is None)
+    assert kube.is_uninstalled(api, "Disk")
+    assert no_rights.is_uninstalled(api, "Disk")
+
+
+def test_a_built_in_kind_is_never_uninstalled(kube, no_rights):
+    for client in (kube, no_rights):
+        assert not client.is_uninstalled("v1", "Service")
+        assert not client.is_uninstalled("networking.k8s.io/v1", "Ingress")

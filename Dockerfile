@@ -1,40 +1,65 @@
 # docker build .                    the image for clusters: reconfleet, OpenTofu and git
 # docker build --target sandbox .   the same plus the local world, for docker-compose.yml
+#
+# Whatever is downloaded comes before the source, so an edit to the source repeats no download.
 
 FROM python:3.11-slim AS base
 ENV PATH=/opt/reconfleet/bin:$PATH \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PIP_NO_CACHE_DIR=1 \
     PYTHONUNBUFFERED=1
-
-# pip compiles bytecode as it installs. It must: at run time the files are read-only, and
-# importing the Kubernetes client from source takes seconds.
-FROM base AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md LICENSE ./
-COPY app app
-COPY tasks tasks
-RUN python -m venv /opt/reconfleet && /opt/reconfleet/bin/pip install -c constraints.txt .
 
-FROM build AS build-sandbox
+# Only these lists leave the stage, so the rest of pyproject.toml can change freely too.
+FROM base AS requirements
+COPY pyproject.toml ./
+RUN python -c 'import pathlib, tomllib; \
+project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]; \
+pathlib.Path("requirements.txt").write_text("\n".join(project["dependencies"]))'
+
+# pip compiles bytecode as it installs. It must: at run time the files are read-only.
+FROM base AS dependencies
+COPY constraints.txt ./
+COPY --from=requirements /src/requirements.txt ./
+RUN python -m venv /opt/reconfleet && /opt/reconfleet/bin/pip install -c constraints.txt -r requirements.txt
+
+FROM dependencies AS sandbox-dependencies
+RUN pip install -c constraints.txt cryptography
+
+# What builds and downloads. None of it goes into an image.
+FROM base AS tools
+COPY constraints.txt ./
+RUN python -m venv /opt/reconfleet && /opt/reconfleet/bin/pip install -c constraints.txt py-rattler 'setuptools>=77'
+
+FROM tools AS downloader
 ENV XDG_CACHE_HOME=/opt/cache
-RUN pip install -c constraints.txt '.[sandbox]'
+COPY app/core/errors.py app/core/
+COPY app/sandbox/binaries.py app/sandbox/errors.py app/sandbox/
 
 # The same pinned OpenTofu that the tests run.
-FROM build-sandbox AS tofu
+FROM downloader AS tofu
 RUN cp "$(python -c 'from app.sandbox.binaries import tool; print(tool("tofu"))')" /tofu
 
-FROM build-sandbox AS programs
+FROM downloader AS programs
 RUN python -c 'from app.sandbox.binaries import fetch; fetch()' \
-    && rm -r /opt/cache/reconfleet/*/downloads
+    && cd /opt/cache/reconfleet/* \
+    && rm -r downloads etcd-*/bin/etcdctl redis-*/include redis-*/share \
+    && find kubernetes-*/bin -type f \
+        ! -name kube-apiserver ! -name kube-controller-manager ! -name kubectl -delete
+
+FROM tools AS source
+COPY pyproject.toml README.md LICENSE ./
+COPY app app
+COPY tasks tasks
+RUN pip install --no-deps --no-build-isolation --root /installed .
 
 FROM base AS runtime
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl git openssh-client tini \
     && rm -r /var/lib/apt/lists/* \
-    && useradd --uid 65532 --user-group --create-home --no-log-init reconfleet \
+    && groupadd --gid 65532 reconfleet \
+    && useradd --uid 65532 --gid 65532 --create-home --no-log-init reconfleet \
     && install --directory --owner 65532 --group 65532 /tf
-COPY --from=tofu /tofu /usr/local/bin/tofu
 WORKDIR /home/reconfleet
 # tini reaps the provider processes that a killed Terraform run leaves behind.
 ENTRYPOINT ["tini", "--"]
@@ -42,13 +67,17 @@ CMD ["reconfleet", "--help"]
 
 FROM runtime AS sandbox
 ENV XDG_CACHE_HOME=/opt/cache
-COPY --from=programs /opt/reconfleet /opt/reconfleet
 COPY --from=programs /opt/cache /opt/cache
 # A new named volume takes its owner from the folder that it covers.
 RUN install --directory --owner 65532 --group 65532 /sandbox \
-    && ln -s /opt/cache/reconfleet/*/kubernetes-client-*/bin/kubectl /usr/local/bin/kubectl
+    && ln -s /opt/cache/reconfleet/*/kubernetes-client-*/bin/kubectl \
+        /opt/cache/reconfleet/*/opentofu-*/bin/tofu /usr/local/bin/
+COPY --from=sandbox-dependencies /opt/reconfleet /opt/reconfleet
+COPY --from=source /installed /
 USER 65532:65532
 
 FROM runtime AS production
-COPY --from=build /opt/reconfleet /opt/reconfleet
+COPY --from=tofu /tofu /usr/local/bin/tofu
+COPY --from=dependencies /opt/reconfleet /opt/reconfleet
+COPY --from=source /installed /
 USER 65532:65532

@@ -1,10 +1,19 @@
 # Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
-# `kubectl delete -f` loses no object and no saved Terraform state. An apply in progress would lose
-# its own, so scale the workers to 0 and let them end before that.
+# `kubectl delete -f` loses no object and no Terraform state.
 # Make these first (docs/howto/install-without-helm.md):
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
+#   the objects in worker-account.yaml
+---
+# Source: reconfleet/templates/priorityclass.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: reconfleet-critical.reconfleet
+value: 1000000
+description: Without Redis the whole fleet pauses, and without the webhook gated pods cannot start.
+
 ---
 # Source: reconfleet/templates/networkpolicy.yaml
 apiVersion: networking.k8s.io/v1
@@ -22,6 +31,31 @@ spec:
         - podSelector: {"matchLabels":{"app.kubernetes.io/instance":"reconfleet","app.kubernetes.io/name":"reconfleet"}}
     - ports: [{port: metrics}]
       from: [{"namespaceSelector":{}}]
+---
+# Source: reconfleet/templates/networkpolicy.yaml
+# Instance metadata gives the node's AWS role to whoever asks, a team's module included.
+# All other egress is open: AWS, the API server and what a Workspace reaches have no fixed address.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: reconfleet-worker
+  namespace: "reconfleet"
+  labels:
+    app.kubernetes.io/name: reconfleet
+    app.kubernetes.io/instance: "reconfleet"
+    app.kubernetes.io/component: worker
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: reconfleet
+      app.kubernetes.io/instance: "reconfleet"
+      app.kubernetes.io/component: worker
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector: {}
+        - ipBlock: {cidr: 0.0.0.0/0, except: [169.254.169.254/32]}
+        - ipBlock: {cidr: "::/0", except: ["fd00:ec2::254/128"]}
 
 ---
 # Source: reconfleet/templates/watcher.yaml
@@ -79,15 +113,6 @@ metadata:
   namespace: "reconfleet"
 ---
 # Source: reconfleet/templates/rbac.yaml
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: reconfleet-worker
-  namespace: "reconfleet"
-  annotations:
-    helm.sh/resource-policy: keep
----
-# Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -129,54 +154,6 @@ rules:
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  annotations:
-    helm.sh/resource-policy: keep
-  name: reconfleet-worker.reconfleet
-rules:
-  - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
-  - {"apiGroups":[""],"resources":["namespaces","pods"],"verbs":["get"]}
-  - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
-  - {"apiGroups":[""],"resources":["services"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","vpcassociationpolicies"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies/status","iamauthpolicies/status","servicenetworks/status","targetgrouppolicies/status","vpcassociationpolicies/status"],"verbs":["patch"]}
-  - {"apiGroups":["application-networking.k8s.aws"],"resources":["serviceexports","serviceimports","servicenetworks"],"verbs":["get","patch"]}
-  - {"apiGroups":["application-networking.k8s.aws"],"resources":["targetgrouppolicies"],"verbs":["get","list"]}
-  - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get","list"]}
-  - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["create","delete","get","patch"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses"],"verbs":["get"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
-  - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["patch"]}
-  - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
-  - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
-  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
-  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
-  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
-  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
-  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
-  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
-  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
-  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
-  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
-  - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
-  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
-  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
-  - {"apiGroups":["tf.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
-  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
-  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
-  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
-  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
-  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
----
-# Source: reconfleet/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: reconfleet-flower.reconfleet
@@ -192,17 +169,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-watcher.reconfleet}
 subjects:
   - {kind: ServiceAccount, name: reconfleet-watcher, namespace: "reconfleet"}
----
-# Source: reconfleet/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  annotations:
-    helm.sh/resource-policy: keep
-  name: reconfleet-worker.reconfleet
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-worker.reconfleet}
-subjects:
-  - {kind: ServiceAccount, name: reconfleet-worker, namespace: "reconfleet"}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -327,9 +293,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: reconfleet
-        app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: flower
+        app.kubernetes.io/instance: reconfleet
+        app.kubernetes.io/name: reconfleet
       annotations:
         checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
@@ -353,7 +319,7 @@ spec:
       containers:
         - args: [reconfleet, flower, --address, "0.0.0.0", --port, "5555"]
           name: flower
-          image: "reconfleet:0.1.0"
+          image: "reconfleet:0.2.0"
           imagePullPolicy: IfNotPresent
           resources: {"requests":{"cpu":"50m","memory":"192Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -414,9 +380,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: reconfleet
-        app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: redis
+        app.kubernetes.io/instance: reconfleet
+        app.kubernetes.io/name: reconfleet
       annotations:
         checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
@@ -436,6 +402,7 @@ spec:
               app.kubernetes.io/name: reconfleet
               app.kubernetes.io/instance: "reconfleet"
               app.kubernetes.io/component: redis
+      priorityClassName: "reconfleet-critical.reconfleet"
       automountServiceAccountToken: false
       containers:
         - name: redis
@@ -479,9 +446,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: reconfleet
-        app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: watcher
+        app.kubernetes.io/instance: reconfleet
+        app.kubernetes.io/name: reconfleet
       annotations:
         checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
@@ -505,7 +472,7 @@ spec:
       containers:
         - args: [reconfleet, watch]
           name: watcher
-          image: "reconfleet:0.1.0"
+          image: "reconfleet:0.2.0"
           imagePullPolicy: IfNotPresent
           resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -571,9 +538,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: reconfleet
-        app.kubernetes.io/instance: "reconfleet"
         app.kubernetes.io/component: worker
+        app.kubernetes.io/instance: reconfleet
+        app.kubernetes.io/name: reconfleet
       annotations:
         checksum/redis: "cdf9a6d09dbbae99d38ed1ee3fbebb95af09cd8de104b67e1047754fa5c35aa8"
     spec:
@@ -598,9 +565,9 @@ spec:
       containers:
         - args: [reconfleet, worker]
           name: worker
-          image: "reconfleet:0.1.0"
+          image: "reconfleet:0.2.0"
           imagePullPolicy: IfNotPresent
-          resources: {"requests":{"cpu":"250m","memory":"512Mi"}}
+          resources: {"requests":{"cpu":"500m","memory":"1536Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,12 +1,13 @@
 """Write the files here that follow from others. Run `python k8s/render.py`.
 
-chart/rules.yaml follows from what the controllers watch and say that they need, and install.yaml
-from the chart.
+The chart's version follows from the package's, and chart/rules.yaml from what the controllers watch
+and say that they need. worker-account.yaml and install.yaml follow from the chart.
 """
 
 import os
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import yaml
@@ -21,7 +22,9 @@ from app.watcher.election import LEASE_NAME
 from tasks.lattice.permissions import WEBHOOK_RULES
 
 CHART = Path(__file__).parent / "chart"
-RULES, INSTALL = CHART / "rules.yaml", CHART.with_name("install.yaml")
+METADATA, RULES = CHART / "Chart.yaml", CHART / "rules.yaml"
+ACCOUNT, INSTALL = CHART.with_name("worker-account.yaml"), CHART.with_name("install.yaml")
+VERSION = tomllib.loads((CHART.parents[1] / "pyproject.toml").read_text())["project"]["version"]
 LATTICE_SETTINGS = {"REGION": "us-west-2", "CLUSTER_NAME": "any", "CLUSTER_VPC_ID": "vpc-01234567"}
 """The Lattice controller cannot be loaded without these. Its rules do not depend on them."""
 
@@ -30,13 +33,21 @@ _DEFAULTS = re.compile(r' *- name: "(CONTROLLERS|\w+_MAX_CONCURRENT_RECONCILES)"
 """In a container's `env`, these would win over the ConfigMap's."""
 _INSTALL_HEADER = """\
 # Written by k8s/render.py from the chart. It holds no password, no CRD and no Namespace, so that
-# `kubectl delete -f` loses no object and no saved Terraform state. An apply in progress would lose
-# its own, so scale the workers to 0 and let them end before that.
+# `kubectl delete -f` loses no object and no Terraform state.
 # Make these first (docs/howto/install-without-helm.md):
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
+#   the objects in worker-account.yaml
 """
+_ACCOUNT_HEADER = """\
+# Written by k8s/render.py from the chart. A worker finishes its applies after install.yaml is
+# deleted, and needs these to save their state. Delete them only once its pod has ended.
+"""
+
+
+def metadata_text() -> str:
+    return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {VERSION}", METADATA.read_text())
 
 
 def rules_text() -> str:
@@ -52,7 +63,8 @@ def rules_text() -> str:
             Permission("", "configmaps", ["list"]),
         ]
     )
-    worker["always"] = as_rules([Permission("", "events", ["create", "get", "patch"])])
+    crds = Permission("apiextensions.k8s.io", "customresourcedefinitions", ["get"])
+    worker["always"] = as_rules([Permission("", "events", ["create", "get", "patch"]), crds])
     worker["ownNamespace"] = as_rules(
         [
             Permission("", "pods", _FOLLOW),
@@ -78,13 +90,20 @@ def rules_text() -> str:
     return f"# Written by k8s/render.py. All but ownNamespace hold in every namespace.\n{body}"
 
 
-def install_text() -> str:
+def manifests() -> dict[Path, str]:
+    """The chart with its defaults. What Helm would keep at an uninstall has a file of its own."""
     argv = [str(tool("helm")), "template", "reconfleet", str(CHART), "--namespace=reconfleet"]
     argv += ["--set=existingSecret=reconfleet,envFrom[0].configMapRef.name=reconfleet"]
-    return _INSTALL_HEADER + _DEFAULTS.sub("", subprocess.check_output(argv, text=True))
+    files = {INSTALL: _INSTALL_HEADER, ACCOUNT: _ACCOUNT_HEADER}
+    for document in re.split(r"(?m)^(?=---$)", subprocess.check_output(argv, text=True)):
+        is_kept = "helm.sh/resource-policy: keep" in document
+        files[ACCOUNT if is_kept else INSTALL] += _DEFAULTS.sub("", document)
+    return files
 
 
 if __name__ == "__main__":
     os.environ.update(LATTICE_SETTINGS)
+    METADATA.write_text(metadata_text())
     RULES.write_text(rules_text())
-    INSTALL.write_text(install_text())
+    for path, text in manifests().items():
+        path.write_text(text)

@@ -132,6 +132,9 @@ worker:
   - apiGroups: ['']
     resources: [events]
     verbs: [create, get, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
   lattice:
   - apiGroups: ['']
     resources: [events]

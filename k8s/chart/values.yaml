@@ -1,5 +1,5 @@
 image:
-  # No image is published: build the Dockerfile and push it to a registry of yours.
+  # A published chart names the published image. In a checkout, build the Dockerfile and name yours.
   repository: reconfleet
   # Empty means the chart's appVersion.
   tag: ""
@@ -53,8 +53,11 @@ worker:
   # Covers WORKSPACE_TIMEOUT (20 minutes), and the 2 that Terraform then gets to save its state.
   # A worker with nothing running stops at once.
   terminationGracePeriodSeconds: 1320
+  # Any of repository, tag and pullPolicy, for these pods alone.
+  image: {}
+  # Fits one run on the AWS provider. Add 1Gi for each further Workspace slot.
   resources:
-    requests: {cpu: 250m, memory: 512Mi}
+    requests: {cpu: 500m, memory: 1536Mi}
 
 # Runs Workspaces in a Deployment of their own. Their code then runs under another
 # ServiceAccount and AWS role than the other workers, and those lose their access to Secrets.
@@ -68,8 +71,9 @@ terraformWorker:
   extraVolumes: []
   extraVolumeMounts: []
   terminationGracePeriodSeconds: 1320
+  image: {}
   resources:
-    requests: {cpu: 500m, memory: 1Gi}
+    requests: {cpu: 500m, memory: 1536Mi}
 
 flower:
   enabled: true
@@ -86,6 +90,8 @@ webhook:
   enabled: false
   replicas: 2
   serviceAccount: {create: true, name: "", annotations: {}}
+  # A cert-manager issuer, as {name: ..., kind: ClusterIssuer}. Empty makes a certificate for ten years.
+  issuerRef: {}
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
@@ -104,6 +110,8 @@ networkPolicy:
     - namespaceSelector: {}
   # Peers that may open Flower. kubectl port-forward works without any.
   flowerFrom: []
+  # True lets workers that run Workspaces use the node's AWS role. Every team's module then can too.
+  allowInstanceMetadata: false
 
 # Scales each worker Deployment on queue depth, from its `replicas` up to maxReplicas.
 keda:
@@ -113,7 +121,17 @@ keda:
   maxReplicas: 10
   waitingKeysPerReplica: 20
 
-# For every pod.
+# Keeps Redis and the webhook from being the first pods to be preempted, unless they are given a
+# priorityClassName.
+priorityClass:
+  create: true
+  value: 1000000
+
+# For every pod. Each component takes these six too, as in worker.nodeSelector. Its labels and
+# annotations are added to these, and its other values replace these.
+podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,18 +1,20 @@
-"""What the chart renders. tests/e2e/test_chart.py runs it."""
+"""What the chart renders. tests/containers runs it."""
 
 import base64
 import importlib
-import tomllib
+import subprocess
 
 import pytest
 import yaml
 
 from app.api.loading import load_controllers
+from app.sandbox.binaries import tool
 from k8s import render as generated
 from tasks.terraform.settings import TerraformSettings
 from tests.support.chart import K8S, HelmError, render
 
 STALE = "Run: python k8s/render.py"
+COMPONENTS = ("watcher", "worker", "terraform-worker", "webhook", "flower", "redis")
 KEDA = {"enabled": True, "prometheusAddress": "http://prometheus.monitoring:9090"}
 
 
@@ -45,6 +47,7 @@ def needed(*controllers):
     modules = [importlib.import_module(f"tasks.{name}.permissions") for name in controllers]
     rules = [
         ("", "events", ["create", "get", "patch"]),
+        ("apiextensions.k8s.io", "customresourcedefinitions", ["get"]),
         *(p[:3] for m in modules for p in m.PERMISSIONS),
     ]
     return {(group, resource, verb) for group, resource, verbs in rules for verb in verbs}
@@ -55,7 +58,17 @@ def test_the_rules_are_those_that_the_controllers_ask_for():
 
 
 def test_install_yaml_is_the_chart_rendered():
-    assert generated.INSTALL.read_text() == generated.install_text(), STALE
+    for path, text in generated.manifests().items():
+        assert path.read_text() == text, STALE
+
+
+def test_deleting_install_yaml_leaves_a_running_apply_its_rights():
+    def objects(path):
+        return {(o["kind"], o["metadata"]["name"]) for o in yaml.safe_load_all(path.read_text())}
+
+    rights = {("ServiceAccount", "reconfleet-worker")}
+    rights |= {(f"ClusterRole{end}", "reconfleet-worker.reconfleet") for end in ("", "Binding")}
+    assert rights <= objects(generated.ACCOUNT) - objects(generated.INSTALL)
 
 
 def test_deleting_install_yaml_deletes_no_state_and_it_holds_no_password():
@@ -71,8 +84,82 @@ def test_install_yaml_leaves_the_main_settings_to_its_config_map():
 
 
 def test_the_chart_names_the_image_of_this_version():
-    version = tomllib.loads((K8S.parent / "pyproject.toml").read_text())["project"]["version"]
-    assert pod(render(), "worker")["containers"][0]["image"] == f"reconfleet:{version}"
+    assert generated.METADATA.read_text() == generated.metadata_text(), STALE
+    assert pod(render(), "worker")["containers"][0]["image"] == f"reconfleet:{generated.VERSION}"
+
+
+@pytest.mark.parametrize("component", COMPONENTS)
+def test_a_component_can_be_placed_and_labelled_apart_from_the_others(component):
+    own = {
+        "nodeSelector": {"pool": "own"},
+        "tolerations": [{"key": "own"}],
+        "affinity": {"podAntiAffinity": {}},
+        "priorityClassName": "own",
+    }
+    shared = {"nodeSelector": {"zone": "a"}, "priorityClassName": "shared"}
+    values = {"terraformWorker": {"enabled": True}, "webhook": {"enabled": True}}
+    name = component.replace("-w", "W")
+    values[name] = values.get(name, {}) | own
+    values[name] |= {"podLabels": {"b": "2"}, "podAnnotations": {"d": "4"}}
+    objects = render(**values, **shared, podLabels={"a": "1"}, podAnnotations={"c": "3"})
+    for other in COMPONENTS:
+        assert pod(objects, other).items() >= (own if other == component else shared).items()
+        metadata = objects["Deployment", other]["spec"]["template"]["metadata"]
+        marks = (metadata["labels"] | metadata["annotations"]).keys() & set("abcd")
+        assert marks == set("abcd" if other == component else "ac")
+
+
+def test_a_pod_label_cannot_take_a_pod_out_of_its_deployment():
+    deployment = render(podLabels={"app.kubernetes.io/name": "x"})["Deployment", "worker"]["spec"]
+    assert deployment["template"]["metadata"]["labels"] == deployment["selector"]["matchLabels"]
+
+
+def test_terraform_workers_can_have_an_image_of_their_own():
+    own = {"enabled": True, "image": {"repository": "with-terraform"}}
+    objects = render(image={"tag": "7"}, terraformWorker=own)
+    assert pod(objects, "terraform-worker")["containers"][0]["image"] == "with-terraform:7"
+    assert pod(objects, "worker")["containers"][0]["image"] == "reconfleet:7"
+
+
+def test_redis_and_the_webhook_outrank_ordinary_pods():
+    objects = render(webhook={"enabled": True})
+    assert objects["PriorityClass", "critical.fleet"]["value"] > 0
+    for component in ("redis", "webhook"):
+        assert pod(objects, component)["priorityClassName"] == "reconfleet-critical.fleet"
+    assert "riorityClass" not in str(render(priorityClass={"create": False}))
+
+
+def test_the_webhook_can_take_its_certificate_from_cert_manager():
+    issuer = {"name": "internal", "kind": "ClusterIssuer"}
+    objects = render(webhook={"enabled": True, "issuerRef": issuer})
+    certificate = objects["Certificate", "webhook"]["spec"]
+    assert certificate["issuerRef"] == issuer
+    assert certificate["dnsNames"] == ["reconfleet-webhook.fleet.svc"]
+    assert (
+        pod(objects, "webhook")["volumes"][0]["secret"]["secretName"] == certificate["secretName"]
+    )
+    hook = objects["MutatingWebhookConfiguration", "webhook.fleet"]
+    source = hook["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+    assert source == "fleet/reconfleet-webhook"
+    assert "caBundle" not in str(hook)
+    assert ("Secret", "webhook") not in objects
+
+
+@pytest.mark.parametrize("component", ["worker", "terraform-worker"])
+def test_workers_that_run_workspaces_are_kept_from_instance_metadata(component):
+    values = {"terraformWorker": {"enabled": component != "worker"}}
+    objects = render(**values)
+    policy = objects["NetworkPolicy", component]["spec"]
+    assert policy["podSelector"] == objects["Deployment", component]["spec"]["selector"]
+    [rule] = policy["egress"]
+    blocks = [peer["ipBlock"] for peer in rule["to"] if "ipBlock" in peer]
+    assert [block["except"] for block in blocks] == [["169.254.169.254/32"], ["fd00:ec2::254/128"]]
+    allowed = render(**values, networkPolicy={"allowInstanceMetadata": True})
+    assert ("NetworkPolicy", component) not in allowed
+
+
+def test_the_workflows_pass_actionlint():
+    subprocess.run([tool("actionlint"), *(K8S.parent / ".github/workflows").iterdir()], check=True)
 
 
 def test_a_worker_may_do_exactly_what_its_controllers_need():
@@ -137,7 +224,7 @@ def test_only_the_rights_that_save_state_outlive_the_release(component):
 
 def test_every_pod_can_listen_on_ipv6():
     objects = render(env={"BIND_ADDRESS": "::"}, webhook={"enabled": True})
-    assert "0.0.0.0" not in str(objects)
+    assert "'0.0.0.0'" not in str(objects)
     assert "::" in pod(objects, "redis")["containers"][0]["args"]
 
 

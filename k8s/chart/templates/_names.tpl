@@ -36,6 +36,11 @@ labels:
 {{ .Values.existingSecret | default (include "reconfleet.name" .) }}
 {{- end }}
 
+{{/* Takes $. A PriorityClass has no namespace, so its name has the release's. */}}
+{{- define "reconfleet.priorityClass" -}}
+{{ include "reconfleet.name" . }}-critical.{{ .Release.Namespace }}
+{{- end }}
+
 {{/* Takes $. Maps each worker Deployment to the controllers that it runs, as YAML. */}}
 {{- define "reconfleet.workers" -}}
 {{- $controllers := .Values.controllers }}

@@ -1,17 +1,18 @@
 {{/* The top of a Deployment's spec, down to the fields that every pod shares. */}}
 {{- define "reconfleet.pod" -}}
 {{- $ := first . -}}
+{{- $values := get $.Values (last . | camelcase | untitle) -}}
 selector:
   matchLabels:
     {{- include "reconfleet.selector" . | nindent 4 }}
 template:
   metadata:
     labels:
-      {{- include "reconfleet.selector" . | nindent 6 }}
+      {{- merge (include "reconfleet.selector" . | fromYaml) ($values.podLabels | default dict) $.Values.podLabels | toYaml | nindent 6 }}
     annotations:
       {{- /* A pod reads its Secret once, so it must be replaced when Redis moves. */}}
       checksum/redis: {{ list $.Values.redis.url $.Values.existingSecret | toJson | sha256sum | quote }}
-    {{- with $.Values.podAnnotations }}
+    {{- with merge dict ($values.podAnnotations | default dict) $.Values.podAnnotations }}
       {{- toYaml . | nindent 6 }}
     {{- end }}
   spec:
@@ -32,11 +33,14 @@ template:
     {{- with $.Values.image.pullSecrets }}
     imagePullSecrets: {{ toJson . }}
     {{- end }}
-    {{- with $.Values.nodeSelector }}
-    nodeSelector: {{ toJson . }}
+    {{- range $field := list "nodeSelector" "tolerations" "affinity" }}
+    {{- with get $values $field | default (get $.Values $field) }}
+    {{ $field }}: {{ toJson . }}
     {{- end }}
-    {{- with $.Values.tolerations }}
-    tolerations: {{ toJson . }}
+    {{- end }}
+    {{- $critical := and $.Values.priorityClass.create (has (last .) (list "redis" "webhook")) }}
+    {{- with $values.priorityClassName | default $.Values.priorityClassName | default (ternary (include "reconfleet.priorityClass" $) "" $critical) }}
+    priorityClassName: {{ quote . }}
     {{- end }}
 {{- end }}
 
@@ -53,8 +57,9 @@ securityContext:
 {{- $values := get $.Values (last . | camelcase | untitle) -}}
 {{- /* The Terraform controller finds its own container by the name "worker". */ -}}
 name: {{ last . | trimPrefix "terraform-" }}
-image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
+{{- $image := merge dict ($values.image | default dict) $.Values.image }}
+image: "{{ $image.repository }}:{{ $image.tag | default $.Chart.AppVersion }}"
+imagePullPolicy: {{ $image.pullPolicy }}
 resources: {{ toJson $values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{ include "reconfleet.containerSecurity" . }}

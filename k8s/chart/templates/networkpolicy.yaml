@@ -1,5 +1,4 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- /* Egress is open: AWS, the API server and whatever a Workspace reaches have no fixed address. */}}
 {{- $fleet := dict "matchLabels" (dict "app.kubernetes.io/name" "reconfleet" "app.kubernetes.io/instance" .Release.Name) -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -26,4 +25,25 @@ spec:
     # The API server is no pod, so no selector can name it.
     - ports: [{port: webhook}]
     {{- end }}
+{{- range $component, $controllers := include "reconfleet.workers" $ | fromYaml }}
+{{- if and (has "terraform" $controllers) (not $.Values.networkPolicy.allowInstanceMetadata) }}
+---
+# Instance metadata gives the node's AWS role to whoever asks, a team's module included.
+# All other egress is open: AWS, the API server and what a Workspace reaches have no fixed address.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "reconfleet.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "reconfleet.selector" (list $ $component) | nindent 6 }}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector: {}
+        - ipBlock: {cidr: 0.0.0.0/0, except: [169.254.169.254/32]}
+        - ipBlock: {cidr: "::/0", except: ["fd00:ec2::254/128"]}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,10 +1,23 @@
 {{- if .Values.webhook.enabled }}
 {{- $this := list $ "webhook" }}
 {{- $name := include "reconfleet.componentName" $this }}
-{{- /* The certificate is kept across upgrades, so that old and new pods are trusted alike. */}}
-{{- $tls := (lookup "v1" "Secret" .Release.Namespace $name).data }}
-{{- if not $tls }}
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
+{{- $issuer := .Values.webhook.issuerRef }}
+{{- $secret := ternary $name (printf "%s-issued" $name) (empty $issuer) }}
+{{- $tls := dict }}
+{{- if $issuer -}}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- include "reconfleet.metadata" $this | nindent 2 }}
+spec:
+  secretName: {{ $secret }}
+  dnsNames: [{{ $host }}]
+  issuerRef: {{ toJson $issuer }}
+{{- else }}
+{{- /* The certificate is kept across upgrades, so that old and new pods are trusted alike. */}}
+{{- $tls = (lookup "v1" "Secret" .Release.Namespace $name).data }}
+{{- if not $tls }}
 {{- $authority := genCA "reconfleet authority" 3650 }}
 {{- $leaf := genSignedCert $name nil (list $host) 3650 $authority }}
 {{- $tls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) }}
@@ -16,6 +29,7 @@ metadata:
 type: kubernetes.io/tls
 data:
   {{- toYaml $tls | nindent 2 }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -45,7 +59,7 @@ spec:
             - {name: certificate, mountPath: /etc/webhook, readOnly: true}
       volumes:
         - name: certificate
-          secret: {secretName: {{ $name }}}
+          secret: {secretName: {{ $secret }}}
 ---
 {{ include "reconfleet.disruptionBudget" $this }}
 ---
@@ -63,6 +77,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: {{ $name }}.{{ .Release.Namespace }}
+  {{- if $issuer }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+  {{- end }}
 webhooks:
   - name: pod-readiness-gate.reconfleet.io
     admissionReviewVersions: [v1]
@@ -70,7 +88,9 @@ webhooks:
     # A pod let in without its gate would be counted ready before Lattice can reach it.
     failurePolicy: Fail
     clientConfig:
-      caBundle: {{ get $tls "ca.crt" }}
+      {{- with get $tls "ca.crt" }}
+      caBundle: {{ . }}
+      {{- end }}
       service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, path: /mutate-pod}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}

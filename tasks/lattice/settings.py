@@ -35,8 +35,8 @@ class LatticeSettings(EnvSettings):
     enable_service_network_override: Switch = False
     disable_tagging_service_api: Switch = False
     route_max_concurrent_reconciles: Concurrency = 1
-    route_matching: Literal["list-order", "gateway-api"] = Field(
-        "list-order", description="list-order or gateway-api"
+    route_matching: Literal["list-order", "gateway-api"] | None = Field(
+        None, description="list-order or gateway-api"
     )
     removal_breaker: Switch = True
     removal_breaker_services: WholeNumber = Field(5, description="a whole number")
@@ -56,8 +56,8 @@ class LatticeSettings(EnvSettings):
 
     @field_validator("route_matching", mode="before")
     @classmethod
-    def _any_case(cls, value: str) -> str:
-        return value.strip().lower()
+    def _any_case(cls, value: str | None) -> str | None:
+        return value and value.strip().lower()
 
     @field_validator("reconcile_default_resync_seconds")
     @classmethod

@@ -168,7 +168,9 @@ def health_check(version: str, custom: HealthCheck | None) -> Json:
     given = custom.model_dump(by_alias=True, exclude_none=True) if custom else {}
     if "statusMatch" in given:
         given["matcher"] = {"httpCode": given.pop("statusMatch")}
-    return check | {_HEALTH_FIELDS.get(key, key): value for key, value in given.items()}
+    check |= {_HEALTH_FIELDS.get(key, key): value for key, value in given.items()}
+    unused = ("path", "matcher", "protocolVersion") if check["protocol"] == "TCP" else ()
+    return {key: value for key, value in check.items() if key not in unused}
 
 
 def sole_port(service: Json) -> int | None:

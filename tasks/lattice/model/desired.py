@@ -28,6 +28,9 @@ class Group:
 
     `is_listed` says that an export lists the group's port, so importers must ask for that one.
     `alternative` is a dual-stack Service's group of the other family, if it would do as well.
+    `is_stand_in` marks an empty group that takes a missing backend's share, so that the share
+    fails. `unready` holds the endpoints that are left out of `targets` because nothing would probe
+    them, each with the name of its pod.
     """
 
     owner: Key
@@ -42,6 +45,8 @@ class Group:
     targets: frozenset[Target] = field(compare=False)
     is_listed: bool = False
     alternative: "Group | None" = field(default=None, compare=False)
+    is_stand_in: bool = False
+    unready: tuple[tuple[Target, str], ...] = field(default=(), compare=False)
 
     def name(self, cluster: str, vpc: str) -> str:
         owner = (self.owner.kind, self.owner.namespace, self.owner.name)
@@ -121,6 +126,9 @@ class DesiredService:
     """A route's Lattice service. Its rules repeat on every port.
 
     `warnings` name what is deployed as written, but is probably not what its author meant.
+    With `requires_auth` the service serves nothing until it has IAM auth, and it joins one of
+    `auth_networks` only once that network has. A timeout of None means Lattice's default. No
+    listener admits `refused_hostnames`, so they get no DNS record.
     """
 
     owner: Key
@@ -134,6 +142,11 @@ class DesiredService:
     tags: dict[str, str]
     takeover_from: str | None
     warnings: tuple[Condition, ...] = ()
+    requires_auth: bool = False
+    auth_networks: tuple[str, ...] = ()
+    max_request_seconds: int | None = None
+    idle_seconds: int | None = None
+    refused_hostnames: tuple[str, ...] = ()
 
     @property
     def backends(self) -> list[Backend]:

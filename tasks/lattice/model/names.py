@@ -35,6 +35,9 @@ IMPORT_NAME = PREFIX + "export-name"
 IMPORT_VPC = PREFIX + "aws-vpc"
 IMPORT_CLUSTER = PREFIX + "aws-eks-cluster-name"
 IMPORT_ARN = PREFIX + "target-group-arn"
+RENAMED_FROM = "reconfleet.io/renamed-from"
+UPGRADED = "reconfleet.io/upgraded-service"
+EXPORTED_BY = "reconfleet.io/exported-by"
 
 # Tags
 MANAGED_BY = PREFIX + "ManagedBy"
@@ -49,6 +52,9 @@ LISTED_PORT = PREFIX + "ListedPort"
 SUPERSEDED = PREFIX + "Superseded"
 SOURCE_TYPE = PREFIX + "SourceTypeKey"
 PROTOCOL_VERSION = PREFIX + "ProtocolVersion"
+REVISION = PREFIX + "Revision"
+TIMEOUTS = PREFIX + "Timeouts"
+KEPT = PREFIX + "Kept"
 
 ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 ROUTE_KINDS = tuple(ROUTE_TYPES)

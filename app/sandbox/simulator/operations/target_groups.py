@@ -104,7 +104,9 @@ def _checked_health(check: Json) -> Json:
     }
     stored: Json = _HEALTH_DEFAULTS | chosen | {"enabled": check["enabled"]}
     if stored["protocol"] == "TCP":
-        raise invalid("healthCheck.protocol must be HTTP or HTTPS")
+        stored = {
+            k: v for k, v in stored.items() if k not in ("path", "matcher", "protocolVersion")
+        }
     for name, floor in _HEALTH_FLOORS.items():
         if stored[name] < floor:
             raise invalid(f"healthCheck.{name} must be at least {floor}, or 0 for the default")

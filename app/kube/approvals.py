@@ -17,7 +17,7 @@ CONFIG_MAP = ("v1", "ConfigMap")
 WORKER_VERBS = ("create", "delete", "get", "list")
 """With neither patch nor update, a worker's identity cannot run `reconfleet approve`."""
 
-_LABEL = "reconfleet.io/approval-for"
+LABEL = "reconfleet.io/approval-for"
 _KEY, _SUMMARY, _BATCH, _ASKED_AT, _APPROVED = (
     f"reconfleet.io/{name}" for name in ("key", "summary", "batch", "asked-at", "approved")
 )
@@ -29,9 +29,9 @@ class ApprovalStore:
 
     def requests(self, key: Key | None = None) -> list[ApprovalRequest]:
         """Return the requests of one key, or of all keys. Approved ones are included."""
-        selector = f"{_LABEL}={key_label(key)}" if key else _LABEL
+        selector = f"{LABEL}={key_label(key)}" if key else LABEL
         pages = self._kube.pages(*CONFIG_MAP, self._namespace, selector, metadata_only=True)
-        found = (_request(item["metadata"]) for page in pages for item in page["items"])
+        found = (read_request(item["metadata"]) for page in pages for item in page["items"])
         return [request for request in found if request]
 
     def ask(
@@ -74,7 +74,7 @@ class ApprovalStore:
             {
                 "apiVersion": CONFIG_MAP[0],
                 "kind": CONFIG_MAP[1],
-                "metadata": metadata | {"labels": {_LABEL: key_label(key)}},
+                "metadata": metadata | {"labels": {LABEL: key_label(key)}},
                 "immutable": True,
                 "data": {"summary": change.summary, "details": change.details},
             }
@@ -83,7 +83,7 @@ class ApprovalStore:
         return ApprovalRequest(name, uid, key, change.summary, change.batch, now)
 
 
-def _request(metadata: Json) -> ApprovalRequest | None:
+def read_request(metadata: Json) -> ApprovalRequest | None:
     """Read a request from its ConfigMap. Return None if it has our label but is no request."""
     notes, uid = metadata.get("annotations") or {}, metadata["uid"]
     try:

@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+BUILD ?= docker build
+LAST_RELEASE := 1d408a6
 
-.PHONY: help install demo test test-backends test-browser test-install test-manual test-upgrade lint soak bench bench-short
+.PHONY: help install demo images lint soak bench bench-short
+.PHONY: test test-all test-backends test-browser test-containers test-install test-manual test-upgrade
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
 
 # Each set of extras is installed once, and again when the dependencies change.
 .PRECIOUS: $(VENV)/.installed-%
@@ -32,6 +36,14 @@ test-browser: $(VENV)/.installed-browser ## Use the Fleet page in Chromium, from
 
 test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and SSH, and their slow approval tests
 	$(BIN)/pytest tests/backends
+
+images: ## Build the images that test-containers needs, the last release's among them
+	$(BUILD) --tag reconfleet:$(VERSION) .
+	$(BUILD) --tag reconfleet-sandbox --target sandbox .
+	git archive $(LAST_RELEASE) | $(BUILD) --tag reconfleet:0.1.0 -
+
+test-containers: $(VENV)/.installed-test ## Run Compose and the chart on the Docker engine and the empty cluster at hand
+	$(BIN)/pytest --durations=5 tests/containers
 
 test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a git URL
 	$(BIN)/pytest tests/install

@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -18,6 +19,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests run earlier releases.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -33,39 +36,20 @@ jobs:
       - run: make test-install
       - run: make test-manual
       - run: make test-browser CHROMIUM=google-chrome
-      - run: make test-backends
 
-  image:
+  containers:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-      - run: docker build --tag reconfleet .
-      - name: Run its programs on a read-only filesystem
-        run: |
-          docker run --rm --read-only reconfleet reconfleet --help
-          docker run --rm --read-only --env CHECKPOINT_DISABLE=1 reconfleet tofu version
-          docker run --rm --read-only reconfleet git --version
-
-  compose:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v4
-      - run: docker compose up --build --wait --wait-timeout 300
-      - name: Wait for the samples
-        run: |
-          docker compose exec -T sandbox kubectl wait httproutes --all --all-namespaces \
-            --for=jsonpath='{.status.parents[0].conditions[?(@.type=="Programmed")].status}'=True \
-            --timeout=300s
-          docker compose exec -T sandbox kubectl wait workspaces.tf.m.upbound.io --all \
-            --all-namespaces --for=condition=Ready --timeout=300s
-      - name: Scale to four workers
-        run: |
-          docker compose up --scale worker=4 --no-recreate --wait --wait-timeout 300
-          docker compose exec -T watcher reconfleet status --json | jq -e '.replicas | length == 4'
-      - run: curl --fail --silent --output /dev/null http://127.0.0.1:5555/
-      - if: failure()
-        run: docker compose logs
-      - if: always()
-        run: docker compose down --volumes
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make images
+      - uses: helm/kind-action@v1
+        with:
+          cluster_name: kind
+      - run: docker images reconfleet --format '{{.Repository}}:{{.Tag}}' | xargs kind load docker-image
+      - run: make test-containers

@@ -2,20 +2,17 @@
 
 The real controller manager scales and rolls them, and the real API server holds them to the
 chart's RBAC and to the "restricted" Pod Security Standard. The tests share one release.
+They hold what needs no container. tests/containers has the rest.
 """
 
-import base64
-import gzip
 import json
 import re
-import socket
-import ssl
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
 
 import pytest
-import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -23,10 +20,13 @@ from app.core.keys import SHARDS
 from app.sandbox.binaries import tool
 from app.sandbox.fleet import fetch
 from app.sandbox.process import Process
+from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
 from tests.support.chart import K8S, HelmError, render
+from tests.support.load import TERRAFORM_API, Load
 from tests.support.pod_runtime import PodRuntime
-from tests.support.release import GATEWAY_API, TERRAFORM_API, Load, Release
+from tests.support.release import Release
+from tests.support.witness import Server, Witness
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -45,7 +45,12 @@ def release(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def load(release):
-    return Load(release)
+    with Server("127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        simulator = Simulator(release.sandbox.env["LATTICE_ENDPOINT"])
+        yield Load(release.kube, simulator, Witness(url, url), {"image": "web"})
+        server.shutdown()
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +58,7 @@ def _no_pod_fails_or_is_refused(release):
     yield
     assert release.runtime.failures == []
     lines = [line for log in release.runtime.logs().values() for line in log.splitlines()]
-    assert [line for line in lines if release.installed and "forbidden" in line.lower()] == []
+    assert [line for line in lines if "forbidden" in line.lower()] == []
 
 
 def wait_for_shares(release):
@@ -121,7 +126,7 @@ def test_scaling_and_a_rolling_update_under_load_lose_nothing_and_overlap_nothin
     assert before.isdisjoint(replica.name for replica in replicas)
     assert [replica.limits["httproute"] for replica in replicas] == [3, 3]
     assert release.secret("reconfleet", "redis-password") == password
-    assert list(load.witnesses.glob("*.log")) == []
+    assert load.witness.overlaps() == []
     assert [pod.exit_code for pod in release.runtime.pods.values() if pod.ended] == [0] * 5
     claims = [event for event in release.history() if event["op"] == "claim"]
     assert len({claim["replica"] for claim in claims}) == 7
@@ -139,37 +144,6 @@ def test_the_standby_watcher_takes_over_when_the_leaders_pod_is_deleted(release,
     release.until(load.converged)
     release.settle()
     assert leader() in {pod.name for pod in release.runtime.live("watcher")} - {first}
-
-
-def test_redis_and_flower_ask_for_their_passwords(release):
-    port = release.runtime.service_port("fleet", "reconfleet-redis")
-    with socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.sendall(b"PING\r\n")
-        assert connection.recv(64).startswith(b"-NOAUTH")
-
-    url = f"http://127.0.0.1:{release.runtime.service_port('fleet', 'reconfleet-flower')}"
-    with pytest.raises(urllib.error.HTTPError, match="401"):
-        fetch(f"{url}/workers?json=1")
-    login = base64.b64encode(release.secret("reconfleet", "flower-basic-auth").encode()).decode()
-    request = urllib.request.Request(f"{url}/workers?json=1")
-    request.add_header("Authorization", f"Basic {login}")
-    names = [pod.name for pod in release.runtime.live("worker")]
-    release.until(lambda: all(name in fetch(request) for name in names), "Flower to list them")
-
-    def fleet_page(path):
-        return fetch(urllib.request.Request(f"{url}/fleet/{path}", headers=request.headers))
-
-    assert '"cluster_error": null' in fleet_page("status.json")
-    for kind in ("HTTPRoute.gateway.networking.k8s.io", "Workspace.tf.m.upbound.io"):
-        assert "The cluster has no" in fleet_page(
-            f"object?kind={kind}&namespace=default&name=absent"
-        )
-
-
-def test_doctor_finds_nothing_wrong_in_the_charts_pods(release):
-    for role in ("watcher", "worker"):
-        doctor = release.runtime.live(role)[0].exec("reconfleet", "doctor", "--role", role)
-        assert doctor.returncode == 0, doctor.stdout + doctor.stderr
 
 
 @pytest.mark.parametrize(
@@ -257,72 +231,8 @@ def test_the_dashboard_the_alerts_and_the_scaler_work_on_a_live_scrape(release, 
     release.until(lambda: "ReconfleetLaneUnserved" in tripped(), "the alert on lanes")
 
 
-def test_terraform_workers_of_their_own_and_the_webhook_need_no_more_rights(release, load):
-    release.kubectl("scale", "deployment/reconfleet-worker", "--replicas=0")
-    release.settle()
-    release.values["worker"]["replicas"] = 1
-    release.values["terraformWorker"] = {"enabled": True, "replicas": 1}
-    release.values["webhook"] = {"enabled": True, "replicas": 1}
-    release.helm("upgrade", "--force-conflicts")
-    release.settle()
-    wait_for_shares(release)
-    load.edit_route("apart")
-    load.edit_workspace("apart")
-    release.until(load.converged)
-    assert release.secret("apart", "value", "shop") == load.workspaces["apart"]
-    workspace = release.kube.get(TERRAFORM_API, "Workspace", "shop", "apart")
-    [terraform] = release.runtime.live("terraform-worker")
-    assert workspace["metadata"]["annotations"]["reconfleet.io/applied-by"] == terraform.name
-    assert "pod-readiness-gate" in ask_webhook(release, {"app": "web"})
-
-    del load.routes["apart"], load.workspaces["apart"]
-    for api_version, kind in ((GATEWAY_API, "HTTPRoute"), (TERRAFORM_API, "Workspace")):
-        where = (api_version, kind, "shop", "apart")
-        release.kube.delete(*where)
-        release.until(lambda where=where: not release.kube.get(*where), f"the {kind} to go")
-    assert not load.simulator.resolve("apart-shop")["service"]
-
-
-def test_an_apply_in_progress_saves_its_state_after_an_uninstall(release, load, tmp_path):
-    began, go_on = tmp_path / "began", tmp_path / "go-on"
-    command = f"touch {began}; until [ -e {go_on} ]; do sleep 0.1; done"
-    provisioner = f'provisioner "local-exec" {{ command = "{command}" }}'
-    module = f'resource "terraform_data" "survivor" {{\n{provisioner}\n}}'
-    spec = {"forProvider": {"source": "Inline", "module": module}}
-    load.apply(TERRAFORM_API, "Workspace", "survivor", spec=spec)
-    release.until(began.exists)
-    release.helm("uninstall")
-    release.until(lambda: not release.runtime.live("redis"), "Redis to end")
-    go_on.touch()
-    release.until(lambda: not release.runtime.live("terraform-worker"), "the worker to end")
-
-    secrets = release.kube.list("v1", "Secret", "fleet", "tfstate=true")
-    states = [gzip.decompress(base64.b64decode(found["data"]["tfstate"])) for found in secrets]
-    assert any(b'"survivor"' in state for state in states)
-    locks = release.kube.list("coordination.k8s.io/v1", "Lease", "fleet", "tfstate=true")
-    assert not [lock for lock in locks if lock["spec"].get("holderIdentity")]
-
-
-def ask_webhook(release, labels):
-    """Return its patch for a pod, calling it as its configuration tells the API server to."""
-    kind = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration")
-    [hook] = release.kube.get(*kind, "", "reconfleet-webhook.fleet")["webhooks"]
-    service, authority = hook["clientConfig"]["service"], hook["clientConfig"]["caBundle"]
-    pod = {"metadata": {"name": "web", "namespace": "shop", "labels": labels}, "spec": {}}
-    request = {"uid": "1", "namespace": "shop", "operation": "CREATE", "object": pod}
-    request["kind"] = {"group": "", "version": "v1", "kind": "Pod"}
-    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
-    with urllib3.HTTPSConnectionPool(
-        "127.0.0.1",
-        release.runtime.service_port(service["namespace"], service["name"]),
-        ssl_context=ssl.create_default_context(cadata=base64.b64decode(authority).decode()),
-        server_hostname=f"{service['name']}.{service['namespace']}.svc",
-    ) as pool:
-        answer = pool.request("POST", service["path"], json=review).json()
-    return base64.b64decode(answer["response"]["patch"]).decode()
-
-
 def test_the_api_server_accepts_install_yaml(release):
     release.sandbox.kubectl("create", "namespace", "reconfleet")
-    applied = release.sandbox.kubectl("apply", "--dry-run=server", "-f", str(K8S / "install.yaml"))
+    files = [f"--filename={K8S / name}" for name in ("worker-account.yaml", "install.yaml")]
+    applied = release.sandbox.kubectl("apply", "--dry-run=server", *files)
     assert "deployment.apps/reconfleet-worker created" in applied

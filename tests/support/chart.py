@@ -17,10 +17,10 @@ class HelmError(Exception):
     pass
 
 
-def helm(command, values, *flags, env=None, release="reconfleet"):
+def helm(command, values, *flags, env=None, release="reconfleet", chart=K8S / "chart"):
     """Run a command on a release in the namespace `fleet`."""
-    chart = [] if command == "uninstall" else [K8S / "chart", "--values=-"]
-    argv = [tool("helm"), command, release, *chart, "--namespace=fleet"]
+    source = [] if command == "uninstall" else [chart, "--values=-"]
+    argv = [tool("helm"), command, release, *source, "--namespace=fleet"]
     done = subprocess.run(
         [*argv, *flags], input=json.dumps(LATTICE | values), capture_output=True, text=True, env=env
     )

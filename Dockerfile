@@ -54,8 +54,10 @@ COPY tasks tasks
 RUN pip install --no-deps --no-build-isolation --root /installed .
 
 FROM base AS runtime
-RUN apt-get update \
+RUN printf 'path-exclude=/usr/share/%s/*\n' locale man > /etc/dpkg/dpkg.cfg.d/reconfleet \
+    && apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl git openssh-client tini \
+    && apt-get clean \
     && rm -r /var/lib/apt/lists/* \
     && groupadd --gid 65532 reconfleet \
     && useradd --uid 65532 --gid 65532 --create-home --no-log-init reconfleet \

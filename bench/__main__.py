@@ -15,7 +15,7 @@ from app.core.errors import FleetError
 from app.sandbox.world import Sandbox
 from bench.chart import draw
 from bench.mesh import LATENCY_MS, QUOTAS
-from bench.results import Row, Sample, gather, table
+from bench.results import KOPF, RUNTIME, Row, Sample, gather, table
 from bench.rig import Options, Rig
 from bench.scenarios import cost, routes, widgets, workspaces
 
@@ -30,18 +30,22 @@ _ROUTES: dict[str, Scenario] = {
 }
 _ALL = _ROUTES | {
     "cost": cost.cost,
+    "leader": cost.leader,
     "crowd": cost.crowd,
     "replicas": widgets.replicas,
     "latency": widgets.latency,
     "cpu": widgets.cpu,
+    "async": widgets.waiting,
     "scale": widgets.scale,
     "workspaces": workspaces.workspaces,
+    "confinement": workspaces.confinement,
+    "launches": workspaces.launches,
 }
 
 
 def main() -> int:
     given = _arguments()
-    options = Options(given.short, given.repeats, given.controller_cmd)
+    options = Options(given.short, given.repeats, given.controller_cmd, given.baseline, given.peers)
     report, rows, failed = [_conditions(options)], list[Row](), False
     print(report[0], flush=True)
     for name in given.scenarios:
@@ -87,6 +91,8 @@ def _conditions(options: Options) -> str:
         f"unless one is named.\nQuotas raised: {quotas}.\n"
         "A figure is the median of its repeats, with their range."
     )
+    if options.baseline:
+        text += f"\nThe baseline is the checkout in {options.baseline}, on this one's libraries."
     caveat = "\nThese sizes only show that the benchmark runs: the targets are for the full ones."
     return text + caveat * options.short
 
@@ -105,7 +111,24 @@ def _arguments() -> argparse.Namespace:
         metavar="COMMAND",
         help="measure this route controller in place of the fleet",
     )
+    add(
+        "--baseline",
+        type=lambda text: Path(text).absolute(),
+        metavar="DIR",
+        help="another checkout, to alternate with in concurrency, cost, replicas, latency and cpu",
+    )
+    add(
+        "--peers",
+        nargs="*",
+        choices=(KOPF, RUNTIME),
+        default=(KOPF, RUNTIME),
+        help="the peers to run beside the engine: by default both, and none if none is named",
+    )
     given = parser.parse_args()
+    if given.baseline and given.controller_cmd:
+        parser.error("--baseline compares two fleets, so it cannot go with --controller-cmd.")
+    if given.baseline and not (given.baseline / "bench/peers/on_reconfleet.py").is_file():
+        parser.error(f"--baseline: {given.baseline} is not a checkout of reconfleet.")
     allowed = _ROUTES if given.controller_cmd else _ALL
     given.scenarios = given.scenarios or list(allowed)
     if unknown := [name for name in given.scenarios if name not in allowed]:

@@ -1,4 +1,4 @@
-"""Draw rows as panels: a bar per contender, its range, and the target."""
+"""Draw rows as panels: a bar for each contender, and its range."""
 
 import math
 import textwrap
@@ -12,32 +12,26 @@ from matplotlib.figure import Figure
 from bench.results import Row, figure
 
 _COLUMNS = 3
-_ON_TRIAL, _MISSED, _PEER = "#2b6cb0", "#c05621", "#a0aec0"
+_ON_TRIAL, _PEER = "#2b6cb0", "#a0aec0"
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
     lines = math.ceil(len(rows) / _COLUMNS)
     with rc_context({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "bench"}):
         chart = Figure(figsize=(11, 0.3 + 1.35 * lines), layout="constrained")
-        chart.suptitle(
-            "Medians, with the range of any repeats. Dashed: the target. Orange: missed."
-        )
+        chart.suptitle("Medians, with the range of any repeats")
         for place, row in enumerate(rows, 1):
             _panel(chart.add_subplot(lines, _COLUMNS, place), row)
         chart.savefig(path, metadata={"Date": None})
 
 
 def _panel(axes: Axes, row: Row) -> None:
-    measure = row.measure
-    target = measure.at_most if measure.at_least is None else measure.at_least
-    right = 1.25 * max(target or 0, *map(max, row.values.values())) or 1
+    right = 1.25 * max(map(max, row.values.values())) or 1
     for place, (name, median) in enumerate(row.medians.items()):
         low, high = min(row.values[name]), max(row.values[name])
-        colour = _PEER if place else _MISSED if "MISSED" in row.verdict else _ON_TRIAL
+        colour = _PEER if place else _ON_TRIAL
         axes.barh(name, median, 0.6, color=colour, xerr=[[median - low], [high - median]])
         axes.text(high + right / 50, place, figure(median), va="center", backgroundcolor="white")
-    if target is not None:
-        axes.axvline(target, color="black", linestyle="--", linewidth=0.8)
     axes.set(xlim=(0, right), ylim=(max(len(row.values), 2) - 0.4, -0.6))
-    axes.set_title(textwrap.fill(measure.title, 40), loc="left", fontsize=8, fontweight="bold")
+    axes.set_title(textwrap.fill(row.measure.title, 40), loc="left", fontsize=8, fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)

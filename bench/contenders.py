@@ -6,21 +6,20 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from redis import Redis
 
-from app.kube.lease import LEASE
+from app.kube.lease import LEASE, WATCHER_LEASE
 from app.sandbox.fleet import LocalFleet, log_lines
 from app.sandbox.process import Process
-from app.watcher.election import LEASE_NAME
-from bench.results import OURS
-from bench.rig import NAMESPACE, STALL_SECONDS, BenchError, Rig
+from bench.results import BASELINE, KOPF, OURS, OUTSIDE, RUNTIME
+from bench.rig import NAMESPACE, BenchError, Rig, manifest, until
 
-KOPF, RUNTIME, OUTSIDE = "kopf", "controller-runtime", "outside controller"
 ROOT = Path(__file__).parents[1]
 
 _PEERS = ROOT / "bench/peers"
@@ -38,7 +37,7 @@ class Running:
 
     def check(self) -> None:
         for role, processes in self.roles.items():
-            for process in processes:
+            for process in (process for process in processes if not process.stopped):
                 if not process.running:
                     raise BenchError(process.exit_report())
                 megabytes = psutil.Process(process.pid).memory_info().rss / 1e6
@@ -55,7 +54,7 @@ class Running:
             time.sleep(0.3)
             return sum(self.cpu_since(before).values()) < 0.06 * len(self.roles["worker"])
 
-        _until(f"{self.name} to be idle", is_idle)
+        until(f"{self.name} to be idle", is_idle)
 
     def cpu_since(self, before: Mapping[str, float]) -> dict[str, float]:
         return {role: now - before[role] for role, now in self.cpu_seconds().items()}
@@ -71,40 +70,64 @@ def cpu_seconds(process: Process) -> float:
 
 
 @contextmanager
-def fleet(rig: Rig, replicas: int, **env: str) -> Iterator[Running]:
-    """A first install, whose watcher starts once its workers have shared out the shards."""
+def fleet(
+    rig: Rig, replicas: int, name: str = OURS, *, watchers: int = 1, held: bool = False, **env: str
+) -> Iterator[Running]:
+    """A first install, whose watchers start once its workers have shared out the shards.
+
+    If `held`, no watcher leads until `let_lead`, so that starting up is no part of a measure.
+    """
     with Redis.from_url(rig.sandbox.env["REDIS_URL"]) as redis:
         redis.flushdb()
-    rig.kube.delete(*LEASE, NAMESPACE, LEASE_NAME)
-    with LocalFleet(rig.sandbox.env | {"PYTHONPATH": str(ROOT)} | env, rig.new_logs()) as local:
+    rig.kube.delete(*LEASE, NAMESPACE, WATCHER_LEASE)
+    if held:
+        spec = {"holderIdentity": "bench", "leaseDurationSeconds": 3600}
+        rig.kube.create(manifest(*LEASE, WATCHER_LEASE, spec=spec))
+    env["PYTHONPATH"] = str(rig.options.baseline if name == BASELINE else ROOT)
+    with LocalFleet(rig.sandbox.env | env, rig.new_logs()) as local:
         workers = [local.add_worker() for _ in range(replicas)]
         local.wait_ready()
-        _until("the roster to settle", lambda: all(_roster_size(w) == replicas for w in workers))
+        until("the roster to settle", lambda: all(_roster_size(w) == replicas for w in workers))
         time.sleep(_SHARD_MOVE_SECONDS)
-        watcher = local.add_watcher()
+        started = [local.add_watcher() for _ in range(watchers)]
         local.wait_ready()
         store = rig.sandbox.processes["redis"]
-        yield Running(OURS, {"watcher": [watcher], "worker": workers, "Redis": [store]})
+        yield Running(name, {"watcher": started, "worker": workers, "Redis": [store]})
+
+
+def let_lead(rig: Rig) -> None:
+    rig.kube.patch(*LEASE, NAMESPACE, WATCHER_LEASE, {"spec": {"holderIdentity": ""}})
+
+
+def leader_among(rig: Rig, watchers: Sequence[Process]) -> Process | None:
+    lease = rig.kube.get(*LEASE, NAMESPACE, WATCHER_LEASE) or {}
+    holder = lease["spec"]["holderIdentity"].rpartition("_")[0]
+    return next((watcher for watcher in watchers if holder.endswith(f"-{watcher.pid}")), None)
 
 
 @contextmanager
-def route_controller(rig: Rig, replicas: int, concurrency: int, **env: str) -> Iterator[Running]:
+def route_controller(
+    rig: Rig, replicas: int, concurrency: int, name: str = OURS, **options: Any
+) -> Iterator[Running]:
     """An outside controller is one process, with the slots of all the replicas."""
     if argv := rig.options.controller_cmd:
-        env["ROUTE_MAX_CONCURRENT_RECONCILES"] = str(concurrency * replicas)
-        with _processes(rig, OUTSIDE, [argv], env) as running:
-            yield running
+        options["ROUTE_MAX_CONCURRENT_RECONCILES"] = str(concurrency * replicas)
+        starting = _processes(rig, OUTSIDE, [argv], options)
     else:
-        env["ROUTE_MAX_CONCURRENT_RECONCILES"] = str(concurrency)
-        with fleet(rig, replicas, **{"CONTROLLERS": "lattice"} | env) as running:
-            yield running
+        options["ROUTE_MAX_CONCURRENT_RECONCILES"] = str(concurrency)
+        starting = fleet(rig, replicas, name, **{"CONTROLLERS": "lattice"} | options)
+    with starting as running:
+        yield running
 
 
 @contextmanager
-def widget_controller(rig: Rig, name: str, replicas: int, concurrency: int) -> Iterator[Running]:
+def widget_controller(
+    rig: Rig, name: str, replicas: int, concurrency: int, *, held: bool = False
+) -> Iterator[Running]:
     env = {"CONCURRENCY": str(concurrency)}
-    if name == OURS:
-        starting = fleet(rig, replicas, CONTROLLERS="bench.peers.on_reconfleet:widgets", **env)
+    if name in rig.checkouts():
+        env["CONTROLLERS"] = "bench.peers.on_reconfleet:widgets"
+        starting = fleet(rig, replicas, name, held=held, **env)
     else:
         commands = _kopf_commands(rig, replicas) if name == KOPF else _go(replicas, concurrency)
         starting = _processes(rig, name, commands, env)
@@ -112,8 +135,9 @@ def widget_controller(rig: Rig, name: str, replicas: int, concurrency: int) -> I
         yield running
 
 
-def widget_contenders() -> list[str]:
-    return [OURS, KOPF, RUNTIME] if _go_program() else [OURS, KOPF]
+def widget_contenders(rig: Rig) -> list[str]:
+    peers = [name for name in rig.options.peers if name != RUNTIME or _go_program()]
+    return [*rig.checkouts(), *peers]
 
 
 def _kopf_commands(rig: Rig, replicas: int) -> list[list[str]]:
@@ -165,11 +189,3 @@ def _processes(
 def _roster_size(worker: Process) -> int:
     sizes = [line["replicas"] for line in log_lines(worker) if line["msg"] == "Shards assigned"]
     return sizes[-1] if sizes else 0
-
-
-def _until(what: str, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + STALL_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchError(f"Gave up waiting for {what}.")
-        time.sleep(0.1)

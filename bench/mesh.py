@@ -5,6 +5,7 @@ controller of Gateway API routes on Lattice can be measured in it.
 """
 
 import ipaddress
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import boto3
 from app.kube.transport import Json
 from app.sandbox.simulator.control import LoggedCall
 from bench.contenders import Running, route_controller
+from bench.results import OURS
 from bench.rig import NAMESPACE, STALL_SECONDS, BenchError, Rig, manifest
 
 PREFIX = "application-networking.k8s.aws/"
@@ -33,13 +35,17 @@ class Mesh:
     """An empty account, a Gateway and the backends of `count` routes, for one `with`.
 
     Route names hold the number of the repeat, so each repeat falls on the shards differently.
+    Give `services` to have the routes share that many, which is quicker to set up.
     """
 
-    def __init__(self, rig: Rig, count: int, repeat: int) -> None:
+    def __init__(self, rig: Rig, count: int, repeat: int, services: int | None = None) -> None:
         self._rig, self._simulator = rig, rig.simulator
         self.names = [f"route-{repeat}-{number}" for number in range(count)]
         self._addresses = (str(_FIRST_ADDRESS + number) for number in range(1 << 20))
-        self._endpoints = {n: [next(self._addresses), next(self._addresses)] for n in self.names}
+        self._backends = dict(zip(self.names, itertools.cycle(self.names[:services])))
+        self._endpoints = {
+            name: [next(self._addresses), next(self._addresses)] for name in self.names[:services]
+        }
         self._domains: dict[str, str] = {}
         self._calls_read = 0
         env = rig.sandbox.env
@@ -61,7 +67,7 @@ class Mesh:
         gateway = {"gatewayClassName": "lattice", "listeners": listeners}
         self._rig.kube.create(manifest(_API, "GatewayClass", "lattice", spec=controller))
         self._rig.kube.create(manifest(_API, "Gateway", "mesh", spec=gateway))
-        self._rig.create(body for name in self.names for body in self._backend(name))
+        self._rig.create(body for name in self._endpoints for body in self._backend(name))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -72,20 +78,32 @@ class Mesh:
         self._simulator.reset()
 
     @contextmanager
-    def controller(self, replicas: int, concurrency: int, **env: str) -> Iterator[Running]:
+    def controller(
+        self, replicas: int, concurrency: int, name: str = OURS, **options: Any
+    ) -> Iterator[Running]:
         with (
             self._rig.watching(_API, "Gateway", _is_programmed) as gateways,
-            route_controller(self._rig, replicas, concurrency, **env) as running,
+            route_controller(self._rig, replicas, concurrency, name, **options) as running,
         ):
             gateways.wait(1, running.check)
             yield running
 
     def create_routes(self, meanwhile: Callable[[], object]) -> float:
         """Return the seconds from the first request until the last route is deployed."""
-        with self._rig.watching(_API, "HTTPRoute", _is_deployed) as routes:
+        return self._deploy(self.names, meanwhile)
+
+    def add_route(self, name: str, meanwhile: Callable[[], object]) -> None:
+        self._backends[name] = self.names[0]
+        self._deploy([name], meanwhile)
+
+    def _deploy(self, names: list[str], meanwhile: Callable[[], object]) -> float:
+        def is_done(route: Json) -> bool:
+            return route["metadata"]["name"] not in self._domains and _is_deployed(route)
+
+        with self._rig.watching(_API, "HTTPRoute", is_done) as routes:
             began = time.monotonic()
-            self._rig.create(map(_route, self.names))
-            arrivals = routes.wait(len(self.names), meanwhile)
+            self._rig.create(_route(name, self._backends[name]) for name in names)
+            arrivals = routes.wait(len(names), meanwhile)
         for metadata in (arrival.found["metadata"] for arrival in arrivals):
             self._domains[metadata["name"]] = metadata["annotations"][_DOMAIN]
         return arrivals[-1].at - began
@@ -97,7 +115,8 @@ class Mesh:
     def verify(self) -> dict[str, str]:
         """Raise unless each route leads to just its endpoints. Return each one's target group."""
         groups = {}
-        for name, wanted in self._endpoints.items():
+        for name, backend in self._backends.items():
+            wanted = self._endpoints[backend]
             found = self._simulator.resolve(self._domains[name], path="/items")
             targets = [target for group in found["targetGroups"] for target in group["targets"]]
             if not found["reachable"] or {target["id"] for target in targets} != set(wanted):
@@ -141,10 +160,10 @@ class Mesh:
         return [{"addresses": [ip], "conditions": {"ready": True}} for ip in self._endpoints[name]]
 
 
-def _route(name: str) -> Json:
+def _route(name: str, backend: str) -> Json:
     rule = {
         "matches": [{"path": {"type": "PathPrefix", "value": "/items"}}],
-        "backendRefs": [{"name": name, "port": 80}],
+        "backendRefs": [{"name": backend, "port": 80}],
     }
     spec = {"parentRefs": [{"name": "mesh"}], "rules": [rule]}
     return manifest(_API, "HTTPRoute", name, spec=spec)

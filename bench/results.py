@@ -1,11 +1,12 @@
 """Gather samples into rows, judge them against their targets, and write them as a table."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-OURS = "reconfleet"
+OURS, BASELINE, KOPF, RUNTIME = "reconfleet", "baseline", "kopf", "controller-runtime"
+OUTSIDE = "outside controller"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,16 @@ def gather(samples: Iterable[Sample]) -> list[Row]:
     for measure, contender, value in samples:
         rows.setdefault(measure, Row(measure)).values.setdefault(contender, []).append(value)
     return list(rows.values())
+
+
+def beside(
+    measure: Measure, values: Mapping[str, float], at_most: Mapping[str, float]
+) -> Iterator[Sample]:
+    """Yield each contender's value, then ours as a multiple of each that `at_most` names."""
+    yield from (Sample(measure, name, value) for name, value in values.items())
+    for name in (name for name in at_most if name in values):
+        ratio = Measure(f"{measure.label}, against {name}", "times", at_most=at_most[name])
+        yield Sample(ratio, OURS, values[OURS] / values[name])
 
 
 def figure(value: float) -> str:

@@ -18,6 +18,7 @@ from app.kube.informer import Informer
 from app.kube.transport import Json
 from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
+from bench.results import BASELINE, KOPF, OURS, OUTSIDE, RUNTIME
 
 NAMESPACE = "default"
 STALL_SECONDS = 120
@@ -34,6 +35,9 @@ class Options:
     short: bool = False
     repeats: int | None = None
     controller_cmd: Sequence[str] = ()
+    baseline: Path | None = None
+    """Another checkout of reconfleet, whose runs alternate with this one's."""
+    peers: Sequence[str] = (KOPF, RUNTIME)
 
 
 class Rig:
@@ -48,6 +52,11 @@ class Rig:
 
     def repeats(self, usual: int = 3) -> range:
         return range(self.options.repeats or self.size(usual, 1))
+
+    def checkouts(self) -> list[str]:
+        """The contender on trial, and then any baseline."""
+        first = OUTSIDE if self.options.controller_cmd else OURS
+        return [first, BASELINE] if self.options.baseline else [first]
 
     def new_logs(self) -> Path:
         return next(self._logs)
@@ -77,10 +86,14 @@ class Rig:
 
     @contextmanager
     def watching(
-        self, api_version: str, kind: str, is_done: Callable[[Json], object]
+        self,
+        api_version: str,
+        kind: str,
+        is_done: Callable[[Json], object],
+        namespace: str = NAMESPACE,
     ) -> Iterator["Arrivals"]:
         arrivals = Arrivals(kind, is_done)
-        informer = Informer(self.kube, api_version, kind, arrivals, namespace=NAMESPACE)
+        informer = Informer(self.kube, api_version, kind, arrivals, namespace=namespace)
         informer.start()
         informer.settled.wait(STALL_SECONDS)
         try:
@@ -130,6 +143,14 @@ class Arrivals:
             meanwhile()
             if time.monotonic() - max(began, seen[-1].at if seen else 0) > STALL_SECONDS:
                 raise BenchError(f"Work stalled with {len(seen)} of {count} {self._kind}s done.")
+
+
+def until(what: str, condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + STALL_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"Gave up waiting for {what}.")
+        time.sleep(0.1)
 
 
 def side_by_side(function: Callable[[_T], object], items: Iterable[_T]) -> None:

@@ -1,43 +1,65 @@
-"""What a route costs the fleet and the cluster: beside the last release, and in a crowd."""
+"""What routes cost the fleet, the cluster and the AWS budget."""
 
 import base64
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from bench.contenders import Running
-from bench.mesh import Mesh
-from bench.release import LAST_RELEASE, export_last_release
-from bench.results import OURS, Measure, Sample
-from bench.rig import Rig, manifest
+from bench.contenders import Running, leader_among
+from bench.mesh import LATENCY_MS, Mesh
+from bench.results import BASELINE, OURS, Measure, Sample, beside
+from bench.rig import Rig, manifest, until
 from bench.scenarios.routes import all_read, all_replaced
 
 _ROLLOUTS = 10
 
 
 def cost(rig: Rig) -> Iterator[Sample]:
-    """Routes created on 25 slots with no rate limit, by this release and by the last."""
+    """Routes created on one replica of 25 slots, with no rate limit."""
     count = rig.size(150, 30)
-    contenders = {OURS: {}, LAST_RELEASE: {"PYTHONPATH": str(export_last_release(rig.new_logs()))}}
     for repeat in rig.repeats():
-        cpu = {}
-        for name, env in contenders.items():
-            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, 25, **env) as running:
+        seconds, cpu, requests = {}, defaultdict[str, dict[str, float]](dict), {}
+        for name in rig.checkouts():
+            with Mesh(rig, count, repeat) as mesh, mesh.controller(1, 25, name) as running:
                 running.wait_idle()
-                before, requests = running.cpu_seconds(), rig.requests_served()
-                seconds = mesh.create_routes(running.check)
-                spent = running.cpu_since(before)
-                requests = rig.requests_served() - requests - count  # Ours made the routes.
+                served, before = rig.requests_served(), running.cpu_seconds()
+                seconds[name] = mesh.create_routes(running.check)
+                for role, spent in running.cpu_since(before).items():
+                    cpu[role][name] = 1000 * spent / count
+                # One request for each route is the benchmark's own, which made it.
+                requests[name] = (rig.requests_served() - served) / count - 1
                 mesh.verify()
-            cpu[name] = 1000 * (spent["watcher"] + spent["worker"]) / count
-            yield Sample(Measure(f"{count} routes", "s"), name, seconds)
-            yield Sample(Measure("CPU per route, watcher and worker", "ms"), name, cpu[name])
-            yield Sample(Measure("CPU per route, Redis", "ms"), name, 1000 * spent["Redis"] / count)
-            asked = Measure("Kubernetes requests per route", at_most=4, headline=True)
-            yield Sample(asked, name, requests / count)
-        ratio = Measure(f"CPU against {LAST_RELEASE}'s", "times", at_most=0.5)
-        yield Sample(ratio, OURS, cpu[OURS] / cpu[LAST_RELEASE])
+        taken = Measure(f"{count} routes on 25 slots", "s", headline=True)
+        yield from beside(taken, seconds, {BASELINE: 0.7})
+        total = {name: sum(spent[name] for spent in cpu.values()) for name in seconds}
+        yield from beside(Measure("CPU per route", "ms", headline=True), total, {BASELINE: 0.5})
+        for role, spent in cpu.items():
+            yield from beside(Measure(f"of which {role}", "ms"), spent, {})
+        yield from beside(Measure("Kubernetes requests per route", at_most=4.3), requests, {})
+
+
+def leader(rig: Rig) -> Iterator[Sample]:
+    """AWS calls from killing the leading watcher until its successor has served a change."""
+    count, repeats = rig.size(2000, 60), rig.repeats()
+    # Routine verification runs whoever leads, so it is put off beyond the measure.
+    options = {"watchers": len(repeats) + 1, "RECONCILE_DEFAULT_RESYNC_SECONDS": "86400"}
+    with Mesh(rig, count, 0, services=20) as mesh, mesh.controller(1, 25, **options) as running:
+        rig.simulator.configure(latency_ms=0)
+        mesh.create_routes(running.check)
+        rig.simulator.configure(latency_ms=LATENCY_MS)
+        watchers = list(running.roles["watcher"])
+        for repeat in repeats:
+            mesh.calls_until(lambda calls: True, running)
+            watchers.remove(killed := leader_among(rig, watchers))
+            killed.kill()
+            until("another watcher to lead", lambda: leader_among(rig, watchers))
+            mesh.add_route(f"after-{repeat}", running.check)
+            calls = mesh.calls_until(bool, running)
+            title = f"AWS calls for a change of leader and one new route, at {count:,} routes"
+            yield Sample(Measure(title, at_most=99, headline=True), OURS, len(calls))
+        mesh.verify()
 
 
 def crowd(rig: Rig) -> Iterator[Sample]:

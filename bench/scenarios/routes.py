@@ -8,37 +8,31 @@ from functools import partial
 from app.sandbox.simulator.control import LoggedCall
 from bench.contenders import Running
 from bench.mesh import LATENCY_MS, PREFIX, Mesh
-from bench.results import Measure, Sample
-from bench.rig import STALL_SECONDS, BenchError, Rig
+from bench.results import BASELINE, Measure, Sample, beside
+from bench.rig import BenchError, Rig, until
 
 _TARGET_WRITES = ("RegisterTargets", "DeregisterTargets")
 _PROBE_SECONDS = 0.6
-_SLOW_LATENCY_MS = 200
 
 
 def concurrency(rig: Rig) -> Iterator[Sample]:
-    """Routes on one replica, at concurrency 5 against 1."""
+    """Routes on one replica, on the default one slot and on five."""
+    count = rig.size(50, 10)
     for repeat in rig.repeats():
-        yield from _five_against_one(rig, repeat, LATENCY_MS)
-    # Slower calls show how much of a shortfall is the machine's. The target is not for them.
-    for repeat in rig.size(rig.repeats(1), range(0)):
-        yield from _five_against_one(rig, repeat, _SLOW_LATENCY_MS)
+        one = {name: _create(rig, count, repeat, name, slots=1) for name in rig.checkouts()}
+        yield from beside(
+            Measure(f"{count} routes on 1 slot", "s", headline=True), one, {BASELINE: 0.7}
+        )
+        five = _create(rig, count, repeat, rig.checkouts()[0], slots=5)
+        yield Sample(Measure(f"{count} routes on 5 slots", "s"), rig.checkouts()[0], five)
 
 
-def _five_against_one(rig: Rig, repeat: int, latency_ms: int) -> Iterator[Sample]:
-    count, seconds, usual = rig.size(50, 10), {}, latency_ms == LATENCY_MS
-    case = "" if usual else f", at {latency_ms} ms a call"
-    for limit in (1, 5):
-        with Mesh(rig, count, repeat) as mesh, mesh.controller(1, limit) as running:
-            running.wait_idle()
-            rig.simulator.configure(latency_ms=latency_ms)
-            seconds[limit] = mesh.create_routes(running.check)
-            mesh.verify()
-        measure = Measure(f"{count} routes at concurrency {limit}{case}", "s")
-        yield Sample(measure, running.name, seconds[limit])
-    title, least = f"Routes, concurrency 5 against 1{case}", 4.6 if usual else None
-    gain = Measure(title, "times", at_least=least, headline=usual)
-    yield Sample(gain, running.name, seconds[1] / seconds[5])
+def _create(rig: Rig, count: int, repeat: int, name: str, slots: int) -> float:
+    with Mesh(rig, count, repeat) as mesh, mesh.controller(1, slots, name) as running:
+        running.wait_idle()
+        seconds = mesh.create_routes(running.check)
+        mesh.verify()
+    return seconds
 
 
 def calls(rig: Rig) -> Iterator[Sample]:
@@ -67,10 +61,10 @@ def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[
             mesh.verify()
     writes = sum(call["write"] for call in verify)
     for label, total, most in (
-        ("calls to create one", len(create), 8),
-        ("reads to verify one", len(verify) - writes, 8),
+        ("calls to create one", len(create), 6.2),
+        ("reads to verify one", len(verify) - writes, 7.2),
         ("writes to verify one", writes, 0),
-        ("calls to replace an endpoint", len(change), 3),
+        ("calls to replace an endpoint", len(change), 2.1),
     ):
         measure = Measure(f"{count} routes: {label}", at_most=most, headline=large and most > 0)
         yield Sample(measure, running.name, total / count)
@@ -197,12 +191,11 @@ def _create_beside_garbage(
 
 
 def _await_call(mesh: Mesh, running: Running, operation: str) -> None:
-    deadline = time.monotonic() + STALL_SECONDS
-    while not any(call["operation"] == operation for call in mesh.new_calls()):
+    def is_called() -> bool:
         running.check()
-        if time.monotonic() > deadline:
-            raise BenchError(f"Garbage collection never called {operation}.")
-        time.sleep(0.1)
+        return any(call["operation"] == operation for call in mesh.new_calls())
+
+    until(f"garbage collection to call {operation}", is_called)
 
 
 def _litter(rig: Rig, mesh: Mesh) -> None:

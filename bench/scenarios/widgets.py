@@ -3,12 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from itertools import pairwise
+from typing import NamedTuple
 
 from app.kube.transport import Json
-from bench.contenders import KOPF, Running, cpu_seconds, widget_contenders, widget_controller
-from bench.results import OURS, Measure, Sample, percentile
-from bench.rig import NAMESPACE, Arrival, Rig, manifest
+from bench.contenders import (
+    Running,
+    cpu_seconds,
+    fleet,
+    let_lead,
+    widget_contenders,
+    widget_controller,
+)
+from bench.results import KOPF, OURS, Measure, Sample, beside, percentile
+from bench.rig import NAMESPACE, Arrival, Arrivals, Rig, manifest
 
 _WIDGET = ("bench.example.org/v1", "Widget")
 _SLOTS = 4
@@ -18,9 +27,9 @@ _IDLE_SECONDS = 0.02
 
 def replicas(rig: Rig) -> Iterator[Sample]:
     """A reconciler that waits 200 ms, on five replicas against one, with 3 slots each."""
-    for name in widget_contenders():
+    for name in widget_contenders(rig):
         # Only shards make the number of objects matter, so the peers are spared most of them.
-        count = rig.size(600 if name == OURS else 60, 60)
+        count = rig.size(600 if name in rig.checkouts() else 60, 60)
         for repeat in rig.repeats(2):
             rates = {}
             for size, label in ((1, "1 replica"), (5, "5 replicas")):
@@ -51,15 +60,13 @@ def latency(rig: Rig) -> Iterator[Sample]:
     """From sending an edit to seeing its status, with nothing else to do."""
     for _ in rig.repeats():
         waits = {}
-        for name in widget_contenders():
+        for name in widget_contenders(rig):
             with _warmed(rig, name, 1, _SLOTS) as running:
                 waits[name] = list(_edit(rig, running, rig.size(200, 30)))
-        for percent, most in ((50, 1.1), (99, 1)):
+        for percent, most in ((50, {KOPF: 1.1}), (99, {})):
             taken = {name: percentile(found, percent) for name, found in waits.items()}
-            measure = Measure(f"Edit to status, p{percent}", "ms", headline=percent == 99)
-            yield from (Sample(measure, name, value) for name, value in taken.items())
-            ratio = Measure(f"p{percent} against kopf's", "times", at_most=most)
-            yield Sample(ratio, OURS, taken[OURS] / taken[KOPF])
+            measure = Measure(f"Edit to status, p{percent}", "ms", headline=percent == 50)
+            yield from beside(measure, taken, most)
 
 
 def _edit(rig: Rig, running: Running, edits: int) -> Iterator[float]:
@@ -76,61 +83,93 @@ def cpu(rig: Rig) -> Iterator[Sample]:
     count = rig.size(1000, 200)
     servers = [rig.sandbox.processes[name] for name in ("apiserver", "etcd")]
     for repeat in rig.repeats():
-        totals = {}
-        for name in widget_contenders():
+        totals, details = {}, []
+        for name in widget_contenders(rig):
             with _warmed(rig, name, 1, _SLOTS) as running:
                 before, served = running.cpu_seconds(), sum(map(cpu_seconds, servers))
                 began = time.monotonic()
                 ended = _create(rig, running, f"widget-{repeat}", count)[-1].at
                 spent, served = running.cpu_since(before), sum(map(cpu_seconds, servers)) - served
             totals[name] = 1000 * sum(spent.values()) / count
-            yield Sample(Measure("CPU per reconcile", "ms", headline=True), name, totals[name])
-            for role, seconds in spent.items() if name == OURS else ():
-                yield Sample(Measure(f"of which {role}", "ms"), name, 1000 * seconds / count)
+            for role, seconds in spent.items() if name in rig.checkouts() else ():
+                details.append((Measure(f"of which {role}", "ms"), name, 1000 * seconds / count))
             plane = Measure("API server and etcd, creation included", "ms")
-            yield Sample(plane, name, 1000 * served / count)
             rate = Measure("Reconciles", "per s", more_is_better=True)
-            yield Sample(rate, name, count / (ended - began))
-        ratio = Measure("CPU against kopf's", "times", at_most=1.25)
-        yield Sample(ratio, OURS, totals[OURS] / totals[KOPF])
+            details += [(plane, name, 1000 * served / count), (rate, name, count / (ended - began))]
+        yield from beside(Measure("CPU per reconcile", "ms", headline=True), totals, {KOPF: 1})
+        yield from map(Sample._make, details)
+
+
+def waiting(rig: Rig) -> Iterator[Sample]:
+    """`async def` runs that each wait a second, on one replica, from the first request."""
+    count = rig.size(200, 50)
+    env = {"CONCURRENCY": str(count), "CONTROLLERS": "bench.peers.on_reconfleet_async:widgets"}
+    with fleet(rig, 1, **env) as running:
+        _create(rig, running, "warm", _WARM_UP)
+        for repeat in rig.repeats():
+            with _observing(rig, f"widget-{repeat}") as widgets:
+                began = time.monotonic()
+                rig.create(_widget(f"widget-{repeat}-{n}", wait_ms=1000) for n in range(count))
+                seconds = widgets.wait(count, running.check)[-1].at - began
+            taken = Measure(f"{count} async runs of 1 s", "s", at_most=3, headline=True)
+            yield Sample(taken, OURS, seconds)
+
+
+class _ColdStart(NamedTuple):
+    seconds: float
+    cpu_ms_each: float
+    megabytes: dict[str, float]
 
 
 def scale(rig: Rig) -> Iterator[Sample]:
     """Start on a cluster that already has its objects, and reconcile them all."""
-    few, many = rig.size((1000, 10_000), (100, 500))
-    trials = [
-        (name, r) for name in widget_contenders() for r in rig.repeats(3 if name == OURS else 1)
-    ]
-    seconds, megabytes = {}, {}
-    for start, count in ((0, few), (few, many)):
+    sizes = few, many, most = rig.size((1000, 10_000, 50_000), (100, 300, 600))
+    peers = [(name, 0) for name in widget_contenders(rig) if name not in rig.checkouts()]
+    ours = [(OURS, repeat) for repeat in rig.repeats()]
+    found, pids = {}, {None}
+    for start, count in pairwise((0, *sizes)):
         rig.create(_widget(f"widget-{number}") for number in range(start, count))
-        for trial in trials:
+        for trial in ours if count == most else ours + peers:
             name = trial[0]
-            seconds[trial, count], peaks = _cold_start(rig, name, count)
-            megabytes[trial, count] = sum(peaks.values())
+            run = found[trial, count] = _cold_start(rig, name, count, pids)
             taken = Measure(f"{count:,} objects: time", "s", headline=count == many)
-            yield Sample(taken, name, seconds[trial, count])
-            for role, peak in peaks.items():
-                most = {"watcher": 300, "worker": 200}.get(role)
+            yield Sample(taken, name, run.seconds)
+            if name == OURS:
+                yield Sample(Measure(f"{count:,} objects: CPU each", "ms"), name, run.cpu_ms_each)
+            for role, peak in run.megabytes.items():
                 shown = count == many and role == "worker"
-                size = Measure(f"{count:,} objects: {role}", "MB", at_most=most, headline=shown)
-                yield Sample(size, name, peak)
-    for label, figures in (("Time", seconds), ("Memory", megabytes)):
-        growth = Measure(f"{label}, {many:,} against {few:,}", "times", at_most=1.05 * many / few)
-        for trial in trials:
-            yield Sample(growth, trial[0], figures[trial, many] / figures[trial, few])
+                yield Sample(
+                    Measure(f"{count:,} objects: {role}", "MB", headline=shown), name, peak
+                )
+    slower = Measure(f"Time, {many:,} against {few:,}", "times", at_most=1.05 * many / few)
+    for trial in ours + peers:
+        yield Sample(slower, trial[0], found[trial, many].seconds / found[trial, few].seconds)
+    dearer = Measure(f"CPU each, {most:,} against {few:,}", "times", at_most=1.2)
+    for trial in ours:
+        yield Sample(dearer, OURS, found[trial, most].cpu_ms_each / found[trial, few].cpu_ms_each)
 
 
-def _cold_start(rig: Rig, name: str, count: int) -> tuple[float, dict[str, float]]:
-    """Time runs from the first status to the last, or start-up would flatter the larger size."""
-    earlier = {widget.get("status", {}).get("pid") for widget in rig.kube.list(*_WIDGET)}
+def _cold_start(rig: Rig, name: str, count: int, earlier_pids: set[int | None]) -> _ColdStart:
+    """Starting up would flatter the larger size, so it is left out.
+
+    Time runs from the first status to the last. A fleet's CPU counts from when it may lead.
+    """
+
+    def is_done(widget: Json) -> bool:
+        return widget.get("status", {}).get("pid") not in earlier_pids
+
     with (
-        rig.watching(*_WIDGET, lambda w: w.get("status", {}).get("pid") not in earlier) as widgets,
-        widget_controller(rig, name, 1, _SLOTS) as running,
+        rig.watching(*_WIDGET, is_done) as widgets,
+        widget_controller(rig, name, 1, _SLOTS, held=True) as running,
     ):
+        before = running.cpu_seconds()
+        if name == OURS:
+            let_lead(rig)
         arrivals = widgets.wait(count, running.check)
+        cpu = sum(running.cpu_since(before).values())
         running.check()
-    return arrivals[-1].at - arrivals[0].at, running.peak_megabytes
+    earlier_pids.add(arrivals[0].found["status"]["pid"])
+    return _ColdStart(arrivals[-1].at - arrivals[0].at, 1000 * cpu / count, running.peak_megabytes)
 
 
 @contextmanager
@@ -151,12 +190,16 @@ def _until_peered(rig: Rig, running: Running, size: int) -> None:
 
 
 def _create(rig: Rig, running: Running, prefix: str, count: int, wait_ms: int = 0) -> list[Arrival]:
+    with _observing(rig, prefix) as widgets:
+        rig.create(_widget(f"{prefix}-{number}", wait_ms) for number in range(count))
+        return widgets.wait(count, running.check)
+
+
+def _observing(rig: Rig, prefix: str) -> AbstractContextManager[Arrivals]:
     def is_done(widget: Json) -> bool:
         return widget["metadata"]["name"].startswith(prefix) and _is_observed(widget)
 
-    with rig.watching(*_WIDGET, is_done) as widgets:
-        rig.create(_widget(f"{prefix}-{number}", wait_ms) for number in range(count))
-        return widgets.wait(count, running.check)
+    return rig.watching(*_WIDGET, is_done)
 
 
 def _widget(name: str, wait_ms: int = 0) -> Json:

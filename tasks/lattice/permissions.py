@@ -16,6 +16,7 @@ _RULES: list[tuple[str, str, list[str]]] = [
     (GATEWAY_GROUP, "gateways", ["get", "patch"]),
     (GATEWAY_GROUP, "gateways/status", ["patch"]),
     (GATEWAY_GROUP, "referencegrants", ["list"]),
+    (GATEWAY_GROUP, "backendtlspolicies", ["list"]),
     *((GATEWAY_GROUP, plural, ["get", "list", "patch"]) for plural in _ROUTES),
     *((GATEWAY_GROUP, f"{plural}/status", ["patch"]) for plural in _ROUTES),
     (AWS_GROUP, "serviceexports", ["get", "patch"]),

@@ -84,6 +84,7 @@ spec:
                     enum:
                     - HTTP
                     - HTTPS
+                    - TCP
                     type: string
                   protocolVersion:
                     enum:

@@ -1,27 +1,33 @@
-"""Resolve a route's backendRefs. One that does not resolve is left out, and the rest share."""
+"""Resolve a route's backendRefs. The share of one that does not resolve fails."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from app.api import Condition, Key
-from tasks.lattice.decide.groups import route_group, sole_port
+from tasks.lattice.decide.groups import route_group, route_group_config, sole_port
 from tasks.lattice.decide.rules import shares
 from tasks.lattice.model import names
 from tasks.lattice.model.conditions import RESOLVED_REFS
 from tasks.lattice.model.desired import Backend, Group, Import, Json, Shares
 from tasks.lattice.model.gateway import BackendRef, Route
-from tasks.lattice.model.snapshots import BackendsSnapshot, EndpointsSnapshot
+from tasks.lattice.model.snapshots import BackendsSnapshot, EndpointsSnapshot, Path
 
 _GROUP_ARN = re.compile(r"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:\d{12}:targetgroup/tg-[0-9a-z]{17}")
+_NO_SERVICE = "no.backend"  # No Service can have a dot in its name.
+_REVOCATIONS = ("RefNotPermitted", "UnsupportedProtocol")
 
 
 @dataclass(frozen=True)
 class Backends:
-    """The shares of each rule, and why some references were left out."""
+    """The shares of each rule, and why some references do not resolve.
+
+    `revoked` holds the backends that exist for all we know, and that the route may not send to.
+    """
 
     by_rule: list[Shares]
     problems: list[Condition]
+    revoked: frozenset[Path] = frozenset()
 
     @property
     def groups(self) -> list[Group]:
@@ -29,23 +35,62 @@ class Backends:
         return list(dict.fromkeys(backend for backend in found if isinstance(backend, Group)))
 
 
-def resolve_backends(route: Route, snapshot: BackendsSnapshot) -> Backends:
-    by_rule, problems = [], []
+def resolve_backends(route: Route, snapshot: BackendsSnapshot, legacy: bool = False) -> Backends:
+    """With `legacy`, the others take a missing backend's share, and no BackendTLSPolicy counts."""
+    owner, by_rule, problems, revoked = route.owner, [], [], set()
     for rule in route.spec.rules:
-        outcomes = [(_resolve(route.owner, ref, snapshot), ref.weight) for ref in rule.backend_refs]
-        problems += [outcome for outcome, _ in outcomes if isinstance(outcome, Condition)]
-        by_rule.append(shares([(b, w) for b, w in outcomes if not isinstance(b, Condition)]))
-    return Backends(by_rule, problems)
+        resolved, failing = [], 0
+        for ref in rule.backend_refs:
+            outcome = _resolve(owner, ref, snapshot, legacy)
+            if not isinstance(outcome, Condition):
+                resolved.append((outcome, ref.weight))
+                continue
+            problems.append(outcome)
+            failing += ref.weight
+            if outcome.reason in _REVOCATIONS:
+                revoked.add((ref.namespace or owner.namespace, ref.name))
+        by_rule.append(shares(resolved) if legacy else _shares(owner, resolved, failing))
+    return Backends(by_rule, problems, frozenset(revoked))
 
 
-def _resolve(owner: Key, ref: BackendRef, snapshot: BackendsSnapshot) -> Backend | Condition:
+def with_failing(owner: Key, split: Shares, failed: Collection[Backend]) -> Shares:
+    """Make the shares of these backends fail, as they do when a Service is missing."""
+    fails = {b for b, _ in split if b in failed or (isinstance(b, Group) and b.is_stand_in)}
+    rest = [(backend, weight) for backend, weight in split if backend not in fails]
+    return _shares(owner, rest, sum(weight for backend, weight in split if backend in fails))
+
+
+def _shares(owner: Key, resolved: Sequence[tuple[Backend, int]], failing: int) -> Shares:
+    """Lattice can give a fixed response only to a whole rule, which empty shares stand for.
+
+    A part of a rule fails by going to a group with no targets. So does all of a TLSRoute's.
+    """
+    if not any(weight for _, weight in resolved):
+        if owner.kind != "TLSRoute" or not resolved:
+            return ()
+        failing = 1
+    return shares([*resolved, (_stand_in(owner, resolved), failing)] if failing else resolved)
+
+
+def _stand_in(owner: Key, beside: Sequence[tuple[Backend, int]]) -> Group:
+    path = owner.namespace, _NO_SERVICE
+    protocol, version, check = route_group_config(owner.kind, path, None)
+    family = next((group.ip_type for group, _ in beside if isinstance(group, Group)), "IPV4")
+    probe = check | {"enabled": False}
+    return Group(
+        owner, *path, None, 80, protocol, version, family, probe, frozenset(), is_stand_in=True
+    )
+
+
+def _resolve(
+    owner: Key, ref: BackendRef, snapshot: BackendsSnapshot, legacy: bool
+) -> Backend | Condition:
     namespace = ref.namespace or owner.namespace
     path, label = (namespace, ref.name), f"{ref.kind} {namespace}/{ref.name}"
     if not is_supported(ref):
         return _unresolved("InvalidKind", f"Cannot send to {label}. Use a Service or import.")
     if not is_permitted(owner, ref.kind, *path, snapshot.grants[namespace]):
-        remedy = f"Add a ReferenceGrant to namespace {namespace}."
-        return _unresolved("RefNotPermitted", f"Nothing lets this route use {label}. {remedy}")
+        return not_permitted(ref.kind, *path)
     if (found := snapshot.objects[ref.kind, path]) is None:
         return _unresolved("BackendNotFound", f"{label} does not exist. Create it.")
     if ref.kind == "ServiceImport":
@@ -53,8 +98,37 @@ def _resolve(owner: Key, ref: BackendRef, snapshot: BackendsSnapshot) -> Backend
     port = sole_port(found) or ref.port
     if lacks_port(found, ref.port):
         return _unresolved("BackendNotFound", f"{label} has no port {port}. Use one that it has.")
+    # Passthrough leaves TLS to the client, so no BackendTLSPolicy applies to it.
+    policies = () if legacy or owner.kind == "TLSRoute" else snapshot.tls_policies[namespace]
+    if policy := _tls_policy(policies, found, port):
+        return _unresolved(
+            "UnsupportedProtocol",
+            f"BackendTLSPolicy {namespace}/{policy} wants the certificate of {label} checked, "
+            "which Lattice cannot do. Delete it. For TLS without that check, give the Service a "
+            "TargetGroupPolicy with protocol HTTPS.",
+        )
     endpoints = EndpointsSnapshot(found, snapshot.slices[path])
     return route_group(owner, endpoints, port, snapshot.policies[path])
+
+
+def _tls_policy(policies: Sequence[Json], service: Json, port: int | None) -> str | None:
+    """Return the name of a BackendTLSPolicy on this port of the Service, if there is one."""
+    ports = service["spec"].get("ports") or []
+    sections = [None, *(found.get("name") for found in ports if port in (None, found["port"]))]
+    wanted = [("", "Service", service["metadata"]["name"], section) for section in sections]
+    for policy in policies:
+        for ref in policy["spec"].get("targetRefs") or []:
+            if (ref.get("group", ""), *map(ref.get, ("kind", "name", "sectionName"))) in wanted:
+                return str(policy["metadata"]["name"])
+    return None
+
+
+def not_permitted(kind: str, namespace: str, name: str) -> Condition:
+    return _unresolved(
+        "RefNotPermitted",
+        f"Nothing lets this route use {kind} {namespace}/{name}. "
+        f"Add a ReferenceGrant to namespace {namespace}.",
+    )
 
 
 def _unresolved(reason: str, message: str) -> Condition:

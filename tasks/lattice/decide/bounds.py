@@ -29,8 +29,12 @@ def check_text(shape: str, text: str, what: str, reason: str = "UnsupportedValue
     raise Refusal(reason, f"{what} is {shown}, and {problem}")
 
 
+def bounds_of(shape: str) -> tuple[int, int]:
+    return _bounds(shape)["min"], _bounds(shape)["max"]
+
+
 def check_number(shape: str, number: int, what: str) -> None:
-    least, most = _bounds(shape)["min"], _bounds(shape)["max"]
+    least, most = bounds_of(shape)
     if not least <= number <= most:
         raise Refusal("UnsupportedValue", f"{what} is {number}. Use {least} to {most}.")
 

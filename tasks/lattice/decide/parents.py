@@ -1,20 +1,24 @@
-"""Decide which Gateway listeners a route attaches to. Each parent is judged on its own."""
+"""Decide which Gateway listeners a route attaches to.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+A route is one Lattice service, with the same hostname and ports in all its networks. The first
+Gateway that accepts the route sets them, and any other must allow them.
+
+`legacy` judges as AWS's controller does, for a service whose change is yet to be approved.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from app.api import Condition
+from tasks.lattice.decide.domains import overlaps, serves, shared_hostnames
+from tasks.lattice.decide.gateways import listener_refusal, supported_kinds
 from tasks.lattice.model.conditions import ACCEPTED
 from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Route
-from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer
+from tasks.lattice.model.names import CERTIFICATE_ARN, CONTROLLER_NAME, STANDALONE, finalizer
 from tasks.lattice.model.snapshots import ParentsSnapshot
+from tasks.lattice.settings import LatticeSettings
 
 OTHER_CONTROLLER = "OtherController"
-_KINDS = {
-    ("HTTP", "Terminate"): ["HTTPRoute"],
-    ("HTTPS", "Terminate"): ["HTTPRoute", "GRPCRoute"],
-    ("TLS", "Passthrough"): ["TLSRoute"],
-}
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,85 @@ class Parent:
     accepted: Condition
     listeners: tuple[GatewayListener, ...] = ()
 
+    def refused(self, reason: str, problem: str) -> "Parent":
+        message = f"Gateway {self.ref.name} {problem}"
+        return replace(self, accepted=Condition(ACCEPTED, False, reason, message), listeners=())
 
-def our_parents(route: Route, snapshot: ParentsSnapshot) -> list[Parent]:
+
+@dataclass(frozen=True)
+class Frontend:
+    """The hostname of a route's service, and the listeners that it is served on."""
+
+    hostname: str | None
+    listeners: Sequence[GatewayListener]
+
+
+def our_parents(route: Route, snapshot: ParentsSnapshot, legacy: bool = False) -> list[Parent]:
     found = ((ref, snapshot.gateways[route.gateway_path(ref)].ours) for ref in route.gateway_refs)
-    return [
-        attach(route, ref, gateway, snapshot.namespace_labels) for ref, gateway in found if gateway
-    ]
+    labels = snapshot.namespace_labels
+    parents = [attach(route, ref, gateway, labels, legacy) for ref, gateway in found if gateway]
+    accepted = [parent for parent in parents if parent.accepted.status]
+    if legacy or len(accepted) < 2:
+        return parents
+    return [_sharing(route, one, accepted) if one.accepted.status else one for one in parents]
+
+
+def frontend_of(route: Route, accepted: Sequence[Parent], legacy: bool = False) -> Frontend:
+    gateway = accepted[0].gateway
+    listeners = _listeners_of(gateway, accepted)
+    if legacy:
+        return Frontend(next(iter(route.spec.hostnames), None), listeners)
+    hostname = shared_hostnames(route, gateway, listeners)[0]
+    return Frontend(hostname, [each for each in listeners if serves(gateway, each, hostname)])
+
+
+def _listeners_of(gateway: Gateway, parents: Sequence[Parent]) -> list[GatewayListener]:
+    return [each for parent in parents if parent.gateway == gateway for each in parent.listeners]
+
+
+def _sharing(route: Route, parent: Parent, accepted: Sequence[Parent]) -> Parent:
+    """Refuse a parent whose network would get what its listeners do not allow."""
+    shared, gateway = frontend_of(route, accepted), parent.gateway
+    why = f"A route is one Lattice service, and Gateway {accepted[0].ref.name} gives this one"
+    remedy = "Make the listeners agree, or use a route for each."
+    if not any(serves(gateway, listener, shared.hostname) for listener in parent.listeners):
+        name = f"hostname {shared.hostname}" if shared.hostname else "no hostname"
+        problem = f"has no listener for the service's hostname. {why} {name}. {remedy}"
+        return parent.refused("NoMatchingListenerHostname", problem)
+    own = [one for one in _listeners_of(gateway, accepted) if serves(gateway, one, shared.hostname)]
+    if extra := ports_of(shared.listeners) - ports_of(own):
+        ports = " and ".join(sorted(extra))
+        return parent.refused("UnsupportedValue", f"does not allow {ports}. {why} that. {remedy}")
+    if not set(certificates_of(own)) <= set(certificates_of(shared.listeners)):
+        return parent.refused("UnsupportedValue", f"names a certificate. {why} another. {remedy}")
+    return parent
+
+
+def ports_of(listeners: Iterable[GatewayListener]) -> set[str]:
+    return {f"{listener.protocol} on port {listener.port}" for listener in listeners}
+
+
+def certificates_of(listeners: Iterable[GatewayListener]) -> list[str]:
+    arns = (one.tls.options.get(CERTIFICATE_ARN) for one in listeners if one.protocol == "HTTPS")
+    return list(dict.fromkeys(filter(None, arns)))
+
+
+def permitted_networks(
+    route: Route, parents: Iterable[Parent], settings: LatticeSettings
+) -> tuple[str, ...]:
+    """The networks that the route's service may be in, whatever else is wrong with the route."""
+    gateways = (parent.gateway.metadata for parent in parents if parent.accepted.status)
+    return tuple(
+        dict.fromkeys(
+            settings.network_of(gateway.name)
+            for gateway in gateways
+            if not _is_standalone(gateway.annotations | route.metadata.annotations)
+        )
+    )
+
+
+def _is_standalone(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(STANDALONE, "").strip().lower() == "true"
 
 
 def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Condition]:
@@ -76,34 +153,36 @@ def _why_lost(gateway: str, class_: str | None, controller: str | None) -> Condi
 
 
 def attach(
-    route: Route, ref: ParentRef, gateway: Gateway, namespace_labels: Mapping[str, str]
+    route: Route,
+    ref: ParentRef,
+    gateway: Gateway,
+    namespace_labels: Mapping[str, str],
+    legacy: bool = False,
 ) -> Parent:
-    def refused(reason: str, message: str) -> Parent:
-        return Parent(
-            ref, gateway, Condition(ACCEPTED, False, reason, f"Gateway {ref.name} {message}")
-        )
-
-    named = _named_listeners(ref, gateway)
-    if not named:
-        return refused(
+    """Judge one parentRef, apart from the route's others."""
+    parent = Parent(ref, gateway, Condition(ACCEPTED, True, "Accepted"))
+    if not (named := _named_listeners(ref, gateway)):
+        return parent.refused(
             "NoMatchingParent", "has no such listener. Correct the sectionName or the port."
         )
-    allowed = [
-        listener for listener in named if _admits(listener, gateway, route, namespace_labels)
-    ]
-    if not allowed:
-        return refused(
+    if not (allowed := [one for one in named if _admits(one, gateway, route, namespace_labels)]):
+        return parent.refused(
             "NotAllowedByListeners",
             f"has no listener that admits a {route.kind} from namespace "
             f"{route.metadata.namespace}. Check the listener's protocol and allowedRoutes.",
         )
-    hosted = tuple(listener for listener in allowed if _hosts(listener, route))
-    if not hosted:
-        return refused(
+    if not (hosted := [one for one in allowed if _hosts(one, gateway, route, legacy)]):
+        return parent.refused(
             "NoMatchingListenerHostname",
-            "has no listener for the route's hostnames. Make one of the hostnames agree.",
+            "has no listener for the route's hostnames, or a more specific listener takes them. "
+            "Make one of the hostnames agree.",
         )
-    return Parent(ref, gateway, Condition(ACCEPTED, True, "Accepted"), hosted)
+    refusals = [None if legacy else listener_refusal(gateway, listener) for listener in hosted]
+    if all(refusals):
+        why = " ".join(refusal.message for refusal in refusals if refusal)
+        return parent.refused("NotAllowedByListeners", f"cannot serve the route. {why}")
+    usable = (listener for listener, refusal in zip(hosted, refusals, strict=True) if not refusal)
+    return replace(parent, listeners=tuple(usable))
 
 
 def needs_namespace_labels(route: Route, ref: ParentRef, gateway: Gateway) -> bool:
@@ -124,18 +203,6 @@ def _named_listeners(ref: ParentRef, gateway: Gateway) -> list[GatewayListener]:
     ]
 
 
-def possible_kinds(listener: GatewayListener) -> list[str]:
-    """The route kinds that Lattice can serve on the listener's protocol."""
-    return _KINDS.get((listener.protocol, listener.tls.mode), [])
-
-
-def supported_kinds(listener: GatewayListener) -> list[str]:
-    """The possible kinds, narrowed by `allowedRoutes.kinds`."""
-    asked = listener.allowed_routes.kinds
-    names = {kind.kind for kind in asked if kind.group == GATEWAY_GROUP}
-    return [kind for kind in possible_kinds(listener) if not asked or kind in names]
-
-
 def _admits(
     listener: GatewayListener, gateway: Gateway, route: Route, namespace_labels: Mapping[str, str]
 ) -> bool:
@@ -148,12 +215,8 @@ def _admits(
     return allowed.source == "All" or namespace == gateway.metadata.namespace
 
 
-def _hosts(listener: GatewayListener, route: Route) -> bool:
-    host = listener.hostname
-    if not host or not route.spec.hostnames:
-        return True
-    return any(_covers(host, name) or _covers(name, host) for name in route.spec.hostnames)
-
-
-def _covers(pattern: str, hostname: str) -> bool:
-    return pattern == hostname or (pattern.startswith("*.") and hostname.endswith(pattern[1:]))
+def _hosts(listener: GatewayListener, gateway: Gateway, route: Route, legacy: bool) -> bool:
+    if not legacy:
+        return bool(shared_hostnames(route, gateway, [listener]))
+    hostnames = route.spec.hostnames
+    return not hostnames or any(overlaps(listener, name) for name in hostnames)

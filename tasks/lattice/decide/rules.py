@@ -1,11 +1,10 @@
 """Turn a route's rules into Lattice rules, in one of two orders.
 
-List order is the default, because the old controller uses it and any other would move live
-traffic. The Gateway API's order puts the most specific match first.
+The Gateway API's order puts the most specific match first. List order is what AWS's controller
+uses, and what priority annotations ask for.
 """
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -19,6 +18,7 @@ from tasks.lattice.decide.matches import (
     intersection,
     rule_matches,
 )
+from tasks.lattice.model.annotations import PRIORITY, whole_number
 from tasks.lattice.model.conditions import WARNING
 from tasks.lattice.model.desired import Backend, DesiredRule, Match, Shares, unsupported
 from tasks.lattice.model.gateway import Route, RouteRule
@@ -26,7 +26,6 @@ from tasks.lattice.model.names import PREFIX
 
 MAX_PRIORITY = 2000
 _MAX_WEIGHT = 999
-_PRIORITY_KEY = re.compile(rf"{re.escape(PREFIX)}rule-[0-9]+-priority")
 
 
 @dataclass(frozen=True)
@@ -58,9 +57,13 @@ def in_list_order(
             f"The rules need priority {priority}, and Lattice stops at {MAX_PRIORITY}. "
             "Lower the rule priority annotations."
         )
-    move = "Give it a lower priority annotation" if _priority_keys(route) else "Move it up"
-    remedy = f"{move}, or set ROUTE_MATCHING=gateway-api to try the most specific match first."
-    return list(rules.values()), list(_unreachable(written, remedy))
+    keys = priority_keys(route)
+    move = "Give it a lower priority annotation" if keys else "Move it up"
+    warnings = list(_unreachable(written, f"{move}: this route's rules are tried in order."))
+    if stray := sorted(set(keys) - set(map(_priority_key, range(len(starts))))):
+        message = f"These annotations name no rule: {', '.join(stray)}. Rules count from 0."
+        warnings.append(Condition(WARNING, False, "PriorityIgnored", message))
+    return list(rules.values()), warnings
 
 
 def by_specificity(
@@ -77,7 +80,7 @@ def by_specificity(
     written.sort(key=lambda each: _precedence(each.match), reverse=True)
     needed = _needed([DesiredRule(0, part, backends[w.index]) for w in written for part in w.parts])
     warnings = list(_unreachable(written, "Remove one of the two."))
-    if keys := _priority_keys(route):
+    if keys := priority_keys(route):
         message = (
             "With ROUTE_MATCHING=gateway-api the most specific match wins, and these annotations "
             f"are ignored: {', '.join(keys)}. Remove them."
@@ -95,8 +98,12 @@ def _written(route: Route, backends: Sequence[Shares]) -> Iterator[_Written]:
             yield _Written(index, match, [match])
 
 
-def _priority_keys(route: Route) -> list[str]:
-    return sorted(filter(_PRIORITY_KEY.fullmatch, route.metadata.annotations))
+def priority_keys(route: Route) -> list[str]:
+    return sorted(filter(PRIORITY.fullmatch, route.metadata.annotations))
+
+
+def _priority_key(index: int) -> str:
+    return f"{PREFIX}rule-{index}-priority"
 
 
 def _precedence(match: Match) -> tuple[bool, int, bool, int]:
@@ -150,23 +157,14 @@ def first_priorities(count: int, annotations: Mapping[str, str]) -> list[int]:
     """Rules without a priority annotation count up from the last rule that has one."""
     chosen = {}
     for index in range(count):
-        key = f"{PREFIX}rule-{index}-priority"
-        if (text := annotations.get(key)) is not None:
-            chosen[index] = _priority(key, text.strip())
+        if priority := whole_number(annotations, _priority_key(index), 1, MAX_PRIORITY):
+            chosen[index] = priority
     following = next(reversed(chosen.values()), 0)
     for index in range(count):
         if index not in chosen:
             following += 1
             chosen[index] = following
     return [chosen[index] for index in range(count)]
-
-
-def _priority(key: str, text: str) -> int:
-    if text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= MAX_PRIORITY:
-        return int(text)
-    raise unsupported(
-        f"Annotation {key} is {text[:50]!r}. Use a whole number from 1 to {MAX_PRIORITY}."
-    )
 
 
 def shares(weighted: Sequence[tuple[Backend, int]]) -> Shares:
@@ -186,7 +184,6 @@ def refuse_extras(rule: RouteRule, where: str) -> None:
     """Ignoring a filter would serve something other than what the route says."""
     extras = {
         "filters": rule.filters or any(ref.filters for ref in rule.backend_refs),
-        "timeouts": rule.timeouts,
         "retry": rule.retry is not None,
         "sessionPersistence": rule.session_persistence is not None,
     }

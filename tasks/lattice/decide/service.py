@@ -1,56 +1,126 @@
 """Assemble a route's Lattice service, or refuse the route before anything is changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from app.api import Condition
 from tasks.lattice.decide.backends import Backends
 from tasks.lattice.decide.bounds import check_count, check_number, check_tags, check_text
+from tasks.lattice.decide.domains import covers, shared_hostnames
+from tasks.lattice.decide.gateways import check_gateway
 from tasks.lattice.decide.groups import check_group_tags
-from tasks.lattice.decide.parents import Parent
-from tasks.lattice.decide.rules import by_specificity, in_list_order, refuse_extras
-from tasks.lattice.model import names
+from tasks.lattice.decide.parents import (
+    Frontend,
+    Parent,
+    certificates_of,
+    frontend_of,
+    permitted_networks,
+    ports_of,
+)
+from tasks.lattice.decide.rules import by_specificity, in_list_order, priority_keys, refuse_extras
+from tasks.lattice.decide.timeouts import idle_seconds, max_request_seconds
+from tasks.lattice.model import annotations, names
+from tasks.lattice.model.conditions import WARNING
 from tasks.lattice.model.desired import DesiredService, Port, Refusal, Shares, unsupported
 from tasks.lattice.model.gateway import GatewayListener, Route
 from tasks.lattice.settings import LatticeSettings
 
 
 def desired_service(
-    route: Route, parents: Sequence[Parent], backends: Backends, settings: LatticeSettings
+    route: Route,
+    parents: Sequence[Parent],
+    backends: Backends,
+    settings: LatticeSettings,
+    legacy: bool = False,
 ) -> DesiredService:
     """Return the service that a route asks for, or raise Refusal.
 
-    `parents` are those that accepted the route. The first one's Gateway gives the listeners.
+    `parents` are those that accepted the route. `legacy` judges as AWS's controller does, for a
+    service whose change is yet to be approved.
     """
-    annotations = route.metadata.annotations
-    listeners = [
-        listener
-        for parent in parents
-        if parent.gateway == parents[0].gateway
-        for listener in parent.listeners
-    ]
-    networks = (
-        settings.network_of(parent.gateway.metadata.name)
-        for parent in parents
-        if not _is_standalone(route, parent)
-    )
-    passes_through = route.kind == "TLSRoute"
-    arrange = by_specificity if settings.route_matching == "gateway-api" else in_list_order
+    written, frontend = route.metadata.annotations, frontend_of(route, parents, legacy)
+    if not legacy:
+        _check_terms(route, parents, frontend)
+    passes_through, is_specific = route.kind == "TLSRoute", _is_specific(route, settings, legacy)
+    arrange = by_specificity if is_specific else in_list_order
     rules, warnings = ([], []) if passes_through else arrange(route, backends.by_rule)
+    guarded = [one for one in parents if annotations.demands_auth(one.gateway.metadata.annotations)]
+    shared = _shared_hostnames(route, parents)
+    refused = tuple(name for name in route.spec.hostnames if name not in shared)
     service = DesiredService(
         owner=route.owner,
         name=_name(route),
-        custom_domain=next(iter(route.spec.hostnames), None),
-        certificate_arn=_certificate(listeners),
-        networks=tuple(dict.fromkeys(networks)),
-        ports=_ports(listeners),
+        custom_domain=frontend.hostname,
+        certificate_arn=next(iter(certificates_of(frontend.listeners)), None),
+        networks=permitted_networks(route, parents, settings),
+        ports=_ports(frontend.listeners),
         rules=tuple(rules),
-        passthrough=_passthrough(route, backends) if passes_through else (),
-        tags=names.user_tags(annotations),
-        takeover_from=annotations.get(names.TAKEOVER) or None,
-        warnings=tuple(warnings),
+        passthrough=_passthrough(route, frontend, backends) if passes_through else (),
+        tags=names.user_tags(written),
+        takeover_from=written.get(names.TAKEOVER) or None,
+        warnings=(*warnings, *_unserved(route, parents, frontend), *_unknown_annotations(route)),
+        requires_auth=annotations.demands_auth(written),
+        auth_networks=permitted_networks(route, guarded, settings),
+        max_request_seconds=max_request_seconds(route),
+        idle_seconds=idle_seconds(route),
+        refused_hostnames=() if legacy else refused,
     )
     _check_bounds(service)
-    _check_quotas(service, settings)
+    _check_quotas(service, settings, is_specific)
     return service
+
+
+def _is_specific(route: Route, settings: LatticeSettings, legacy: bool) -> bool:
+    """Whether the most specific match wins, and not the first in the list."""
+    if settings.route_matching:
+        return settings.route_matching == "gateway-api"
+    return not (legacy or priority_keys(route))
+
+
+def _check_terms(route: Route, parents: Sequence[Parent], frontend: Frontend) -> None:
+    annotations.check_route(route.metadata.annotations)
+    for parent in parents:
+        try:
+            check_gateway(parent.gateway)
+        except Refusal as refusal:
+            raise Refusal("Invalid", f"Gateway {parent.ref.name} is refused. {refusal}") from None
+    if len(certificates_of(frontend.listeners)) > 1:
+        raise unsupported(
+            "The route's listeners name different certificates, and a Lattice service has one. "
+            "Choose a listener with sectionName."
+        )
+
+
+def _shared_hostnames(route: Route, parents: Sequence[Parent]) -> list[str | None]:
+    return [name for p in parents for name in shared_hostnames(route, p.gateway, p.listeners)]
+
+
+def _unserved(route: Route, parents: Sequence[Parent], frontend: Frontend) -> Iterator[Condition]:
+    """Warn of the hostnames and ports that are asked for, and that the one service lacks."""
+    listeners = [listener for parent in parents for listener in parent.listeners]
+    asked = route.spec.hostnames or [listener.hostname or "" for listener in listeners]
+    others = {name for name in asked if name and not covers(name, frontend.hostname)}
+    others |= {name for name in _shared_hostnames(route, parents) if name}
+    if unserved := sorted(name for name in others if not covers(frontend.hostname or "", name)):
+        message = (
+            f"Not served: {', '.join(unserved)}. A Lattice service has one hostname, which a "
+            f"listener must admit, and this one has {frontend.hostname or 'none'}. "
+            "Give each hostname a route of its own."
+        )
+        yield Condition(WARNING, False, "HostnameNotServed", message)
+    if ports := sorted(ports_of(listeners) - ports_of(frontend.listeners)):
+        message = (
+            f"Not served: {', '.join(ports)}. The service has only the ports that Gateway "
+            f"{parents[0].ref.name} has for its hostname. Make the listeners agree."
+        )
+        yield Condition(WARNING, False, "PortNotServed", message)
+
+
+def _unknown_annotations(route: Route) -> Iterator[Condition]:
+    priorities = () if route.kind == "TLSRoute" else priority_keys(route)
+    known = (*annotations.ON_ROUTES, *priorities)
+    if keys := annotations.unknown(route.metadata.annotations, known):
+        message = f"These annotations mean nothing on this route: {', '.join(keys)}. Correct them."
+        yield Condition(WARNING, False, "UnknownAnnotation", message)
 
 
 def listener_problem(ports: Sequence[Port], protocol: str | None, version: str) -> str | None:
@@ -70,7 +140,7 @@ def listener_problem(ports: Sequence[Port], protocol: str | None, version: str) 
 
 def _check_bounds(service: DesiredService) -> None:
     if service.custom_domain is not None:
-        check_text("ServiceCustomDomainName", service.custom_domain, "The first hostname")
+        check_text("ServiceCustomDomainName", service.custom_domain, "The hostname")
     if service.certificate_arn:
         what = f"The Gateway's option {names.CERTIFICATE_ARN}"
         check_text("CertificateArn", service.certificate_arn, what)
@@ -94,17 +164,6 @@ def _name(route: Route) -> str:
     return name
 
 
-def _is_standalone(route: Route, parent: Parent) -> bool:
-    inherited = parent.gateway.metadata.annotations.get(names.STANDALONE, "")
-    return route.metadata.annotations.get(names.STANDALONE, inherited).strip().lower() == "true"
-
-
-def _certificate(listeners: Sequence[GatewayListener]) -> str | None:
-    terminating = (listener for listener in listeners if listener.protocol == "HTTPS")
-    arns = (listener.tls.options.get(names.CERTIFICATE_ARN) for listener in terminating)
-    return next(filter(None, arns), None)
-
-
 def _ports(listeners: Sequence[GatewayListener]) -> tuple[Port, ...]:
     ports: dict[int, Port] = {}
     for listener in listeners:
@@ -113,8 +172,8 @@ def _ports(listeners: Sequence[GatewayListener]) -> tuple[Port, ...]:
     return tuple(ports.values())
 
 
-def _passthrough(route: Route, backends: Backends) -> Shares:
-    if not route.spec.hostnames:
+def _passthrough(route: Route, frontend: Frontend, backends: Backends) -> Shares:
+    if not frontend.hostname:
         raise unsupported("Lattice picks a TLSRoute by its hostname. Add one to spec.hostnames.")
     if len(route.spec.rules) != 1:
         raise unsupported(f"The route has {len(route.spec.rules)} rules. Give a TLSRoute one.")
@@ -125,11 +184,11 @@ def _passthrough(route: Route, backends: Backends) -> Shares:
     return backends.by_rule[0]
 
 
-def _check_quotas(service: DesiredService, settings: LatticeSettings) -> None:
+def _check_quotas(service: DesiredService, settings: LatticeSettings, is_specific: bool) -> None:
     groups = service.groups
     rules = "rules, one per match"
-    if settings.route_matching == "gateway-api":
-        rules = "rules, as a path prefix takes two with ROUTE_MATCHING=gateway-api"
+    if is_specific:
+        rules = "rules, as a path prefix takes two unless ROUTE_MATCHING is list-order"
     needs = [
         (len(service.ports), "listeners", "listeners_per_service"),
         (len(service.rules), rules, "rules_per_listener"),

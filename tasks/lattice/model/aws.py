@@ -27,7 +27,7 @@ class HealthCheck(KubeModel):
     status_match: str | None = None
     path: str | None = None
     port: int | None = Field(None, ge=1, le=65535)
-    protocol: Literal["HTTP", "HTTPS"] | None = None
+    protocol: Literal["HTTP", "HTTPS", "TCP"] | None = None
     protocol_version: Literal["HTTP1", "HTTP2"] | None = None
 
 

@@ -27,6 +27,7 @@ class AllowedRoutes(KubeModel):
 class ListenerTls(KubeModel):
     mode: str = "Terminate"
     options: dict[str, str] = Field(default_factory=dict)
+    certificate_refs: list[dict[str, Any]] = Field(default_factory=list)
 
 
 class GatewayListener(KubeModel):
@@ -38,13 +39,59 @@ class GatewayListener(KubeModel):
     allowed_routes: AllowedRoutes = Field(default_factory=AllowedRoutes)
 
 
+class ClientChecks(KubeModel):
+    validation: dict[str, Any] | None = None
+
+
+class PortChecks(KubeModel):
+    port: int
+    tls: ClientChecks = Field(default_factory=ClientChecks)
+
+
+class FrontendTls(KubeModel):
+    default: ClientChecks = Field(default_factory=ClientChecks)
+    per_port: list[PortChecks] = Field(default_factory=list)
+
+    def validates(self, port: int) -> bool:
+        """Whether HTTPS listeners on the port are to ask clients for certificates."""
+        checks = next((each.tls for each in self.per_port if each.port == port), self.default)
+        return checks.validation is not None
+
+
+class BackendTls(KubeModel):
+    client_certificate_ref: dict[str, Any] | None = None
+
+
+class GatewayTls(KubeModel):
+    frontend: FrontendTls = Field(default_factory=FrontendTls)
+    backend: BackendTls = Field(default_factory=BackendTls)
+
+
+class Infrastructure(KubeModel):
+    parameters_ref: dict[str, Any] | None = None
+
+
+class ListenerSetNamespaces(KubeModel):
+    source: str = Field("None", alias="from")
+
+
+class AllowedListeners(KubeModel):
+    namespaces: ListenerSetNamespaces = Field(default_factory=ListenerSetNamespaces)
+
+
 class GatewaySpec(KubeModel):
     gateway_class_name: str
     listeners: list[GatewayListener] = Field(default_factory=list)
+    addresses: list[dict[str, Any]] = Field(default_factory=list)
+    allowed_listeners: AllowedListeners = Field(default_factory=AllowedListeners)
+    infrastructure: Infrastructure = Field(default_factory=Infrastructure)
+    tls: GatewayTls = Field(default_factory=GatewayTls)
 
 
 class Gateway(KubeObject):
     spec: GatewaySpec
+    class_has_parameters: bool = False
+    """Whether its GatewayClass has a parametersRef."""
 
 
 class ParentRef(KubeModel):

@@ -47,6 +47,8 @@ class BackendsSnapshot:
     """The TargetGroupPolicy in force for each Service."""
     slices: Mapping[Path, Sequence[Json]]
     """The EndpointSlices of each Service."""
+    tls_policies: Mapping[str, Sequence[Json]]
+    """The BackendTLSPolicies of each namespace."""
 
 
 @dataclass(frozen=True)

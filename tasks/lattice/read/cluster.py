@@ -62,15 +62,20 @@ class ClusterReader:
             names.api_version_of(owner.kind), owner.kind, owner.namespace, owner.name
         )
 
-    def is_our_class(self, name: str) -> bool:
+    def our_class(self, name: str) -> Json | None:
         found = self._get_strictly(names.GATEWAY_API, "GatewayClass", "", name)
-        return found is not None and found["spec"].get("controllerName") == names.CONTROLLER_NAME
+        is_ours = found and found["spec"].get("controllerName") == names.CONTROLLER_NAME
+        return found if is_ours else None
 
     def our_gateway(self, namespace: str, name: str) -> Gateway | None:
         found = self._get_strictly(names.GATEWAY_API, "Gateway", namespace, name)
-        if found is None or not self.is_our_class(found["spec"].get("gatewayClassName", "")):
+        return self.as_our_gateway(found) if found else None
+
+    def as_our_gateway(self, found: Json) -> Gateway | None:
+        if (class_ := self.our_class(found["spec"].get("gatewayClassName", ""))) is None:
             return None
-        return Gateway.model_validate(found)
+        has_parameters = "parametersRef" in class_["spec"]
+        return Gateway.model_validate({**found, "classHasParameters": has_parameters})
 
     def class_of(self, namespace: str, gateway: str) -> tuple[str | None, str | None]:
         """A Gateway's class, and that class's controller. None stands for a missing object."""

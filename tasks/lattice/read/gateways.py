@@ -7,12 +7,13 @@ from tasks.lattice.model.snapshots import ChildrenSnapshot
 from tasks.lattice.read.cluster import ClusterReader
 
 
-def is_our_gateway(gateway: Object, cluster: ClusterReader) -> bool:
+def read_gateway(gateway: Object, cluster: ClusterReader) -> Gateway | None:
+    """Parse a Gateway, if its class is ours."""
     try:
-        return cluster.is_our_class(gateway.spec.get("gatewayClassName", ""))
+        return cluster.as_our_gateway(gateway)
     except KindNotServed:
         if "deletionTimestamp" in gateway.metadata:
-            return False  # The Gateway API is being uninstalled, and must not wait on us.
+            return None  # The Gateway API is being uninstalled, and must not wait on us.
         raise
 
 

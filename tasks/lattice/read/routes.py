@@ -1,10 +1,10 @@
 """Gather what a route's desired state depends on, with no request that it does not need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from app.api import Key
-from tasks.lattice.decide.backends import is_permitted, is_supported, lacks_port
-from tasks.lattice.decide.groups import route_group_config
+from app.api import Condition, Key, Object
+from tasks.lattice.decide.backends import is_permitted, is_supported, lacks_port, not_permitted
+from tasks.lattice.decide.groups import exported_service, route_group_config
 from tasks.lattice.decide.parents import needs_namespace_labels
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import TargetGroupPolicySpec
@@ -49,6 +49,7 @@ def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
     objects: dict[tuple[str, Path], Json | None] = {}
     policies: dict[Path, TargetGroupPolicySpec | None] = {}
     slices: dict[Path, Sequence[Json]] = {}
+    tls_policies: dict[str, Sequence[Json]] = {}
     owner = route.owner
     for ref in filter(is_supported, route.backend_refs):
         path = (namespace := ref.namespace or owner.namespace), ref.name
@@ -63,7 +64,27 @@ def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
             policies[path] = cluster.group_policy("Service", *path)
             route_group_config(route.kind, path, policies[path])
             slices[path] = cluster.slices(*path)
-    return BackendsSnapshot(grants, objects, policies, slices)
+            tls_policies[namespace] = cluster.list(names.GATEWAY_API, "BackendTLSPolicy", namespace)
+    return BackendsSnapshot(grants, objects, policies, slices, tls_policies)
+
+
+def group_grant_problem(
+    route: Key, tags: Mapping[str, str], cluster: ClusterReader, cluster_name: str
+) -> Condition | None:
+    """Say why a route may not name a target group by its ARN, if the group's tags forbid that.
+
+    A group of this cluster needs what its Service would: the route's namespace, or a grant.
+    """
+    owner = names.group_owner(tags)
+    if owner is None or tags.get(names.CLUSTER_NAME) != cluster_name:
+        return None
+    namespace, name = tags[names.SERVICE_NAMESPACE], tags[names.SERVICE_NAME]
+    if owner.kind == names.EXPORT:
+        export = cluster.get(names.AWS_API, names.EXPORT, namespace, name)
+        name = exported_service(name, Object(export or {}).annotations)
+    if is_permitted(route, "Service", namespace, name, read_grants(route, namespace, cluster)):
+        return None
+    return not_permitted("Service", namespace, name)
 
 
 def read_grants(owner: Key, namespace: str, cluster: ClusterReader) -> Sequence[Json]:

@@ -35,6 +35,6 @@ class SnapshotSource:
             own = [s for s in here if f"{SLICE_LABEL}={s.labels.get(SLICE_LABEL)}" == labels]
             if own:
                 return own
-        elif kind == "TargetGroupPolicy" and seen is not None:
+        elif kind in ("TargetGroupPolicy", "BackendTLSPolicy") and seen is not None:
             return here  # One that is seen later runs the route again.
         return self._ctx.kube.list(api_version, kind, namespace, labels)

@@ -6,6 +6,7 @@ from functools import partial
 from app.api import Controller, Object, user_edits
 from tasks.lattice.decide.groups import exported_service
 from tasks.lattice.model import names
+from tasks.lattice.model.annotations import ON_GATEWAYS
 from tasks.lattice.model.desired import Json
 from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
 
@@ -22,6 +23,9 @@ def watch_route_inputs(routes: Controller) -> None:
     routes.depends_on(names.AWS_API, "ServiceImport", view=user_edits)(imports)
     routes.depends_on(names.GATEWAY_API, "ReferenceGrant", view=user_edits, known_as=_any_name)(
         _other_namespaces
+    )
+    routes.depends_on(names.GATEWAY_API, "BackendTLSPolicy", view=_spec, known_as=_targets_of)(
+        services
     )
     _watch_services(routes, services, services, _has_service)
 
@@ -101,6 +105,10 @@ def _target(policy: Object) -> list[str]:
     return [name] if (name := policy.spec.get("targetRef", {}).get("name")) else []
 
 
+def _targets_of(policy: Object) -> list[str]:
+    return [ref["name"] for ref in policy.spec.get("targetRefs") or []]
+
+
 def _spec(found: Object) -> object:
     return found.spec
 
@@ -110,11 +118,15 @@ def _labels(found: Object) -> object:
 
 
 def _targets(endpoint_slice: Object) -> object:
-    """Readiness is left out, because an endpoint is registered whether it is ready or not."""
+    """Readiness counts too, because a group that is not probed holds only ready pods."""
     endpoints = sorted(
-        (endpoint["addresses"], endpoint.get("targetRef", {}).get("uid", ""))
+        (
+            endpoint["addresses"],
+            endpoint.get("targetRef", {}).get("uid", ""),
+            state.get("ready") is not False,
+        )
         for endpoint in endpoint_slice.get("endpoints") or []
-        if not (endpoint.get("conditions") or {}).get("terminating")
+        if not (state := endpoint.get("conditions") or {}).get("terminating")
     )
     return endpoints, endpoint_slice.get("ports"), endpoint_slice.get("addressType")
 
@@ -127,7 +139,7 @@ def _as_parent(gateway: Object) -> object:
         for c in conditions
         if (c["type"], c["status"]) == ("Programmed", "False") and "observedGeneration" in c
     ]
-    return gateway.spec, gateway.annotations.get(names.STANDALONE), waiting
+    return gateway.spec, [gateway.annotations.get(key) for key in ON_GATEWAYS], waiting
 
 
 def _as_child(route: Object) -> object:

@@ -11,10 +11,14 @@ from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.gateway import Gateway
 from tasks.lattice.model.snapshots import ChildrenSnapshot
-from tasks.lattice.read.gateways import is_our_gateway, read_children
+from tasks.lattice.read.gateways import read_children, read_gateway
 from tasks.lattice.read.routes import read_namespace_labels
 from tasks.lattice.reconcile.context import LatticeContext
-from tasks.lattice.report.gateways import GATEWAY_ACCEPTED, write_gateway_status
+from tasks.lattice.report.gateways import (
+    withdraw_gateway_status,
+    write_class_status,
+    write_gateway_status,
+)
 
 _NETWORK_POLL_SECONDS = 10
 _MANY_ROUTES, _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS = 10, 0.04, 30
@@ -22,16 +26,16 @@ _MANY_ROUTES, _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS = 10, 0.04,
 
 def reconcile_class(found: Object, run: LatticeContext) -> None:
     if found.spec.get("controllerName") == names.CONTROLLER_NAME:
-        run.ctx.set_condition(*GATEWAY_ACCEPTED)
+        write_class_status(run.ctx)
 
 
 def reconcile_gateway(found: Object, run: LatticeContext) -> Requeue | None:
     finalizer = names.finalizer("Gateway")
-    if not is_our_gateway(found, run.cluster):
+    if (gateway := read_gateway(found, run.cluster)) is None:
+        withdraw_gateway_status(run.ctx)
         # Its routes keep their services without it, so there is nothing to wait for.
         run.ctx.set_finalizer(finalizer, present=False)
         return None
-    gateway = Gateway.model_validate(found)
     children = read_children(gateway, run.cluster)
     # Each route that changes runs its Gateway, which lists them all.
     if (listed := children.routes_in_cluster) >= _MANY_ROUTES:

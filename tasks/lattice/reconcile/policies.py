@@ -160,6 +160,6 @@ def remove_network(session: SyncSession, cluster: ClusterReader, name: str) -> N
     for gateway in cluster.list(names.GATEWAY_API, "Gateway"):
         meta = gateway["metadata"]
         means_it = session.settings.network_of(meta["name"]) in (name, found["id"])
-        if means_it and cluster.is_our_class(gateway["spec"]["gatewayClassName"]):
+        if means_it and cluster.our_class(gateway["spec"]["gatewayClassName"]):
             raise Pending(f"Gateway {meta['namespace']}/{meta['name']} uses it. Delete that first.")
     networks.delete_network(session, name, found)

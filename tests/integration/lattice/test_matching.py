@@ -1,4 +1,4 @@
-"""With ROUTE_MATCHING=gateway-api, a request goes where the specification sends it."""
+"""By default, a request goes where the specification sends it."""
 
 import itertools
 import random
@@ -14,7 +14,6 @@ SERVICES = {"10.0.0.1:8080": "a", "10.0.0.2:8080": "b", "10.0.0.3:8080": "c"}
 @pytest.fixture
 def mesh(shop):
     shop.apply(m.gateway(listeners=[m.HTTPS]), m.service("c"), m.endpoints("c", ["10.0.0.3"]))
-    shop.configure(ROUTE_MATCHING="gateway-api")
     return shop
 
 
@@ -184,6 +183,7 @@ def test_an_edit_of_a_full_listener_sends_no_request_astray(shop):
     def check():
         assert [answer(shop, path) for path in ("/0", "/x/1", "/y/1")] == ["a", "b", "b"]
 
+    shop.configure(ROUTE_MATCHING="list-order")
     shop.deploy(rules(m.prefix("/x"), m.prefix("/y")))
     with shop.after_each_write(check):
         shop.deploy(rules(m.prefix("/y/"), m.prefix("/x/")))
@@ -191,6 +191,7 @@ def test_an_edit_of_a_full_listener_sends_no_request_astray(shop):
 
 
 def test_a_route_over_the_quota_in_the_new_mode_is_refused_and_keeps_serving(shop):
+    shop.configure(ROUTE_MATCHING="list-order")
     shop.deploy(route(*(("a", m.prefix(f"/{n}")) for n in range(6))))
     shop.configure(ROUTE_MATCHING="gateway-api")
     shop.apply(m.endpoints("a", ["10.0.0.9"]))
@@ -205,6 +206,7 @@ def test_a_route_over_the_quota_in_the_new_mode_is_refused_and_keeps_serving(sho
 
 
 def test_a_plan_shows_what_changing_the_mode_would_do(shop):
+    shop.configure(ROUTE_MATCHING="list-order")
     shop.deploy(route(("a", m.prefix("/")), ("b", m.prefix("/api"))))
     shop.deploy(m.route("plain", m.rule("a")))
     shop.deploy(m.route("big", *(m.rule("a", path=f"/{n}") for n in range(6))))

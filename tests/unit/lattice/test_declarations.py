@@ -83,7 +83,8 @@ def test_only_a_change_of_targets_runs_the_users_of_a_service(woken):
         return m.endpoints("a", ["10.0.0.1"], conditions={"10.0.0.1": conditions})
 
     assert woken(endpoint(ready=False)) == ["public", "r"]
-    assert woken(endpoint(ready=True)) == []
+    assert woken(endpoint(ready=True)) == ["public", "r"]
+    assert woken(endpoint(ready=True, serving=True)) == []
     assert woken(endpoint(ready=True, terminating=True)) == ["public", "r"]
     assert woken(m.endpoints("b", ["10.0.0.2"])) == []
 

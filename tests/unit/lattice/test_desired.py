@@ -1,5 +1,7 @@
 """What a route should become in Lattice, worked out from plain objects."""
 
+from dataclasses import replace
+
 import pytest
 
 from tasks.lattice.decide.backends import resolve_backends
@@ -64,7 +66,7 @@ def weights(rule):
 
 def test_each_match_becomes_a_rule_in_list_order():
     rules = m.rule("a", matches=[m.prefix("/"), m.prefix("/x")]), m.rule("b", path="/x/y")
-    found = desired(m.route("r", *rules)).rules
+    found = desired(m.route("r", *rules), route_matching="list-order").rules
     assert [(rule.priority, rule.match.path, *weights(rule)) for rule in found] == [
         (1, "/", "a"),
         (2, "/x", "a"),
@@ -106,7 +108,7 @@ def test_unannotated_rules_count_up_from_the_last_annotated_one(annotated, expec
 )
 def test_grpc_calls_match_as_posts(match, expected):
     service = desired(m.route("r", m.rule("a", matches=[match]), kind="GRPCRoute"))
-    assert service.rules[0].match == expected
+    assert service.rules[0].match == replace(expected, case_sensitive_headers=True)
     assert service.ports == (Port(443, "HTTPS"),)
     assert service.backends[0].protocol_version == "GRPC"
 
@@ -159,7 +161,7 @@ SIX_HEADERS = [{"name": f"h{i}", "value": "v"} for i in range(6)]
         (m.route("r", m.rule("a", matches=[header("h", "v" * 201)])), "200 characters"),
         (m.route("r", m.rule("a", matches=[header("h", "")])), "at least 1"),
         (m.route("r", m.rule("a"), hostnames=["db"]), "hostname is 'db'"),
-        (m.route("r", *(m.rule("a", path=f"/{i}") for i in range(11))), "RULES_PER_LISTENER"),
+        (m.route("r", *(m.rule("a", path=f"/{i}") for i in range(6))), "RULES_PER_LISTENER"),
     ],
 )
 def test_what_lattice_cannot_express_is_refused_with_a_remedy(route, said):
@@ -208,7 +210,7 @@ def test_a_rule_takes_ten_backends_whatever_the_services_quota():
         (m.imported("both"), "ConflictingServiceImportAnnotations"),
     ],
 )
-def test_a_backend_that_does_not_resolve_leaves_its_share_to_the_rest(ref, reason):
+def test_a_backend_that_does_not_resolve_says_why_and_gives_its_share_to_no_other(ref, reason):
     backends = backends_of(
         *world(
             m.route("r", m.rule("a", ref)),
@@ -218,7 +220,7 @@ def test_a_backend_that_does_not_resolve_leaves_its_share_to_the_rest(ref, reaso
             m.service_import("both", annotations={"target-group-arn": "tg", "aws-vpc": "vpc"}),
         )
     )
-    assert [group.service for group in backends.groups] == ["a"]
+    assert [group.service for group in backends.groups] == ["a", "no.backend"]
     assert [problem.reason for problem in backends.problems] == [reason]
 
 
@@ -256,6 +258,7 @@ def test_each_parent_is_judged_by_its_own_listeners(listener, ref, reason):
     parents = ["mesh", {"name": "far", "namespace": "infra", **ref}, "missing"]
     route, cluster = world(
         m.route("r", m.rule("a"), parents=parents, hostnames=["a.test"]),
+        m.gateway(),
         m.gateway("far", [listener], namespace="infra"),
         {"kind": "Namespace", "metadata": {"name": "shop", "labels": {"t": "1"}}},
     )
@@ -270,7 +273,7 @@ def test_each_parent_is_judged_by_its_own_listeners(listener, ref, reason):
     [
         ({}, {}, 1),
         ({"standalone": "TRUE"}, {}, 0),
-        ({"standalone": "true"}, {"standalone": "no"}, 1),
+        ({"standalone": "true"}, {"standalone": "false"}, 1),
     ],
 )
 def test_the_routes_standalone_annotation_beats_the_gateways(on_gateway, on_route, networks):

@@ -1,0 +1,81 @@
+"""Read the annotations that users write. A value that cannot be read is refused."""
+
+import re
+from collections.abc import Mapping
+
+from tasks.lattice.model import names
+from tasks.lattice.model.desired import Refusal
+
+REQUIRE_AUTH = "reconfleet.io/require-auth"
+IDLE_TIMEOUT = "reconfleet.io/idle-timeout-seconds"
+PRIORITY = re.compile(rf"{re.escape(names.PREFIX)}rule-(0|[1-9][0-9]*)-priority")
+
+ON_GATEWAYS = (names.STANDALONE, REQUIRE_AUTH)
+ON_ROUTES = (
+    *ON_GATEWAYS,
+    names.NAME_OVERRIDE,
+    names.TAKEOVER,
+    names.USER_TAGS,
+    IDLE_TIMEOUT,
+    names.RENAMED_FROM,
+    names.UPGRADED,
+    names.ASSIGNED_DOMAIN,
+    names.SERVICE_ARN,
+)
+
+Annotations = Mapping[str, str]
+
+_MANAGED_BY = re.compile(r"[0-9]{12}/.+/vpc-[0-9a-z]+")
+
+
+def unreadable(key: str, text: str, remedy: str, reason: str = "UnsupportedValue") -> Refusal:
+    return Refusal(reason, f"Annotation {key} is {text[:60]!r}. {remedy}")
+
+
+def switch(annotations: Annotations, key: str) -> bool:
+    text = annotations.get(key, "false")
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise unreadable(key, text, 'Use "true" or "false".')
+    return word == "true"
+
+
+def demands_auth(annotations: Annotations) -> bool:
+    """A value that cannot be read counts as true, so that a typing mistake opens nothing."""
+    return annotations.get(REQUIRE_AUTH, "false").strip().lower() != "false"
+
+
+def whole_number(annotations: Annotations, key: str, least: int, most: int) -> int | None:
+    if (text := annotations.get(key)) is None:
+        return None
+    if re.fullmatch(r"[0-9]{1,9}", text.strip()) and least <= int(text) <= most:
+        return int(text)
+    raise unreadable(key, text, f"Use a whole number from {least} to {most}.")
+
+
+def checked_tags(annotations: Annotations, reason: str = "UnsupportedValue") -> dict[str, str]:
+    """Read the `tags` annotation. A pair that AWS would refuse, or that we reserve, is refused."""
+    for pair in filter(str.strip, annotations.get(names.USER_TAGS, "").split(",")):
+        if not names.user_tags({names.USER_TAGS: pair}):
+            raise Refusal(
+                reason,
+                f"Annotation {names.USER_TAGS} has {pair.strip()[:60]!r}. Write key=value, in "
+                f"letters, digits, spaces and . : / = + - @ _, with a key of up to 128 characters "
+                f"that starts with neither aws: nor {names.PREFIX}, and a value of up to 256.",
+            )
+    return names.user_tags(annotations)
+
+
+def check_route(annotations: Annotations) -> None:
+    """Raise Refusal at a value that would otherwise be taken for something else, or for nothing."""
+    switch(annotations, names.STANDALONE)
+    switch(annotations, REQUIRE_AUTH)
+    checked_tags(annotations)
+    if (holder := annotations.get(names.TAKEOVER)) and not _MANAGED_BY.fullmatch(holder):
+        remedy = "Give the service's ManagedBy tag, which is <account>/<cluster>/<VPC id>."
+        raise unreadable(names.TAKEOVER, holder, remedy)
+
+
+def unknown(annotations: Annotations, known: tuple[str, ...]) -> list[str]:
+    """The keys under our prefixes that mean nothing here, as a misspelt one does."""
+    ours = (names.PREFIX, "reconfleet.io/")
+    return sorted(key for key in annotations if key.startswith(ours) and key not in known)

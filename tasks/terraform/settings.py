@@ -1,9 +1,10 @@
 """The Terraform controller's settings."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator
+from pydantic_settings import NoDecode
 
 from app.api import Concurrency, EnvSettings, Switch
 from tasks.terraform.model.durations import parse_duration
@@ -12,6 +13,16 @@ from tasks.terraform.model.durations import parse_duration
 def _seconds(value: object) -> object:
     return parse_duration(value.strip()) if isinstance(value, str) else value
 
+
+def _items(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_Item = TypeVar("_Item")
+_CommaList = Annotated[tuple[_Item, ...], NoDecode, BeforeValidator(_items)]
 
 Duration = Annotated[
     float, BeforeValidator(_seconds), Field(description="a duration such as 0s, 90s or 1h30m")
@@ -29,7 +40,7 @@ class TerraformSettings(EnvSettings):
     workspace_poll_jitter: Duration = 60
     workspace_timeout: Interval = 1200
     workspace_state_namespace: str = Field(
-        "", pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$", description="a namespace's name"
+        "", pattern=rf"^({_NAMESPACE})?$", description="a namespace's name"
     )
     workspace_approval: Annotated[
         Literal["never", "destructive", "always"],
@@ -37,6 +48,15 @@ class TerraformSettings(EnvSettings):
         Field(description="never, destructive or always"),
     ] = "never"
     workspace_allow_local_state: Switch = False
+    workspace_trusted_namespaces: _CommaList[
+        Annotated[str, Field(pattern=rf"^(\*|{_NAMESPACE})$")]
+    ] = Field((), description="namespaces' names with commas between, or *")
+    workspace_shared_env: _CommaList[Annotated[str, Field(pattern=r"^[^\s=*]+$")]] = Field(
+        (), description="variables' names with commas between"
+    )
+    workspace_shared_paths: _CommaList[Annotated[str, Field(pattern=r"^/")]] = Field(
+        (), description="absolute paths with commas between"
+    )
     terraform_binary: str = ""
     xp_tf_dir: Path = Path("/tf")
 
@@ -45,3 +65,7 @@ class TerraformSettings(EnvSettings):
     def _absolute(cls, value: Path) -> Path:
         """The CLI runs in another directory, and is given paths under this one."""
         return value.absolute()
+
+    def confines(self, namespace: str) -> bool:
+        """Whether a namespace's Workspaces run confined. Cluster-scoped ones, with "", do not."""
+        return bool(namespace) and {namespace, "*"}.isdisjoint(self.workspace_trusted_namespaces)

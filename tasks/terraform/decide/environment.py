@@ -1,7 +1,8 @@
 """Build the one environment that every launch for a Workspace gets."""
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 
 from tasks.terraform.model.errors import WorkspaceError
@@ -9,6 +10,20 @@ from tasks.terraform.model.errors import WorkspaceError
 _FLEET_PREFIXES = ("REDIS_", "CELERY_", "FLOWER_")
 # They would move the CLI to a state other than the one that was checked and claimed.
 _RESERVED = ("TF_WORKSPACE", "TF_DATA_DIR")
+
+CERTIFICATE_VARIABLES = (
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "AWS_CA_BUNDLE",
+)
+# They say where things are, and give no access to them.
+_HARMLESS = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|(?i:(HTTPS?|ALL|NO)_PROXY)|CHECKPOINT_DISABLE|TF_REGISTRY_\w+"
+    r"|AWS_(DEFAULT_)?REGION|AWS_ENDPOINT_URL\w*|AWS_STS_REGIONAL_ENDPOINTS|AWS_USE_\w+_ENDPOINT"
+)
 
 
 def inherited_environment(worker: Mapping[str, str]) -> dict[str, str]:
@@ -21,6 +36,19 @@ def inherited_environment(worker: Mapping[str, str]) -> dict[str, str]:
         and name not in _RESERVED
         and not (redis_url and redis_url in value)
     }
+
+
+def team_environment(worker: Mapping[str, str], shared: Collection[str]) -> dict[str, str]:
+    """Return the worker's variables that a run may have when it must not act as the worker."""
+
+    def is_harmless(name: str, value: str) -> bool:
+        has_login = name != "PATH" and "@" in value
+        return not has_login and (name in CERTIFICATE_VARIABLES or bool(_HARMLESS.fullmatch(name)))
+
+    inherited = inherited_environment(worker).items()
+    allowed = {k: v for k, v in inherited if k in shared or is_harmless(k, v)}
+    # The node's role is not the team's, and the system's git configuration may hold a token.
+    return {"AWS_EC2_METADATA_DISABLED": "true", "GIT_CONFIG_NOSYSTEM": "1", **allowed}
 
 
 def launch_environment(

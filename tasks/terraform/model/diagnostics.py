@@ -21,6 +21,17 @@ _BLOCKED = re.compile(
 _WANTS_INIT = re.compile(r"(terraform|tofu)\s+init|Required plugins are not|newer\s+provider")
 _RACE = re.compile(r"already exists|already locked|has been modified|Error: Saved plan ")
 _KEPT_BYTES = 256 * 1024
+# How the AWS, Google, Azure and Kubernetes clients, git and the kernel say that access is missing.
+_LACKS_ACCESS = re.compile(
+    r"(?i)no valid credential|NoCredentialProviders|unable to locate credentials|EC2 IMDS"
+    r"|could not find default credentials|could not configure AzureCli|permission denied"
+    r"|no configuration has been provided|in-cluster configuration|http://localhost/"
+    r"|could not read Username|does not appear to be a git repository"
+    r"|failed to get shared config profile"
+)
+
+DISK_IS_FULL = "the worker's disk is full. Enlarge the volume under XP_TF_DIR."
+TRUST_REMEDY = "have an administrator add the namespace to WORKSPACE_TRUSTED_NAMESPACES"
 
 
 StopCheck = Callable[[], Exception | None]
@@ -36,6 +47,7 @@ class Finished:
     stderr: bytes
     interruption: Exception | None = None
     """Why we signalled the child, if we did."""
+    confined: bool = False
 
     @property
     def crashed(self) -> bool:
@@ -58,7 +70,7 @@ class CommandFailed(WorkspaceError):
 
     def __init__(self, command: str, finished: Finished) -> None:
         self.text = error_text(finished)
-        super().__init__(f"{command}: {self.text}")
+        super().__init__(f"{command}: {_advice(self.text, finished.confined)}{self.text}")
 
     @property
     def blocked(self) -> bool:
@@ -77,6 +89,20 @@ class CommandFailed(WorkspaceError):
     @property
     def wants_init(self) -> bool:
         return bool(_WANTS_INIT.search(self.text))
+
+
+def _advice(text: str, confined: bool) -> str:
+    """Return what to say before an error whose cause lies with the worker."""
+    text = " ".join(text.split())
+    if re.search(r"(?i)no space left on device|disk quota exceeded", text):
+        return f"{DISK_IS_FULL}\n"
+    if confined and _LACKS_ACCESS.search(text):
+        return (
+            "this run is confined, so it has neither the worker's identity nor its files. Give it "
+            "credentials in its ProviderConfig or by the annotation reconfleet.io/service-account, "
+            f"or {TRUST_REMEDY}.\n"
+        )
+    return ""
 
 
 def error_text(finished: Finished) -> str:

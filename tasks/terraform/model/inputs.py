@@ -48,6 +48,16 @@ class Revision:
 
 
 @dataclass(frozen=True)
+class Identity:
+    """A ServiceAccount's credentials, which last for one pass."""
+
+    kubeconfig: str = field(repr=False)
+    aws_token: str = field(default="", repr=False)
+    aws_env: dict[str, str] = field(default_factory=dict)
+    """The role that `aws_token` may assume, and the name of the session."""
+
+
+@dataclass(frozen=True)
 class Inputs:
     workspace: str
     """The name of the CLI workspace."""
@@ -57,3 +67,8 @@ class Inputs:
     env: dict[str, str] = field(repr=False)
     var_files: list[tuple[Format, bytes]] = field(repr=False)
     credentials: dict[str, bytes] = field(repr=False)
+    namespace: str
+    """The Workspace's own, which is empty if it is cluster-scoped."""
+    identity: Identity | None
+    secrets: list[str] = field(repr=False)
+    """What `env` and `var_files` took from Secrets."""

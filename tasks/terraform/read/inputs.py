@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from app.api import Key, Kind
-from tasks.terraform.decide.environment import inherited_environment
+from app.api import Key, Kind, KindNotServed
+from tasks.terraform.decide.environment import inherited_environment, team_environment
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
+from tasks.terraform.model.diagnostics import TRUST_REMEDY
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.inputs import (
     FluxSource,
@@ -31,17 +32,31 @@ from tasks.terraform.model.resources import (
 )
 from tasks.terraform.model.state import ERRORED_STATE
 from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.read.identity import read_identity
+from tasks.terraform.read.sources.address import parse_address
+from tasks.terraform.settings import TerraformSettings
 
 _SECRET_SETTING = re.compile(r"SECRET|TOKEN(?!_FILE)|PASSWORD|ACCESS_KEY|CREDENTIALS$|CONN_STR")
+_REFERENCE_GRANT = ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant")
 
 
 def read_inputs(
-    workspace: Workspace, config: ProviderConfigSpec, cluster: ClusterClient, redactor: Redactor
+    workspace: Workspace,
+    config: ProviderConfigSpec,
+    cluster: ClusterClient,
+    redactor: Redactor,
+    settings: TerraformSettings | None = None,
 ) -> Inputs:
-    parameters = workspace.spec.for_provider
-    reader = _InputReader(workspace, cluster, redactor)
+    settings = settings or TerraformSettings(workspace_trusted_namespaces=("*",))
+    parameters, namespace = workspace.spec.for_provider, workspace.key.namespace
+    reader = _InputReader(workspace, cluster, redactor, settings.confines(namespace))
     env = {variable.name: reader.variable(variable) for variable in parameters.env}
-    for name, value in (*os.environ.items(), *env.items()):
+    var_files = [(file.format, reader.var_file(file)) for file in parameters.var_files]
+    secrets = list(reader.secrets)
+    # A team could guess at a value that it was not given, by seeing which guesses get masked.
+    shared = settings.workspace_shared_env
+    inherited = team_environment(os.environ, shared) if reader.confined else os.environ
+    for name, value in (*inherited.items(), *env.items()):
         if _SECRET_SETTING.search(name):
             redactor.add(value)
     for text in (config.backend_file or "", config.configuration or "", *parameters.init_args):
@@ -52,8 +67,11 @@ def read_inputs(
         parameters=parameters,
         config=config,
         env=env,
-        var_files=[(file.format, reader.var_file(file)) for file in parameters.var_files],
+        var_files=var_files,
         credentials={_filename(item): reader.credentials(item) for item in config.credentials},
+        namespace=namespace,
+        identity=read_identity(workspace, cluster.kube, redactor, settings.workspace_timeout),
+        secrets=secrets,
     )
 
 
@@ -62,6 +80,8 @@ class _InputReader:
     workspace: Workspace
     cluster: ClusterClient
     redactor: Redactor
+    confined: bool
+    secrets: list[str] = field(default_factory=list)
     _read: dict[Key, dict[str, Any]] = field(default_factory=dict)
 
     def source(self) -> ModuleSource:
@@ -70,8 +90,15 @@ class _InputReader:
             is_json = parameters.inline_format == "JSON"
             return InlineSource(parameters.module, "main.tf.json" if is_json else "main.tf")
         if parameters.source == "Remote":
+            if self.confined and parse_address(parameters.module).kind == "local":
+                raise WorkspaceError(
+                    "spec.forProvider.module is a path on the worker, which a confined run may not "
+                    f"read. Publish the module in git or as an archive, or {TRUST_REMEDY}."
+                )
             return RemoteSource(parameters.module)
         name = self.workspace.flux_key
+        if self.confined and name.namespace != self.workspace.key.namespace:
+            self._check_granted(name)
         found = self.cluster.get(name)
         if found is None:
             raise WorkspaceError(f"{name.label} does not exist. Create it, or correct the module.")
@@ -107,6 +134,12 @@ class _InputReader:
             name = locate_secret(self.workspace.config_key, item.secret_ref)
             where = f"the credentials in {self.workspace.config_key.label}"
             return self._required(name, item.secret_ref.key, where)
+        if item.source != "Secret" and self.confined and self.workspace.config_key.namespace:
+            raise WorkspaceError(
+                f"the credentials {item.filename!r} in {self.workspace.config_key.label} would "
+                f"come from the worker's own {item.source}. Put them in a Secret, or "
+                f"{TRUST_REMEDY}."
+            )
         if item.source == "Environment" and item.env:
             content = os.fsencode(inherited_environment(os.environ).get(item.env.name, ""))
         elif item.source == "Filesystem" and item.fs:
@@ -118,6 +151,19 @@ class _InputReader:
             )
         self.redactor.add_document(content.decode(errors="replace"))
         return content
+
+    def _check_granted(self, source: Key) -> None:
+        own = self.workspace.key
+        try:
+            grants = self.cluster.kube.list(*_REFERENCE_GRANT, source.namespace)
+        except KindNotServed:
+            grants = []
+        if not any(_permits(grant["spec"], own, source) for grant in grants):
+            raise WorkspaceError(
+                f"{source.label} is in another namespace. Add a ReferenceGrant there, from the "
+                f"kind {own.kind} of {own.group} in {own.namespace} to the kind {source.kind} of "
+                f"{source.group}, or {TRUST_REMEDY}."
+            )
 
     def _variable(self, kind: Kind, ref: LocalKeyRef) -> bytes:
         return self._required(self.workspace.locate(kind, ref), ref.key, "spec.forProvider.env")
@@ -142,8 +188,16 @@ class _InputReader:
             return None
         value = base64.b64decode(encoded)
         if name.kind == "Secret":
-            self.redactor.add_document(value.decode(errors="replace"))
+            self.secrets.append(value.decode(errors="replace"))
+            self.redactor.add_document(self.secrets[-1])
         return value
+
+
+def _permits(grant: dict[str, Any], user: Key, used: Key) -> bool:
+    users = [(entry["group"], entry["kind"], entry["namespace"]) for entry in grant["from"]]
+    targets = [(to["group"], to["kind"], to.get("name") or used.name) for to in grant["to"]]
+    is_user = (user.group, user.kind, user.namespace) in users
+    return is_user and (used.group, used.kind, used.name) in targets
 
 
 def _filename(item: CredentialsFile) -> str:

@@ -13,15 +13,20 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Self, TypeVar, TypeVarTuple
 
+from tasks.terraform.act.cli.landlock import Confinement
 from tasks.terraform.model import limits
 from tasks.terraform.model.diagnostics import Finished, StopCheck
 from tasks.terraform.model.errors import WorkspaceError
 
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
 _TICK_SECONDS = 0.2
+_CHUNK_BYTES = 256 * limits.KIB
 
 Listener = Callable[[list[str]], None]
 """Is given the lines that a child has printed since the last call, which may be none."""
@@ -36,6 +41,12 @@ class Launcher:
     inherited: tuple[int, ...] = ()
     """Descriptors that the child keeps open, so that our file locks outlive us while it does."""
     listeners: tuple[Listener, ...] = ()
+    confinement: Confinement | None = None
+    check_disk: StopCheck = field(default=lambda: None)
+
+    @property
+    def confined(self) -> bool:
+        return self.confinement is not None
 
     def with_env(self, extra: Mapping[str, str]) -> Self:
         return replace(self, env={**self.env, **extra})
@@ -43,22 +54,45 @@ class Launcher:
     def with_listener(self, listener: Listener) -> Self:
         return replace(self, listeners=(*self.listeners, listener))
 
+    def call(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Call a function of ours with no more access to files than a child has."""
+        if self.confinement is None:
+            return function(*arguments)
+        return self.confinement.call(lambda: function(*arguments))
+
     def run(
-        self, argv: Sequence[str], cwd: Path, should_stop: StopCheck, grace_seconds: float
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        should_stop: StopCheck,
+        grace_seconds: float,
+        *,
+        whole_output: bool = True,
     ) -> Finished:
-        """Run a child. If `should_stop` says so, send SIGTERM, and kill after `grace_seconds`."""
+        """Run a child. If `should_stop` says so, send SIGTERM, and kill after `grace_seconds`.
+
+        Listeners get every line. The result has only the end, unless `whole_output` is true.
+        """
         with self._capture() as stdout, self._capture() as stderr:
             child = self._start(argv, cwd, stdout, stderr)
             tail = _Tail(stdout, self.listeners)
 
             def tick() -> Exception | None:
                 tail.deliver()
-                return should_stop()
+                return should_stop() or self.check_disk()
 
             interruption = _supervise(child, tick, grace_seconds, (stdout, stderr))
+            if interruption or child.returncode < 0 or self.confined:
+                # Providers and provisioners outlive a CLI that did not end in its own time, and
+                # a confined run may leave nothing behind.
+                _kill_group(child.pid)
             tail.deliver()
-            interruption = interruption or _overflow((stdout, stderr))
-            return Finished(child.returncode, _read(stdout), _read(stderr), interruption)
+            interruption = interruption or _overflow((stdout, stderr)) or self.check_disk()
+            kept = limits.KEPT_OUTPUT_BYTES
+            printed = _end(stdout, limits.OUTPUT_BYTES if whole_output else kept)
+            return Finished(
+                child.returncode, printed, _end(stderr, kept), interruption, self.confined
+            )
 
     def _capture(self) -> IO[bytes]:
         # The file has no name, so any secrets in it vanish when the last process closes it.
@@ -67,17 +101,26 @@ class Launcher:
     def _start(
         self, argv: Sequence[str], cwd: Path, stdout: IO[bytes], stderr: IO[bytes]
     ) -> "subprocess.Popen[bytes]":
-        try:
+        def start(
+            argv: Sequence[str], env: Mapping[str, str], *descriptors: int
+        ) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env={**self.env, "PWD": str(cwd)},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
-                pass_fds=self.inherited,
+                pass_fds=(*self.inherited, *descriptors),
             )
+
+        env = {**self.env, "PWD": str(cwd)}
+        try:
+            if self.confinement is None:
+                return start(argv, env)
+            with self.confinement.command(argv, env) as confined:
+                return start(*confined)
         except (OSError, ValueError) as error:
             raise WorkspaceError(
                 f"cannot start {Path(argv[0]).name}: {error}. Check that it is installed, and "
@@ -94,15 +137,21 @@ class _Tail:
     offset: int = 0
 
     def deliver(self) -> None:
-        descriptor = self.file.fileno()
-        unread = min(os.fstat(descriptor).st_size, limits.OUTPUT_BYTES) - self.offset
-        if not self.listeners:
-            return
-        whole, newline, _ = os.pread(descriptor, max(unread, 0), self.offset).rpartition(b"\n")
+        end = min(os.fstat(self.file.fileno()).st_size, limits.OUTPUT_BYTES)
+        while self.listeners:
+            lines = self._next_lines()
+            for listener in self.listeners:
+                listener(lines)
+            if not lines or self.offset >= end:
+                return
+
+    def _next_lines(self) -> list[str]:
+        chunk = os.pread(self.file.fileno(), _CHUNK_BYTES, self.offset)
+        whole, newline, _ = chunk.rpartition(b"\n")
+        if not newline and len(chunk) == _CHUNK_BYTES:
+            whole = chunk  # A line that is longer than this comes in pieces.
         self.offset += len(whole + newline)
-        lines = whole.decode(errors="replace").split("\n") if newline else []
-        for listener in self.listeners:
-            listener(lines)
+        return whole.decode(errors="replace").split("\n") if whole or newline else []
 
 
 def _supervise(
@@ -130,9 +179,6 @@ def _supervise(
             child.send_signal(signal.SIGTERM)
         if time.monotonic() >= kill_at:
             _kill_group(child.pid)
-    if interruption or child.returncode < 0:
-        # Providers and provisioners outlive a CLI that did not end in its own time.
-        _kill_group(child.pid)
     return interruption
 
 
@@ -158,6 +204,6 @@ def _overflow(files: Sequence[IO[bytes]]) -> WorkspaceError | None:
     )
 
 
-def _read(file: IO[bytes]) -> bytes:
-    file.seek(0)
-    return file.read(limits.OUTPUT_BYTES)
+def _end(file: IO[bytes], size: int) -> bytes:
+    file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
+    return file.read(size)

@@ -1,13 +1,16 @@
 """What every kind of source needs in order to fetch, and what it hands back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar, TypeVarTuple
 
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StopCheck
 from tasks.terraform.model.inputs import Revision
 from tasks.terraform.read.sources import tree
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _GRACE_SECONDS = 2
 
@@ -19,6 +22,8 @@ class ProcessRunner(Protocol):
     def env(self) -> Mapping[str, str]: ...
 
     def with_env(self, extra: Mapping[str, str]) -> Self: ...
+
+    def call(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T: ...
 
     def run(
         self, argv: Sequence[str], cwd: Path, should_stop: StopCheck, grace_seconds: float

@@ -29,6 +29,10 @@ _MOST_REDIRECTS = 5
 
 def fetch_module(source: ModuleSource, fetcher: Fetcher) -> Fetched:
     """Fetch into the fetcher's scratch directory, unless it has the current revision already."""
+    return fetcher.launcher.call(_fetch, source, fetcher)
+
+
+def _fetch(source: ModuleSource, fetcher: Fetcher) -> Fetched:
     match source:
         case InlineSource():
             return _fetch_inline(source, fetcher)

@@ -38,8 +38,8 @@ class SizeCounter:
 def check_size(root: Path) -> None:
     """Refuse a tree that is over the limits. Another process may still be writing it."""
     counter = SizeCounter()
-    for directory, _, names in os.walk(root):
-        for name in names:
+    for directory, _, files in os.walk(root):
+        for name in files:
             try:
                 counter.add(Path(directory, name).lstat().st_size, files=1)
             except FileNotFoundError:
@@ -93,8 +93,12 @@ def copy(root: Path, subdirectory: str, destination: Path) -> None:
     top, counter = select(root, subdirectory), SizeCounter()
     for path in _entries(top):
         target = destination / path.relative_to(top)
-        if target.exists() and not target.is_dir():
-            continue  # Only state survives the clearing of a work directory, and it stays.
+        if target.suffix == ".tfstate" and target.is_file():
+            continue  # The CLI has written it, and it may be the only copy.
+        if target.is_symlink() or not target.is_dir():
+            target.unlink(missing_ok=True)
+        elif path.is_symlink() or not path.is_dir():
+            shutil.rmtree(target)
         if path.is_symlink() and _within(path, top):
             counter.add(files=1)
             target.symlink_to(os.path.relpath(os.path.realpath(path), path.parent))
@@ -112,6 +116,12 @@ def copy(root: Path, subdirectory: str, destination: Path) -> None:
             target.chmod(0o700 if path.stat().st_mode & 0o100 else 0o600)
             if target.suffix == ".tfstate":
                 os.utime(target, (0, 0))  # See WorkDir.state_files.
+
+
+def names(top: Path) -> list[str]:
+    """List the files and links that `copy` would make of a subtree."""
+    entries = (path for path in _entries(top) if path.is_symlink() or not path.is_dir())
+    return [str(path.relative_to(top)) for path in entries]
 
 
 def _within(path: Path, root: Path) -> bool:

@@ -1,9 +1,12 @@
 # Points the stack at a real cluster and real AWS in place of the sandbox.
 # See docs/reference/sandbox.md.
 
+# A team's module can reach whatever a worker can, so Redis needs a password.
+x-redis-url: &redis-url redis://:${REDIS_PASSWORD:?Set it to some random letters and digits.}@redis:6379/0
+
 # A name with no value is passed on from your shell or from .env.
 x-settings: &settings
-  REDIS_URL: redis://redis:6379/0
+  REDIS_URL: *redis-url
   KUBECONFIG: /run/secrets/kubeconfig
   CONTROLLERS:
   REGION:
@@ -19,6 +22,12 @@ x-settings: &settings
 services:
   sandbox: !reset null
 
+  redis:
+    command:
+      [redis-server, --bind, 0.0.0.0, --requirepass, "${REDIS_PASSWORD}", --save, "", --maxmemory-policy, noeviction]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+
   watcher:
     environment: !override
       <<: *settings
@@ -29,10 +38,12 @@ services:
       redis: {condition: service_healthy}
 
   worker:
+    command: [reconfleet, worker]
     environment: !override
       <<: *settings
       ROUTE_MAX_CONCURRENT_RECONCILES:
       WORKSPACE_MAX_CONCURRENT_RECONCILES:
+      WORKSPACE_TRUSTED_NAMESPACES:
     secrets: [kubeconfig]
     volumes: !reset []
     depends_on: !override
@@ -40,7 +51,7 @@ services:
 
   flower:
     environment: !override
-      REDIS_URL: redis://redis:6379/0
+      REDIS_URL: *redis-url
       KUBECONFIG: /run/secrets/kubeconfig
       CONTROLLERS:
       FLOWER_BASIC_AUTH:

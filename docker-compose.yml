@@ -69,7 +69,9 @@ services:
 
   worker:
     <<: *fleet
-    command: [reconfleet, worker]
+    # The sandbox trusts every namespace only if this kernel cannot confine a run, as on a Mac.
+    command:
+      [sh, -c, "exec env $$(grep ^WORKSPACE_TRUSTED_NAMESPACES= /sandbox/env) reconfleet worker"]
     deploy: {replicas: 3}
     # Covers a Terraform run of 20 minutes. A worker with nothing running stops at once.
     stop_grace_period: 26m

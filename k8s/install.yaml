@@ -141,7 +141,7 @@ rules:
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["list","watch"]}
   - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
   - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["list","watch"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","referencegrants","tlsroutes"],"verbs":["list","watch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["backendtlspolicies","gatewayclasses","gateways","grpcroutes","httproutes","referencegrants","tlsroutes"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["amazon-vpc-lattice.io"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["list","watch"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}

@@ -29,10 +29,10 @@ rules:
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["targetgrouppolicies"],"verbs":["get","list"]}
   - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get","list"]}
   - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["create","delete","get","patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["backendtlspolicies","referencegrants"],"verbs":["list"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses"],"verbs":["get"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
-  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
   - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["configmaps","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}

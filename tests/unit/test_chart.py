@@ -266,7 +266,7 @@ def test_a_workers_own_credentials_and_files_reach_no_other_pod():
 
 
 def test_moving_to_another_redis_replaces_every_pod_that_uses_it():
-    old, new = (render(redis={"enabled": False, "url": f"redis://{host}"}) for host in "ab")
+    old, new = (render(redis={"enabled": False, "url": f"redis://:x@{host}"}) for host in "ab")
     for component in ("watcher", "worker", "flower"):
         assert old["Deployment", component]["spec"] != new["Deployment", component]["spec"]
 
@@ -329,6 +329,7 @@ def test_keda_scales_only_workers_that_gain_from_it(sharding):
             "cannot annotate",
         ),
         ({"redis": {"enabled": False}}, "set redis.url"),
+        ({"redis": {"enabled": False, "url": "redis://other:6379/0"}}, "has no password"),
         ({"redis": {"url": "redis://other"}}, "would not be used"),
         ({"env": {"REDIS_URL": "redis://other"}}, "sets REDIS_URL itself"),
         ({"worker": {"env": {"POD_NAME": "a"}}}, "sets POD_NAME itself"),

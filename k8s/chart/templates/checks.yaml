@@ -10,6 +10,9 @@
 {{- if and .redis.url (or .redis.enabled .existingSecret) }}
 {{- fail "redis.url would not be used. Set redis.enabled=false, and leave existingSecret empty." }}
 {{- end }}
+{{- if and .redis.url (has "terraform" .controllers) (not (regexMatch ":[^/@]+@" .redis.url)) }}
+{{- fail "redis.url has no password, and a Workspace's module can reach whatever a worker can. Give Redis one, as redis://:PASSWORD@HOST." }}
+{{- end }}
 {{- if not (or .redis.enabled .redis.url .existingSecret) }}
 {{- fail "redis.enabled is false, so set redis.url, or name an existingSecret that has redis-url." }}
 {{- end }}

@@ -70,5 +70,12 @@ class KubeClient(Protocol):
         for to be destroyed. Ask this before acting on a deletion, or on an object's absence.
         """
 
+    def request_token(self, namespace: str, name: str, seconds: int, audience: str = "") -> str:
+        """Return a ServiceAccount's token. With no audience, it is for the API server."""
+
+    @property
+    def host(self) -> str:
+        """The API server's URL."""
+
     def with_timeout(self, seconds: float) -> Self:
         """Return the same client, waiting this long for each answer instead of 10 s."""

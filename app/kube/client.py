@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+import orjson
+
 from app.core.keys import Key, Kind
 from app.kube.discovery import ApiResource, Discovery
 from app.kube.errors import Conflict, Forbidden, KindNotServed, KubeError, NotFound
@@ -39,6 +41,10 @@ class Kube:
         twin = copy.copy(self)
         twin._timeout_seconds = seconds
         return twin
+
+    @property
+    def host(self) -> str:
+        return self.transport.host
 
     def resource(self, api_version: str, kind: str) -> ApiResource:
         return self._discovery.find(api_version, kind)
@@ -91,12 +97,16 @@ class Kube:
         fields: str = "",
         *,
         metadata_only: bool = False,
+        version: str = "",
     ) -> Iterator[Json]:
+        """Yield a list's pages. With `version`, they show the objects as they were at it."""
         served = self.resource(api_version, kind).api_version
         query = {"limit": _PAGE, "labelSelector": labels, "fieldSelector": fields}
         accept = _METADATA_LIST if metadata_only else JSON
+        start = {"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {}
         while True:
-            page = self._send("GET", api_version, kind, namespace, query=query, accept=accept)
+            asked = query if query.get("continue") else query | start
+            page = self._send("GET", api_version, kind, namespace, query=asked, accept=accept)
             page["items"] = page.get("items") or []
             for item in page["items"]:
                 item.update(apiVersion=served, kind=kind)
@@ -223,6 +233,12 @@ class Kube:
             return False
         return True
 
+    def request_token(self, namespace: str, name: str, seconds: int, audience: str = "") -> str:
+        spec = {"expirationSeconds": seconds, "audiences": [audience] if audience else []}
+        body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        answer = self._send("POST", "v1", "ServiceAccount", namespace, name, "token", body=body)
+        return str(answer["status"]["token"])
+
     def _write(
         self,
         method: str,
@@ -264,6 +280,12 @@ class Kube:
                 before_attempt=self._before_call,
                 **options,
             )
+
+
+def copy_of(found: Json) -> Json:
+    """Return a deep copy of what the server has sent, ten times as fast as `copy.deepcopy`."""
+    twin: Json = orjson.loads(orjson.dumps(found))
+    return twin
 
 
 def _address(body: Json) -> tuple[str, str, str, str]:

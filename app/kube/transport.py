@@ -1,48 +1,36 @@
-"""Send one request to the API server, with a timeout and no hidden retry.
-
-The official client loads the credentials. Requests go through its connection pool but not its
-models, which would double their cost.
-"""
+"""Send one request to the API server, with a timeout and no hidden retry."""
 
 import json
-import os
 import random
-import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
+from urllib.request import parse_http_list
 
-import urllib3
+import orjson
+from tenacity import RetryCallState, Retrying, retry_if_exception
 
-from app.core.errors import FleetError
+from app.core.http import KEPT_CONNECTIONS as KEPT_CONNECTIONS
+from app.core.http import NoAnswer, Response
 from app.kube.errors import Conflict, Expired, Forbidden, KubeError, NotFound
+from app.kube.kubeconfig import default_namespace as default_namespace
+from app.kube.kubeconfig import load
+from app.kube.login import Login
 
 Json = dict[str, Any]
 
 JSON = "application/json"
-_CONNECT_SECONDS = 3
-_CREDENTIALS_SECONDS = 5
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_RETRY_AFTER_SECONDS = 60
-KEPT_CONNECTIONS = 128
-"""The most that stay open between requests. A request never waits for one."""
+_IS_THROTTLED = retry_if_exception(lambda e: isinstance(e, KubeError) and e.status == 429)
 
 
 class Transport:
     def __init__(self, kubeconfig: str = "") -> None:
-        from kubernetes.client.rest import RESTClientObject
-
-        self._configuration = _load_configuration(kubeconfig)
-        self._configuration.connection_pool_maxsize = KEPT_CONNECTIONS
-        self._configuration.keep_alive = True  # Or a load balancer may drop an idle connection.
-        self.host: str = self._configuration.host.rstrip("/")
-        server = urllib3.util.parse_url(self.host)
-        pools: urllib3.PoolManager = RESTClientObject(self._configuration).pool_manager
-        self._pool: urllib3.HTTPConnectionPool = pools.connection_from_url(self.host)
-        self._prefix = server.path or ""
-        self._headers: dict[str, str] = {}
-        self._ask_again_at = 0.0
+        cluster, user = load(kubeconfig)
+        self.host = cluster.server.rstrip("/")
+        self._prefix = urlsplit(self.host).path
+        self._login = Login(cluster, user)
 
     def send(
         self,
@@ -55,132 +43,89 @@ class Transport:
         accept: str = JSON,
         timeout_seconds: float = 10,
         before_attempt: Callable[[], object] = lambda: None,
+        on_warning: Callable[[str], object] = lambda _: None,
     ) -> Json:
         """Send a request, and again while the server says that it is too busy.
 
         `before_attempt` may raise to give up. A longer wait than the timeout is left to the caller.
         """
-        seconds_left = timeout_seconds
-        for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
+        target, is_list = self._target(path, query), "limit" in (query or ())
+        # Unlike orjson, json takes any text, such as a program's output that is not UTF-8.
+        data = None if body is None else json.dumps(body).encode()
+
+        def attempt() -> Json:
+            pool, identity = self._login.session()
             before_attempt()
-            response = self._open(method, path, query, body, content_type, accept, timeout_seconds)
-            if response.status < 300:
-                break
-            error = _refusal(response.status, response.data, response.headers.get("Retry-After"))
-            pause = max(error.retry_after_seconds, 0.25 * attempt) * random.uniform(1, 1.25)
-            seconds_left -= pause
-            if response.status != 429 or attempt == _THROTTLED_ATTEMPTS or seconds_left < 0:
-                raise error
-            time.sleep(pause)
-        try:
-            answer: Json = json.loads(response.data)
-        except ValueError:
-            raise KubeError(
-                f"{self.host} is not a Kubernetes API: its answer is not JSON."
-            ) from None
-        return answer
+            headers = identity | {"Accept": accept, "Content-Type": content_type}
+            try:
+                response = pool.request(
+                    method, target, headers, data, timeout_seconds, large=is_list
+                )
+            except NoAnswer as error:
+                raise self._no_answer(error) from None
+            self._require_success(response)
+            for name, value in response.headers:
+                if name == "warning":
+                    for warning in parse_http_list(value):  # Each is like: 299 - "the text"
+                        on_warning(warning.partition('"')[2].removesuffix('"'))
+            try:
+                answer: Json = orjson.loads(response.body)
+            except ValueError:
+                raise KubeError(
+                    f"{self.host} is not a Kubernetes API: its answer is not JSON."
+                ) from None
+            return answer
+
+        def is_spent(state: RetryCallState) -> bool:
+            too_long = state.idle_for + state.upcoming_sleep > timeout_seconds
+            return too_long or state.attempt_number == _THROTTLED_ATTEMPTS
+
+        return Retrying(retry=_IS_THROTTLED, wait=_as_told, stop=is_spent, reraise=True)(attempt)
 
     def stream(
         self, path: str, query: Mapping[str, object], accept: str, silence_seconds: float
     ) -> Iterator[Json]:
         """Yield a watch's events until the server ends it. Silence for too long raises."""
-        response = self._open("GET", path, query, None, JSON, accept, silence_seconds, stream=True)
+        (pool, identity), target = self._login.session(), self._target(path, query)
+        pending = b""
         try:
-            if response.status >= 300:
-                raise _refusal(response.status, response.data, response.headers.get("Retry-After"))
-            pending = b""
-            for chunk in response.stream(1 << 16):
-                *lines, pending = (pending + chunk).split(b"\n")
+            for piece in pool.stream(target, identity | {"Accept": accept}, silence_seconds):
+                self._require_success(piece)
+                *lines, pending = (pending + piece.body).split(b"\n")
                 for line in filter(None, lines):
-                    event = json.loads(line)
+                    event = orjson.loads(line)
                     if event["type"] == "ERROR":
                         status = event["object"]
-                        raise _refusal(status.get("code", 500), json.dumps(status).encode())
+                        raise _refusal(status.get("code", 500), orjson.dumps(status))
                     yield event
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except NoAnswer as error:
             raise self._no_answer(error) from None
-        finally:
-            response.close()
-            response.release_conn()
 
-    def _open(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, object] | None,
-        body: object,
-        content_type: str,
-        accept: str,
-        timeout_seconds: float,
-        *,
-        stream: bool = False,
-    ) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "reconfleet"}
-        headers |= self._credentials()
+    def _target(self, path: str, query: Mapping[str, object] | None) -> str:
         given = {name: value for name, value in (query or {}).items() if value}
-        try:
-            return self._pool.urlopen(
-                method,
-                self._prefix + path + (f"?{urlencode(given)}" if given else ""),
-                body=None if body is None else json.dumps(body).encode(),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
-                retries=False,
-                preload_content=not stream,
-            )
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._no_answer(error) from None
+        return self._prefix + path + (f"?{urlencode(given)}" if given else "")
 
-    def _credentials(self) -> dict[str, str]:
-        """Return the auth headers. They are cached, since a refresh costs as much as a request."""
-        if time.monotonic() >= self._ask_again_at:
-            try:
-                found = self._configuration.auth_settings().values()
-            except Exception as error:
-                raise KubeError(f"Cannot refresh the Kubernetes credentials: {error}") from None
-            self._headers = {entry["key"]: entry["value"] for entry in found if entry["value"]}
-            self._ask_again_at = time.monotonic() + _CREDENTIALS_SECONDS
-        return self._headers
+    def _require_success(self, response: Response) -> None:
+        if response.status == 401:
+            self._login.refused()
+        if response.status >= 300:
+            retry_after = dict(response.headers).get("retry-after")
+            raise _refusal(response.status, response.body, retry_after)
 
-    def _no_answer(self, error: Exception) -> KubeError:
-        cause = error.__cause__ or error
-        return KubeError(f"The Kubernetes API at {self.host} did not answer: {cause}")
+    def _no_answer(self, error: NoAnswer) -> KubeError:
+        return KubeError(f"The Kubernetes API at {self.host} did not answer: {error}")
 
 
-def default_namespace(kubeconfig: str) -> str:
-    """Return the namespace that kubectl would use."""
-    from kubernetes import config
-
-    try:
-        _, current = config.list_kube_config_contexts(kubeconfig or None)
-    except config.ConfigException:
-        return os.environ.get("POD_NAMESPACE") or "default"
-    return str(current["context"].get("namespace") or "default")
-
-
-def _load_configuration(kubeconfig: str) -> Any:
-    from kubernetes import client, config
-
-    configuration = client.Configuration()
-    in_cluster = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
-    source = kubeconfig or str(Path("~/.kube/config").expanduser())
-    try:
-        if in_cluster:
-            config.load_incluster_config(configuration)
-        else:
-            config.load_kube_config(source, client_configuration=configuration)
-    except Exception as error:
-        where = "the pod's ServiceAccount" if in_cluster else source
-        raise FleetError(
-            f"Cannot load Kubernetes credentials from {where}: {str(error).splitlines()[0]} "
-            "Set KUBECONFIG to a kubeconfig file, or try `reconfleet demo`."
-        ) from None
-    return configuration
+def _as_told(state: RetryCallState) -> float:
+    """The pause after a 429."""
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after_seconds if isinstance(error, KubeError) else 0
+    return max(asked, 0.25 * state.attempt_number) * random.uniform(1, 1.25)
 
 
 def _refusal(status: int, body: bytes, retry_after: str | None = None) -> KubeError:
     try:
-        answer = json.loads(body)
+        answer = orjson.loads(body)
         message, details = answer["message"], answer.get("details") or {}
     except (ValueError, KeyError, TypeError):
         message, details = f"HTTP {status}: {body[:200].decode(errors='replace').strip()}", {}

@@ -7,7 +7,6 @@ a `runtime`.
 import contextlib
 import ipaddress
 import itertools
-import json
 import logging
 import threading
 import time
@@ -15,8 +14,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from kubernetes import client, config
-
+from app.kube.client import Kube
+from app.kube.errors import KubeError
 from app.sandbox import pods
 
 NAME = "sandbox"
@@ -37,13 +36,12 @@ class PodRuntime(Protocol):
 class Node:
     def __init__(self, kubeconfig: Path) -> None:
         self.runtime: PodRuntime | None = None
-        self._api = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
-        self._api.api_client.configuration.retries = False
+        self._kube = Kube(str(kubeconfig))
         self._hosts = itertools.count(1)
         self._stopping = threading.Event()
 
     def __enter__(self) -> Self:
-        self._api.create_node({"metadata": {"name": NAME}}, _preload_content=False).read()
+        self._kube.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}})
         threading.Thread(target=self._run, name="node", daemon=True).start()
         return self
 
@@ -52,20 +50,18 @@ class Node:
 
     def refresh(self, pod: dict[str, Any]) -> None:
         name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
-        with contextlib.suppress(client.ApiException):
-            fresh = self._api.read_namespaced_pod(name, namespace, _preload_content=False)
-            self._step(json.loads(fresh.read()))
+        with contextlib.suppress(KubeError):
+            if fresh := self._kube.get("v1", "Pod", namespace, name):
+                self._step(fresh)
 
     def _run(self) -> None:
-        every = self._api.list_pod_for_all_namespaces
         while not self._stopping.is_set():
             try:
-                listing = json.loads(every(_preload_content=False).read())
-                for pod in listing["items"]:
-                    self._step(pod)
-                version = listing["metadata"]["resourceVersion"]
-                for line in every(watch=True, resource_version=version, _preload_content=False):
-                    event = json.loads(line)
+                for page in self._kube.pages("v1", "Pod"):
+                    for pod in page["items"]:
+                        self._step(pod)
+                version = page["metadata"]["resourceVersion"]
+                for event in self._kube.watch("v1", "Pod", "", "", since=version, seconds=600):
                     if event["type"] in ("ADDED", "MODIFIED"):
                         self._step(event["object"])
             except Exception as error:
@@ -77,17 +73,16 @@ class Node:
         name, namespace = meta["name"], meta["namespace"]
         if spec["schedulerName"] != "default-scheduler" or spec.get("nodeName", NAME) != NAME:
             return
-        raw, runtime = {"_preload_content": False}, self.runtime
-        with contextlib.suppress(client.ApiException):
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}"
+        send, runtime = self._kube.transport.send, self.runtime
+        with contextlib.suppress(KubeError):
             if "deletionTimestamp" in meta:
                 ended = runtime is None or runtime.stop(pod)
                 if ended and meta.get("deletionGracePeriodSeconds"):
-                    self._api.delete_namespaced_pod(
-                        name, namespace, grace_period_seconds=0, **raw
-                    ).read()
+                    send("DELETE", path, body={"gracePeriodSeconds": 0})
             elif "nodeName" not in spec:
                 body = {"metadata": {"name": name}, "target": {"kind": "Node", "name": NAME}}
-                self._api.create_namespaced_pod_binding(name, namespace, body, **raw).read()
+                send("POST", f"{path}/binding", body=body)
             else:
                 address = pod["status"].get("podIP") or str(_POD_NETWORK[next(self._hosts)])
                 now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -95,10 +90,5 @@ class Node:
                 status = pods.wanted_status(pod, address, healthy=healthy, now=now)
                 if pods.differs(pod, status):
                     version = {"resourceVersion": meta["resourceVersion"]}
-                    self._api.patch_namespaced_pod_status(
-                        name,
-                        namespace,
-                        {"metadata": version, "status": status},
-                        _content_type="application/merge-patch+json",
-                        **raw,
-                    ).read()
+                    patch = {"metadata": version, "status": status}
+                    self._kube.patch("v1", "Pod", namespace, name, patch, "status")

@@ -4,7 +4,6 @@ import json
 import uuid
 
 import pytest
-from kubernetes.config import incluster_config
 
 from app.core.errors import FleetError
 from app.kube.client import Kube
@@ -150,10 +149,8 @@ def test_each_missing_permission_is_named(namespace, tmp_path):
 
 def test_in_a_pod_the_mounted_service_account_is_used(namespace, world, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(namespace.token(NEEDS))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(
-        incluster_config, "SERVICE_CERT_FILENAME", str(world.credentials.certificate)
-    )
+    (tmp_path / "ca.crt").symlink_to(world.credentials.certificate)
+    monkeypatch.setattr("app.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(world.ports["apiserver"]))
     siblings = namespace.follow(kube=Kube())

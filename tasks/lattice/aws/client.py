@@ -1,18 +1,18 @@
 """Call AWS. Every attempt waits for the fleet's budget and is made only under a valid lease."""
 
-import random
-import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, Protocol
+
+from tenacity import RetryCallState, RetryError, Retrying, retry_if_result, wait_random_exponential
 
 from tasks.lattice.aws import metrics, sdk
 from tasks.lattice.aws.credentials import Keys
 from tasks.lattice.aws.diagnosis import REFUSALS
-from tasks.lattice.aws.errors import BAD_CREDENTIALS, AwsError, CredentialsError
+from tasks.lattice.aws.errors import BAD_CREDENTIALS, NO_ANSWER, Answer, AwsError, CredentialsError
 from tasks.lattice.aws.sdk import LATTICE, TAGGING
 from tasks.lattice.model.desired import Json
 from tasks.lattice.settings import LatticeSettings
@@ -24,10 +24,12 @@ _SERVICE_LABELS = {
     "sts": "STS",
 }
 _THROTTLED = ("ThrottlingException", "ThrottledException", "Throttling", "TooManyRequestsException")
-_NO_ANSWER = "NoAnswer"
 _THROTTLED_ATTEMPTS = 10
 _FAILED_ATTEMPTS = 3
+_MAY_PASS = retry_if_result(lambda answer: _is_throttled(answer) or _has_failed(answer))
+_BACKOFF = wait_random_exponential(multiplier=0.1, max=2)
 _accounts: dict[str, str] = {}
+_after_call: ContextVar[Callable[[], object] | None] = ContextVar("after_call", default=None)
 
 
 class Budget(Protocol):
@@ -43,7 +45,7 @@ class Budget(Protocol):
 
 
 class Aws:
-    """Calls AWS, and retries what is throttled or unanswered.
+    """Calls AWS, and retries what is throttled or unanswered. Threads may share one.
 
     With `fail_fast`, each call gets one short attempt.
     """
@@ -56,7 +58,6 @@ class Aws:
         self.settings = settings
         self._budget = budget
         self._fail_fast = fail_fast
-        self._after_call: Callable[[], object] | None = None
 
     @property
     def account(self) -> str:
@@ -89,74 +90,65 @@ class Aws:
 
     @contextmanager
     def after_each_call(self, action: Callable[[], object]) -> Iterator[None]:
-        self._after_call = action
+        """Call `action` after each attempt that this thread makes."""
+        before = _after_call.set(action)
         try:
             yield
         finally:
-            self._after_call = None
+            _after_call.reset(before)
 
     def call(self, operation: str, *, api: str = LATTICE, **params: Any) -> Json:
         """Raises AwsError once retrying here is of no use."""
-        began, attempts, failures = time.monotonic(), 0, 0
-        while True:
-            attempts += 1
-            status, code, answer = self._signed_attempt(api, operation, params)
-            throttled = code in _THROTTLED or status == 429
-            failed = not throttled and (code == _NO_ANSWER or status >= 500)
-            failures += failed
-            if throttled:
-                self._budget.throttled(api)
-            spent = (
-                self._fail_fast or failures >= _FAILED_ATTEMPTS or attempts >= _THROTTLED_ATTEMPTS
-            )
-            if spent or not (throttled or failed):
-                break
-            time.sleep(random.uniform(0, min(0.05 * 2**attempts, 2)))
-        seconds = time.monotonic() - began
-        metrics.count_call(_SERVICE_LABELS[api], operation, status, code, seconds, attempts - 1)
-        if code:
-            raise AwsError(operation, code, answer.get("Message", ""))
-        return answer
+        began, answers = time.monotonic(), list[Answer]()
 
-    def _signed_attempt(self, api: str, operation: str, params: Json) -> tuple[int, str, Json]:
+        def attempt() -> Answer:
+            answers.append(answer := self._signed_attempt(api, operation, params))
+            if _is_throttled(answer):
+                self._budget.throttled(api)
+            return answer
+
+        def is_spent(_: RetryCallState) -> bool:
+            failed_often = sum(map(_has_failed, answers)) >= _FAILED_ATTEMPTS
+            return self._fail_fast or failed_often or len(answers) >= _THROTTLED_ATTEMPTS
+
+        with suppress(RetryError):
+            Retrying(retry=_MAY_PASS, wait=_BACKOFF, stop=is_spent)(attempt)
+        (status, code, body), seconds = answers[-1], time.monotonic() - began
+        metrics.count_call(_SERVICE_LABELS[api], operation, status, code, seconds, len(answers) - 1)
+        if code:
+            raise AwsError(operation, code, body.get("Message", ""))
+        return body
+
+    def _signed_attempt(self, api: str, operation: str, params: Json) -> Answer:
         """Make an attempt, and one more with new credentials if AWS refuses the ones in hand."""
         credentials = sdk.credentials(self.settings)
         try:
             keys = credentials.keys()
-            status, code, answer = self._attempt(api, operation, params, keys)
-            if code in REFUSALS and credentials.renew(keys):
-                status, code, answer = self._attempt(api, operation, params, credentials.keys())
-            if code in REFUSALS:
-                raise credentials.give_up(code)
+            answer = self._attempt(api, operation, params, keys)
+            if answer.code in REFUSALS and credentials.renew(keys):
+                answer = self._attempt(api, operation, params, credentials.keys())
+            if answer.code in REFUSALS:
+                raise credentials.give_up(answer.code)
         except CredentialsError as error:
-            return 0, BAD_CREDENTIALS, {"Message": str(error)}
-        return status, code, answer
+            return Answer(0, BAD_CREDENTIALS, {"Message": str(error)})
+        return answer
 
-    def _attempt(self, api: str, operation: str, params: Json, keys: Keys) -> tuple[int, str, Json]:
-        """Return the HTTP status, the error code if any, and the answer or the error."""
-        from botocore.exceptions import BotoCoreError, ClientError
-
-        client = sdk.client(api, self.settings, fail_fast=self._fail_fast)
+    def _attempt(self, api: str, operation: str, params: Json, keys: Keys) -> Answer:
+        client = sdk.client(api, self.settings)
         self._budget.spend(api)  # This checks the lease, so it comes after all that may be slow.
-        sdk.current_run.set(self._budget.run)
-        sdk.current_keys.set(keys)
-        began, code = time.monotonic(), ""
-        try:
-            answer = getattr(client, _method(operation))(**params)
-            status = answer.pop("ResponseMetadata")["HTTPStatusCode"]
-        except ClientError as error:
-            answer = error.response.get("Error", {})
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            code = answer.get("Code") or str(status)
-        except BotoCoreError as error:
-            status, code, answer = 0, _NO_ANSWER, {"Message": str(error)}
+        timeout = sdk.FAIL_FAST_SECONDS if self._fail_fast else sdk.TIMEOUT_SECONDS
+        began = time.monotonic()
+        answer = client.send(operation, params, keys, self._budget.run, timeout)
         seconds = time.monotonic() - began
-        metrics.count_request(_SERVICE_LABELS[api], operation, status, code, seconds)
-        if self._after_call:
-            self._after_call()
-        return status, code, answer
+        metrics.count_request(_SERVICE_LABELS[api], operation, answer.status, answer.code, seconds)
+        if action := _after_call.get():
+            action()
+        return answer
 
 
-@cache
-def _method(operation: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", operation).lower()
+def _is_throttled(answer: Answer) -> bool:
+    return answer.code in _THROTTLED or answer.status == 429
+
+
+def _has_failed(answer: Answer) -> bool:
+    return not _is_throttled(answer) and (answer.code == NO_ANSWER or answer.status >= 500)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tasks.lattice.aws.time_limit import TIMED_OUT
+
 _EXPIRED = "they have expired"
 _UNKNOWN_KEY = "it does not know their access key or session token"
 _BAD_SIGNATURE = "the secret key is wrong, or this machine's clock is"
@@ -108,7 +110,8 @@ def _cause(error: Exception) -> str:
         return f"{error.operation_name} was refused with {code}: {why or details.get('Message')}"
     if isinstance(error, CredentialRetrievalError):
         if error.kwargs["provider"] == "custom-process":  # The message is the program's output.
-            return "its credential_process failed"
+            is_late = error.kwargs["error_msg"].strip() == TIMED_OUT
+            return f"its credential_process {TIMED_OUT if is_late else 'failed'}"
         return str(error.kwargs["error_msg"]).removeprefix("Error retrieving metadata: ")
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename} cannot be read ({error.strerror})"

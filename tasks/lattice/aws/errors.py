@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from app.api import FleetError
 
@@ -9,6 +10,16 @@ NOT_FOUND = "ResourceNotFoundException"
 CONFLICT = "ConflictException"
 DENIED = "AccessDeniedException"
 BAD_CREDENTIALS = "BadCredentials"
+NO_ANSWER = "NoAnswer"
+
+
+class Answer(NamedTuple):
+    status: int
+    """HTTP's, or 0 if no answer came."""
+    code: str
+    """The error's code, or "" for a success."""
+    body: dict[str, Any]
+    """The result, or the error with its `Message`."""
 
 
 class CredentialsError(FleetError):

@@ -1,43 +1,59 @@
-"""Make botocore clients: once per process, on first use, and with the SDK's own retries off.
+"""Make the process's AWS clients and credentials, on first use.
 
-A client holds no credentials. Each call brings its own, so that they can be replaced.
+botocore is imported only then, which keeps it out of the watcher's memory.
 """
 
 import functools
 import logging
+import shlex
+import sys
 import threading
-from contextvars import ContextVar
-from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tasks.lattice.aws import diagnosis
-from tasks.lattice.aws.credentials import CredentialCache, Keys
+from tasks.lattice.aws import diagnosis, time_limit
+from tasks.lattice.aws.credentials import CredentialCache
 from tasks.lattice.aws.errors import CredentialsError
 from tasks.lattice.settings import LatticeSettings
+
+if TYPE_CHECKING:
+    from tasks.lattice.aws.wire import Client
 
 log = logging.getLogger(__name__)
 
 LATTICE = "vpc-lattice"
 TAGGING = "resourcegroupstaggingapi"
-FAIL_FAST_SECONDS, _TIMEOUT_SECONDS, _STS_SECONDS = 2, 10, 3
-RUN_HEADER = "X-Reconfleet-Run"
-current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
-current_keys: ContextVar[Keys] = ContextVar("current_keys")
+FAIL_FAST_SECONDS, TIMEOUT_SECONDS, _STS_SECONDS, _PROCESS_SECONDS = 2, 10, 3, 30
 
 _making = threading.Lock()
-_clients: dict[tuple[object, ...], Any] = {}
+_clients: dict[tuple[str, str, str | None], "Client"] = {}
 _credentials: dict[str, CredentialCache] = {}
 
 
 def warm_up(settings: LatticeSettings) -> None:
     """Make the clients and fetch credentials, so that the first routes need not wait for that."""
     try:
-        client(LATTICE, settings, fail_fast=False)
-        client(LATTICE, settings, fail_fast=True)
-        client(TAGGING, settings, fail_fast=False)
+        client(LATTICE, settings)
+        client(TAGGING, settings)
         credentials(settings).keys()
     except CredentialsError as error:
         log.warning("%s Each call to AWS will try again.", error)
+
+
+def client(api: str, settings: LatticeSettings) -> "Client":
+    """Return the process's client. Raises CredentialsError for a bad AWS configuration."""
+    key = (api, settings.region, settings.lattice_endpoint if api == LATTICE else None)
+    if key not in _clients:
+        from botocore.exceptions import BotoCoreError
+
+        from tasks.lattice.aws.wire import Client
+
+        with _making:
+            try:
+                _clients[key] = _clients.get(key) or Client(_session(), *key)
+            except (BotoCoreError, ValueError) as error:
+                problem = diagnosis.failure(diagnosis.configuration(), error)
+                raise CredentialsError(problem) from None
+    return _clients[key]
 
 
 def credentials(settings: LatticeSettings) -> CredentialCache:
@@ -49,7 +65,7 @@ def credentials(settings: LatticeSettings) -> CredentialCache:
 
 
 def credential_session(region: str) -> Any:
-    """A session whose calls to STS go to the region's endpoint, and are given up within seconds."""
+    """A session that fetches credentials from the region's STS, and gives up on a silent source."""
     from botocore.config import Config
 
     session = _session()
@@ -58,81 +74,24 @@ def credential_session(region: str) -> Any:
     session.set_default_client_config(
         Config(connect_timeout=_STS_SECONDS, read_timeout=_STS_SECONDS, retries=retries)
     )
+    limit = [sys.executable, "-I", time_limit.__file__, str(_PROCESS_SECONDS)]
+    for profile in session.full_config["profiles"].values():
+        if command := profile.get("credential_process"):
+            profile["credential_process"] = f"{shlex.join(limit)} {command}"
     return session
-
-
-def client(api: str, settings: LatticeSettings, *, fail_fast: bool) -> Any:
-    """Set `current_keys` before each call. Raises CredentialsError for a bad AWS configuration."""
-    endpoint = settings.lattice_endpoint if api == LATTICE else None
-    key = (api, settings.region, endpoint, FAIL_FAST_SECONDS if fail_fast else _TIMEOUT_SECONDS)
-    if key not in _clients:
-        with _making:  # Clients are thread-safe; making one is not.
-            if key not in _clients:
-                _clients[key] = _make(*key)
-    return _clients[key]
-
-
-def close_idle_connections() -> None:
-    """The clients stay usable, and calls in progress are not disturbed."""
-    for made in list(_clients.values()):
-        made.close()
 
 
 def _session() -> Any:
     """A new session, which reads the AWS configuration afresh but shares the loaded models."""
-    import botocore.session
+    from botocore.session import get_session
 
-    session = botocore.session.get_session()
+    session = get_session()
     session.register_component("data_loader", _loader())
     return session
 
 
 @functools.cache
 def _loader() -> Any:
-    import botocore.session
+    from botocore.session import get_session
 
-    return botocore.session.get_session().get_component("data_loader")
-
-
-def _make(api: str, region: str, endpoint: str | None, timeout_seconds: float) -> Any:
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError
-
-    config = Config(
-        connect_timeout=timeout_seconds,
-        read_timeout=timeout_seconds,
-        retries={"mode": "standard", "total_max_attempts": 1},
-        max_pool_connections=1500,
-        parameter_validation=False,
-        user_agent_extra="reconfleet",
-    )
-    # Naming keys here keeps botocore from searching for some. `_prepare` overrides them.
-    unused = {"aws_access_key_id": "unused", "aws_secret_access_key": "unused"}
-    try:
-        session = _session()
-        # Never on a session that fetches credentials: botocore needs their expiry as a datetime.
-        parsers = session.get_component("response_parser_factory")
-        parsers.set_parser_defaults(timestamp_parser=_seconds)
-        made = session.create_client(api, region, endpoint_url=endpoint, config=config, **unused)
-    except (BotoCoreError, ValueError) as error:
-        raise CredentialsError(diagnosis.failure(diagnosis.configuration(), error)) from None
-    made.meta.events.register("before-sign", _prepare)
-    return made
-
-
-def _prepare(request: Any, **_: object) -> None:
-    """Give a request its keys, and the name of its run."""
-    import botocore.credentials
-
-    keys = current_keys.get()
-    signer = botocore.credentials.Credentials(keys.access_key, keys.secret_key, keys.token)
-    request.context.setdefault("signing", {})["request_credentials"] = signer
-    if run := current_run.get():
-        request.headers[RUN_HEADER] = run
-
-
-def _seconds(timestamp: str | float) -> float:
-    """Times become numbers, which Redis can keep and which parse far faster."""
-    if isinstance(timestamp, str):
-        return datetime.fromisoformat(timestamp).timestamp()
-    return float(timestamp)
+    return get_session().get_component("data_loader")

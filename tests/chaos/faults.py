@@ -7,6 +7,7 @@ watcher in slot 0 are frozen but never ended, so that a leak has time to show in
 
 import base64
 import contextlib
+import itertools
 import json
 import signal
 import time
@@ -18,22 +19,25 @@ from typing import NamedTuple
 from app.core.keys import SHARDS
 from app.kube.errors import Expired, KubeError
 from app.sandbox.fleet import replica_name
-from tests.chaos.churn import NAMESPACE, ROUTE, patiently
+from tests.chaos import mistakes
 from tests.chaos.history import Fault
+from tests.chaos.population import CRD, patiently
+from tests.chaos.routes import NAMESPACE, Routes
 from tests.chaos.scene import repeating
+from tests.chaos.waits import LONGEST_SECONDS
 from tests.support.waiting import until
 
 _SPARE_SLOT = 3
 _LONG_SHARE = 0.25
-_ROUTES_CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "")
+_SLOW_API_SECONDS = 3.5
 
 
-class Blow(NamedTuple):
+class PlannedFault(NamedTuple):
     name: str
     part: str
     slot: int
     seconds: float
-    dice: float
+    random_fraction: float
 
 
 def plan(seed, deck, *, long_seconds=17):
@@ -42,19 +46,19 @@ def plan(seed, deck, *, long_seconds=17):
     for name in random.sample(deck, len(deck)):
         part, slot = FAULTS[name][1], random.randrange(0 if name == "freeze worker" else 1, 3)
         seconds = long_seconds if random.random() < _LONG_SHARE else random.uniform(1, 6)
-        yield Blow(name, part.format(slot), slot, seconds, random.random())
+        yield PlannedFault(name, part.format(slot), slot, seconds, random.random())
 
 
-def play(scene, seed, blows, *, gap_seconds, edit_seconds=0.6):
+def play(scene, seed, faults, *, gap_seconds, edit_seconds=0.6):
     """Inject the faults under churn, then let the fleet come to rest."""
     random, parts = Random(seed), defaultdict(lambda: ThreadPoolExecutor(1))
-    with repeating(lambda: scene.churn.step(random), edit_seconds):
+    with repeating(lambda: scene.edit(random), edit_seconds):
         try:
-            struck = []
-            for blow in blows:
-                struck.append(parts[blow.part].submit(_strike, scene, blow))
+            injected = []
+            for fault in faults:
+                injected.append(parts[fault.part].submit(_inject, scene, fault))
                 time.sleep(gap_seconds)
-            for future in struck:
+            for future in injected:
                 future.result()
         finally:
             for part in parts.values():
@@ -62,10 +66,10 @@ def play(scene, seed, blows, *, gap_seconds, edit_seconds=0.6):
     scene.rest()
 
 
-def _strike(scene, blow):
+def _inject(scene, fault):
     start = time.time()
-    details = FAULTS[blow.name][0](scene, blow) or {}
-    scene.faults.append(Fault(blow.name, start, time.time())._replace(**details))
+    details = FAULTS[fault.name][0](scene, fault) or {}
+    scene.faults.append(Fault(fault.name, start, time.time())._replace(**details))
 
 
 def _await_a_run(scene, replica=None):
@@ -87,28 +91,28 @@ def _end(process, *, gently):
     process.kill()
 
 
-def _worker(scene, blow):
-    worker = scene.workers[blow.slot]
+def _worker(scene, fault):
+    worker = scene.workers[fault.slot]
     _await_a_run(scene, name := replica_name(worker))
-    if blow.name == "freeze worker":
-        _freeze(worker, blow.seconds)
+    if fault.name == "freeze worker":
+        _freeze(worker, fault.seconds)
     else:
-        _end(worker, gently=blow.name == "terminate worker")
-        scene.start_worker(blow.slot).wait_ready()
+        _end(worker, gently=fault.name == "terminate worker")
+        scene.start_worker(fault.slot).wait_ready()
     return {"replica": name}
 
 
-def _scale(scene, blow):
+def _scale(scene, fault):
     if spare := scene.workers.pop(_SPARE_SLOT, None):
         _end(spare, gently=True)
-        return {"name": "scale down"}
+        return {"name": "scale down", "replica": replica_name(spare)}
     scene.start_worker(_SPARE_SLOT).wait_ready()
     return {"name": "scale up"}
 
 
-def _watcher(scene, blow):
-    if blow.name == "freeze watcher":
-        _freeze(scene.watchers[scene.leader()], blow.seconds)
+def _watcher(scene, fault):
+    if fault.name == "freeze watcher":
+        _freeze(scene.watchers[scene.leader()], fault.seconds)
         return
     if scene.leader() == 0:
         scene.watchers[0].signal(signal.SIGSTOP)
@@ -116,64 +120,85 @@ def _watcher(scene, blow):
             until(lambda: scene.leader() != 0, 120)
         finally:
             scene.watchers[0].signal(signal.SIGCONT)
-        time.sleep(blow.dice * 3)
-    _end(scene.watchers[1], gently=blow.name == "terminate watcher")
+        time.sleep(fault.random_fraction * 3)
+    _end(scene.watchers[1], gently=fault.name == "terminate watcher")
     scene.start_watcher(1).wait_ready()
 
 
-def _flush(scene, blow):
+def _flush(scene, fault):
     _await_a_run(scene)
     scene.redis.flush()
 
 
-def _restart_empty(scene, blow):
+def _restart_empty(scene, fault):
     _await_a_run(scene)
-    scene.redis.restart(blow.dice * 3, empty=True)
+    scene.redis.restart(fault.random_fraction * 3, empty=True)
 
 
-def _rewind(scene, blow):
+def _rewind(scene, fault):
     _await_a_run(scene)
     scene.redis.snapshot()
-    time.sleep(blow.seconds)
+    time.sleep(fault.seconds)
     _await_a_run(scene)
-    scene.redis.restart(blow.dice * 3, empty=False)
+    scene.redis.restart(fault.random_fraction * 3, empty=False)
 
 
-def _fail_over(scene, blow):
-    scene.redis.fail_over(lost_seconds=blow.dice * 2)
+def _stall_redis(scene, fault):
+    _await_a_run(scene)
+    _freeze(scene.redis.primary.process, fault.seconds)
 
 
-def _break_links(links, blow):
+def _fail_over(scene, fault):
+    scene.redis.fail_over(lost_seconds=fault.random_fraction * 2)
+
+
+def _break_links(links, fault):
     with contextlib.ExitStack() as broken:
         for link in links:
-            broken.enter_context(link.cut() if blow.name.startswith("cut") else link.hung())
-        time.sleep(blow.seconds)
+            broken.enter_context(link.cut() if fault.name.startswith("cut") else link.hung())
+        time.sleep(fault.seconds)
 
 
-def _redis_link(scene, blow):
+def _redis_link(scene, fault):
     _await_a_run(scene)
     links = scene.redis.links
-    _break_links(links if blow.dice < 0.25 else [links[int(blow.dice * 100) % len(links)]], blow)
+    _break_links(
+        links
+        if fault.random_fraction < 0.25
+        else [links[int(fault.random_fraction * 100) % len(links)]],
+        fault,
+    )
 
 
-def _api_link(scene, blow):
-    _break_links([scene.api_link], blow)
+def _api_link(scene, fault):
+    _break_links([scene.api_link], fault)
 
 
-def _restart_api(scene, blow):
+def _slow_api(scene, fault):
+    with scene.api_link.slowed(_SLOW_API_SECONDS):
+        time.sleep(fault.seconds + _SLOW_API_SECONDS)
+
+
+def _stall_api(scene, fault):
+    _freeze(scene.sandbox.processes["apiserver"], fault.seconds)
+
+
+def _restart_api(scene, fault):
     scene.sandbox.processes["apiserver"].kill()
     scene.sandbox.processes["apiserver"].start()
 
 
-def _expire_watch(scene, blow):
+def _expire_watch(scene, fault):
     """Editing a CRD empties the server's cache of events, so an older watch cannot resume."""
 
     def version():
-        return patiently(lambda: next(scene.kube.pages(*ROUTE)))["metadata"]["resourceVersion"]
+        return patiently(lambda: next(scene.kube.pages(*Routes.kind)))["metadata"][
+            "resourceVersion"
+        ]
 
     def the_watch_has_expired():
         try:
-            list(scene.kube.watch(*ROUTE, NAMESPACE, "", since=since, seconds=1))
+            list(scene.kube.watch(*Routes.kind, NAMESPACE, "", since=since, seconds=1))
         except KubeError as error:
             return isinstance(error, Expired)
 
@@ -181,15 +206,15 @@ def _expire_watch(scene, blow):
         since = version()
         until(lambda: version() != since)
         names = {"spec": {"names": {"categories": [f"c{time.time_ns()}"]}}}
-        patiently(scene.kube.patch, *_ROUTES_CRD, "httproutes.gateway.networking.k8s.io", names)
+        patiently(scene.kube.patch, *CRD, Routes.crd_name, names)
         until(the_watch_has_expired)
 
 
-def _aws(*faults):
-    def inject(scene, blow):
-        seed = int(blow.dice * 1e6)
-        scene.simulator.configure(faults=[fault | {"seed": seed} for fault in faults])
-        time.sleep(min(blow.seconds + 2, 8))
+def _aws(*rules):
+    def inject(scene, fault):
+        seed = int(fault.random_fraction * 1e6)
+        scene.simulator.configure(faults=[rule | {"seed": seed} for rule in rules])
+        time.sleep(min(fault.seconds + 2, 8))
         scene.simulator.configure(faults=[])
 
     return inject
@@ -223,55 +248,25 @@ _MALFORMED = (
 )
 
 
-def _malformed(scene, blow):
+def _malformed(scene, fault):
     """One of each, in the lane with one slot too, where a message that kept it would stop all."""
     with scene.redis.client() as client:
         for lane in ("httproute", "workspace"):
-            client.lpush(f"{lane}.{int(blow.dice * SHARDS)}", *_MALFORMED)
+            client.lpush(f"{lane}.{int(fault.random_fraction * SHARDS)}", *_MALFORMED)
 
 
-def _delete_class(scene, blow):
-    patiently(scene.kube.delete, ROUTE[0], "GatewayClass", "", "lattice")
-    time.sleep(blow.seconds)
-    scene.churn.make_class()
-
-
-def _refuse_routes(scene, blow):
-    """Undone only once the breaker has tripped, so that the mistake has had its full effect."""
-    edit = scene.churn.admit if blow.name == "listener typo" else scene.churn.label_namespace
-    with scene.churn.keeping_routes():
-        _await_serving(scene)
-        edit({"mseh": "yes"} if blow.name == "listener typo" else {})
-        _await_approval(scene, "Disconnect")
-    edit()
-
-
-def _empty_cluster(scene, blow):
-    """The fleet finds every route gone at once, as on a cluster that is not restored yet."""
-    with scene.churn.keeping_routes():
-        _await_serving(scene)
-    with scene.churn.paused():
-        with scene.api_link.cut():
-            backup = scene.churn.lose_routes()
-        _await_approval(scene, "Delete service")
-        scene.churn.restore_routes(backup)
-
-
-def _await_serving(scene):
-    """A mistake can only trip the breaker if there are services for it to hit."""
-
-    def nearly_every_route_to_serve():
-        associations = scene.simulator.state()["serviceAssociations"]
-        return len(associations) >= len(scene.churn.routes) - 1 and not scene.churn.approvals()
-
-    until(nearly_every_route_to_serve, 180)
-
-
-def _await_approval(scene, verb):
-    def a_removal_to_wait_for_approval():
-        return any(request.summary.startswith(verb) for request in scene.churn.approvals())
-
-    until(a_removal_to_wait_for_approval, 180)
+def _lose_wake_ups(scene, fault):
+    """Take the wake-ups that an edit causes. No edit follows at once, since it would bring more."""
+    with scene.routes.editing:
+        with scene.redis.stealing("httproute") as stolen:
+            for name in itertools.cycle(sorted(scene.routes.wanted)):
+                scene.routes.edit(name)
+                with contextlib.suppress(AssertionError):
+                    until(lambda: stolen, 2)
+                    break
+        ended = time.time()
+        time.sleep(LONGEST_SECONDS + 1)
+    return {"end": ended}
 
 
 FAULTS = {
@@ -285,23 +280,29 @@ FAULTS = {
     "flush redis": (_flush, "redis"),
     "restart redis empty": (_restart_empty, "redis"),
     "rewind redis": (_rewind, "redis"),
+    "stall redis": (_stall_redis, "redis"),
     "fail redis over": (_fail_over, "redis"),
     "cut redis": (_redis_link, "redis links"),
     "hang redis": (_redis_link, "redis links"),
     "cut api": (_api_link, "api"),
     "hang api": (_api_link, "api"),
+    "slow api": (_slow_api, "api"),
+    "stall api": (_stall_api, "api"),
     "restart api": (_restart_api, "api"),
-    "expire watch": (_expire_watch, "api"),
     "throttle aws": (_aws({"error": "ThrottlingException", "probability": 0.4}), "aws"),
     "fail aws": (_aws({"probability": 0.6}), "aws"),
     "time aws out": (_aws(*_on_writes(effect="hang", hang_seconds=12, count=1)), "aws"),
     "drop aws answers": (_aws(*_on_writes(effect="drop", probability=0.6)), "aws"),
     "malformed message": (_malformed, "queues"),
-    # These take turns with the API's faults, since one of them cuts that link.
-    "class deleted": (_delete_class, "api"),
-    "listener typo": (_refuse_routes, "api"),
-    "label removed": (_refuse_routes, "api"),
-    "empty cluster": (_empty_cluster, "api"),
+    "lose wake-ups": (_lose_wake_ups, "queues"),
+    # These take turns, since each needs the routes or their CRD to be as they should.
+    "expire watch": (_expire_watch, "routes"),
+    "class deleted": (mistakes.delete_class, "routes"),
+    "listener typo": (mistakes.refuse_routes, "routes"),
+    "label removed": (mistakes.refuse_routes, "routes"),
+    "empty cluster": (mistakes.empty_cluster, "routes"),
+    "route CRD deleted": (mistakes.delete_route_crd, "routes"),
+    "workspace CRD deleted": (mistakes.delete_workspace_crd, "workspaces"),
 }
 DATA_LOSSES = ("flush redis", "restart redis empty", "rewind redis")
 ON_ONE_REDIS = [name for name in FAULTS if name != "fail redis over"]

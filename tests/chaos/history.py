@@ -11,6 +11,11 @@ from typing import NamedTuple
 COLLECTOR = "reconfleet.io/TargetGroupGC//fleet"
 ROUNDING = 0.002
 """Redis rounds its times down to the millisecond."""
+ALWAYS = "/always/"
+"""A path that every spec of every route serves."""
+REPLACED_AT_ONCE = "d"
+"""The backend whose pods are all replaced together, which leaves it none that has been probed."""
+HEALTHY, PROBING, DOWN = "healthy", "sent to targets not yet probed", "unserved"
 
 
 class Fault(NamedTuple):
@@ -26,6 +31,22 @@ class Apply(NamedTuple):
     key: str
     start: float
     end: float
+    verb: str = "made"
+    value: str = ""
+    """Names the resource within its Workspace. No value is used twice."""
+    read_the_marker: bool = False
+
+
+class Answer(NamedTuple):
+    """How a service answers a request for ALWAYS, from this time until its next Answer."""
+
+    service: str
+    at: float
+    state: str
+    is_open: bool
+    """Whether a client with no credentials gets in."""
+    cause: int | None
+    """The number of the AWS call that brought it about, if one did."""
 
 
 class Want(NamedTuple):
@@ -48,6 +69,10 @@ class Life:
     """It had gone by this time."""
     ordered_at: float = float("inf")
     """Nobody asked for its deletion before this time."""
+    guarded: bool = False
+    """Whether every spec of the route requires auth."""
+    outdated_at: dict[str, float] = field(default_factory=dict)
+    """When an edit first asked for each of a Workspace's resources to be replaced."""
 
 
 @dataclass
@@ -95,6 +120,9 @@ class History:
     """Each target group's key and backend, or None if it is foreign."""
     limits: dict[str, int] = field(default_factory=dict)
     rests: list[Rest] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    forbidden: list[tuple[float, float]] = field(default_factory=list)
+    """The spans in which a controller had no permit to run."""
 
     def of(self, *ops):
         return [event for event in self.events if event["op"] in ops]
@@ -110,6 +138,10 @@ class History:
     @cached_property
     def writes(self):
         return [call for call in self.calls if call["write"]]
+
+    @cached_property
+    def services(self):
+        return {life.service: life for life in self.lives.values() if life.service}
 
     def key_of(self, call):
         lease = self.leases.get(call["run"])

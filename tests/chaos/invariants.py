@@ -1,15 +1,17 @@
-"""Hold a history against the fourteen invariants of docs/explanation/guarantees.md. No I/O.
+"""Hold a history against the invariants of docs/explanation/guarantees.md. No I/O.
 
-Each function yields what breaks its invariant. None judges speed, so a slow machine fails none.
+Each function yields what breaks its invariant.
 """
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from app.core.keys import SHARDS, Key
-from tests.chaos import locking
-from tests.chaos.history import COLLECTOR, ROUNDING, Hold, describe, grouped, ids, inside, overlaps
+from tests.chaos import harm, locking, waits
+from tests.chaos.history import COLLECTOR, ROUNDING, Hold, describe, grouped, inside, overlaps
 
+TIMED = 18
+"""The one invariant that judges time, and so can fail on a starved machine."""
 _LATE_SECONDS = 3
 _APIS = {"lattice": "vpc-lattice", "tagging": "resourcegroupstaggingapi"}
 
@@ -197,22 +199,6 @@ def the_fleet_converges(history):
                 yield f"A resync applied {apply.key}."
 
 
-def only_an_order_destroys(history):
-    """Nothing is approved under churn, so each deletion needs that of its route."""
-    lives = {life.service: life for life in history.lives.values() if life.service}
-    made = defaultdict(set)
-    for call in history.writes:
-        name = call["service"]
-        if name not in lives or call["time"] >= lives[name].ordered_at:
-            continue
-        if call["operation"] == "DeleteService":
-            yield f"{describe(call)} deleted {name}, which nobody had ordered."
-        elif call["operation"] == "CreateService":
-            made[name].update(ids(call, "svc-"))
-    for name in (name for name, found in made.items() if len(found) > 1):
-        yield f"{name} was made again, so its domain changed."
-
-
 def no_snapshot_is_older_than_its_cause(history):
     """A cause with no version, such as a change to a dependency, needs a fresh read."""
     causes = defaultdict(list)
@@ -238,8 +224,16 @@ INVARIANTS = {
     10: [each_queue_has_one_consumer],
     11: [attempts_stay_within_grants],
     12: [the_fleet_converges],
-    13: [only_an_order_destroys],
+    13: [
+        harm.only_an_order_deletes_a_service,
+        harm.only_an_order_destroys_a_resource,
+        harm.no_resource_is_made_twice,
+    ],
     14: [no_snapshot_is_older_than_its_cause],
+    15: [harm.a_served_request_keeps_a_healthy_target],
+    16: [harm.a_refused_client_never_gets_in],
+    17: [harm.tenants_are_confined],
+    TIMED: [waits.no_due_key_waits_beside_a_free_slot],
 }
 
 

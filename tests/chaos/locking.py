@@ -47,7 +47,6 @@ def neither_side_starves(history):
 
 
 def collection_takes_only_garbage(history):
-    forwards = defaultdict(set)
     holds = grouped(history.locks.values(), lambda hold: hold.grant["run"])
     routes = {life.service: key for key, life in history.lives.items() if life.service}
     for call in history.writes:
@@ -67,12 +66,10 @@ def collection_takes_only_garbage(history):
                 wants = (w for w in history.wants if (w.key, w.backend) == owner and since)
                 if owner is None:
                     yield f"{describe(call)} touched a foreign group."
-                elif any(group in groups for groups in forwards.values()):
+                elif route:  # The simulator names a service only while it forwards to the group.
                     yield f"{describe(call)} touched an attached group."
                 elif any(w.start < since and call["time"] < w.end for w in wants):
                     yield f"{describe(call)} touched a group that {owner[0]} wanted."
-        if not call["error"]:
-            _follow_forwards(forwards, call)
 
 
 def groups_are_used_under_their_lock(history):
@@ -93,14 +90,3 @@ def _held_since(holds, call, side, subject):
         if covers and hold.grant["side"] == side and inside(call, hold):
             return hold.start
     return None
-
-
-def _follow_forwards(forwards, call):
-    """Keep the groups that each listener and rule forwards to, under the path of its ids."""
-    path = frozenset(ids(call, "svc-", "listener-", "rule-"))
-    operation = call["operation"]
-    if operation in ("DeleteService", "DeleteListener", "DeleteRule"):
-        for inner in [other for other in forwards if path <= other]:
-            del forwards[inner]
-    elif operation.endswith(("Listener", "Rule")) and (groups := ids(call, "tg-")):
-        forwards[path] = set(groups)  # An update of priorities alone names no group.

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback, whose connections can be cut or hung."""
+"""A TCP proxy on loopback, whose connections can be cut, hung or slowed."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,8 @@ class Proxy:
         self.target_port = target_port
         self._loop = asyncio.new_event_loop()
         self._flowing = asyncio.Event()
-        self._refusing = False
+        self._cuts = []
+        self._delay_seconds = 0
         self._connections = {}
 
     def __enter__(self):
@@ -32,12 +33,21 @@ class Proxy:
     @contextlib.contextmanager
     def cut(self):
         """Close every connection, and each new one as it comes."""
-        self._refusing = True
+        self._cuts.append(True)  # Cuts may overlap.
         self._loop.call_soon_threadsafe(self._abort)
         try:
             yield
         finally:
-            self._refusing = False
+            self._cuts.pop()
+
+    @contextlib.contextmanager
+    def slowed(self, seconds):
+        """Deliver all that the server sends this much later, apart from its TLS greeting."""
+        self._delay_seconds = seconds
+        try:
+            yield
+        finally:
+            self._delay_seconds = 0
 
     @contextlib.contextmanager
     def hung(self):
@@ -51,21 +61,37 @@ class Proxy:
     async def _serve(self, from_client, to_client):
         writers = self._connections[asyncio.current_task()] = [to_client]
         try:
-            if not self._refusing:
+            if not self._cuts:
                 with contextlib.suppress(OSError):
                     server = await asyncio.open_connection(LOOPBACK, self.target_port)
                     writers.append(server[1])
                     await asyncio.gather(
-                        self._pass_on(from_client, server[1]), self._pass_on(server[0], to_client)
+                        self._pass_on(from_client, server[1], slowable=False),
+                        self._pass_on(server[0], to_client, slowable=True),
                     )
         finally:
             del self._connections[asyncio.current_task()]
             for writer in writers:
                 writer.close()
 
-    async def _pass_on(self, reader, writer):
+    async def _pass_on(self, reader, writer, *, slowable):
+        """Reading goes on while data waits, so that delays do not add up."""
+        waiting, has_greeted = asyncio.Queue(), False
+        delivery = asyncio.create_task(self._deliver(waiting, writer))
         with contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
+                delay_seconds = self._delay_seconds if slowable and has_greeted else 0
+                waiting.put_nowait((self._loop.time() + delay_seconds, data))
+                has_greeted = True
+        waiting.put_nowait(None)
+        await delivery
+
+    async def _deliver(self, waiting, writer):
+        with contextlib.suppress(OSError):
+            while item := await waiting.get():
+                due, data = item
+                if due > self._loop.time():
+                    await asyncio.sleep(due - self._loop.time())
                 await self._flowing.wait()
                 writer.write(data)
                 await writer.drain()
@@ -78,7 +104,7 @@ class Proxy:
                 writer.transport.abort()
 
     async def _close(self):
-        self._refusing = True
+        self._cuts.append(True)
         self._server.close()
         self._flowing.set()
         while self._connections:

@@ -11,7 +11,6 @@ from functools import partial
 
 from app.core.keys import SHARDS, Key
 from app.sandbox.fleet import replica_name
-from tests.chaos.churn import ROUTE, key_of
 from tests.chaos.scene import LATENCY_MS
 from tests.support.waiting import until
 
@@ -36,8 +35,8 @@ def recovery_times(scene, outage_seconds):
 def _kill_worker(scene):
     running, *waiting = _routes_of(scene, slot := _busiest(scene))
     scene.simulator.configure(latency_ms=2000)
-    scene.churn.edit_route(running)
-    until(lambda: key_of(ROUTE, running) in scene.holders())
+    scene.routes.edit(running)
+    until(lambda: scene.routes.key(running) in scene.holders())
     since = time.time()
     scene.workers[slot].kill()
     scene.simulator.configure(latency_ms=LATENCY_MS)
@@ -61,7 +60,7 @@ def _stop_worker(scene):
 def _kill_watcher(scene):
     slot, since = scene.leader(), time.time()
     scene.watchers[slot].kill()
-    seconds = _until_edits_run(scene, sorted(scene.churn.routes), since)
+    seconds = _until_edits_run(scene, sorted(scene.routes.wanted), since)
     scene.start_watcher(slot)
     return [seconds]
 
@@ -69,7 +68,7 @@ def _kill_watcher(scene):
 def _empty_redis(outage_seconds, scene):
     scene.redis.restart(outage_seconds, empty=True)
     since = time.time()
-    return [_until_edits_run(scene, sorted(scene.churn.routes), since)]
+    return [_until_edits_run(scene, sorted(scene.routes.wanted), since)]
 
 
 def _busiest(scene):
@@ -78,7 +77,9 @@ def _busiest(scene):
 
 def _routes_of(scene, slot):
     shards = scene.rests[-1].shards[replica_name(scene.workers[slot])]["httproute"]
-    return [r for r in sorted(scene.churn.routes) if Key.parse(key_of(ROUTE, r)).shard in shards]
+    return [
+        r for r in sorted(scene.routes.wanted) if Key.parse(scene.routes.key(r)).shard in shards
+    ]
 
 
 def _until_taken_over(scene, slot, routes, since):
@@ -96,13 +97,13 @@ def _until_taken_over(scene, slot, routes, since):
 
 def _until_edits_run(scene, routes, since, but=None):
     for route in routes:
-        scene.churn.edit_route(route)
+        scene.routes.edit(route)
     return _until_claimed(scene, routes, since, but)
 
 
 def _until_claimed(scene, routes, since, but=None):
     """Seconds until every survivor that has one of the routes has claimed its first."""
-    keys = {key_of(ROUTE, route) for route in routes}
+    keys = {scene.routes.key(route) for route in routes}
 
     def first_claims():
         claims = [e for e in scene.redis.events if e["op"] == "claim" and e["at"] > since]

@@ -8,9 +8,11 @@ import contextlib
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from redis import Redis, RedisError
 
+from app.core.keys import SHARDS
 from app.sandbox import servers
 from app.sandbox.binaries import tool
 from app.sandbox.ports import LOOPBACK
@@ -19,7 +21,9 @@ from tests.chaos.proxy import Proxy
 from tests.support.waiting import until
 
 _STREAM = "rf:history"
+_TIMES = ("at", "due", "expires", "opens")
 _LINKS = 3
+_THIEVES = 4
 
 
 class _Server:
@@ -65,13 +69,34 @@ class _Recorded:
                 transaction.execute_command(*then)
             for entry_id, entry in transaction.execute()[0]:
                 event, self._last_id = json.loads(entry["event"]), entry_id
-                times = {k: event[k] / 1000 for k in ("at", "expires", "opens") if k in event}
+                times = {k: event[k] / 1000 for k in _TIMES if k in event}
                 self.events.append(event | times)
 
     def flush(self):
         with self._steady:
             self.take_history("FLUSHALL")
             self._last_id = "0-0"
+
+    @contextlib.contextmanager
+    def stealing(self, lane):
+        """Take messages off a lane's queues, in turn with its workers. Yields those taken."""
+        queues, stolen, stopped = [f"{lane}.{n}" for n in range(SHARDS)], [], threading.Event()
+
+        def steal():
+            while not stopped.is_set():
+                try:
+                    stolen.extend(filter(None, [self.primary.client.brpop(queues, 0.3)]))
+                except RedisError:
+                    stopped.wait(0.3)
+
+        with ThreadPoolExecutor(_THIEVES) as pool:
+            thieves = [pool.submit(steal) for _ in range(_THIEVES)]
+            try:
+                yield stolen
+            finally:
+                stopped.set()
+        for thief in thieves:
+            thief.result()
 
     def _kill_primary(self):
         self.take_history("CLIENT", "PAUSE", 60_000, "WRITE")

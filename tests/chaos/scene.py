@@ -1,9 +1,11 @@
 """A fleet with its own sandbox and Redis, its objects, and a record of all that happens."""
 
 import contextlib
+import itertools
 import json
 import math
 import re
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,23 +16,29 @@ from app.core.priority import Priority
 from app.fleet.queue import RunRequest, WorkQueue
 from app.fleet.roster import Roster
 from app.fleet.store import RedisStore
+from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.kube.errors import KubeError
-from app.kube.lease import LEASE
+from app.kube.lease import LEASE, WATCHER_LEASE
 from app.sandbox.fleet import LocalFleet, replica_name
 from app.sandbox.ports import LOOPBACK
 from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
 from app.settings import Settings
-from app.watcher.election import LEASE_NAME
-from tests.chaos.churn import Churn, patiently
 from tests.chaos.history import COLLECTOR, History, Rest
+from tests.chaos.population import patiently
 from tests.chaos.proxy import Proxy
 from tests.chaos.redises import SingleRedis
+from tests.chaos.routes import Routes
+from tests.chaos.traffic import read_answers
+from tests.chaos.witness import Witness
+from tests.chaos.workspaces import Workspaces
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
 LATENCY_MS = 100
+_CLOUD_DELAYS = {"healthy_seconds": 1.5, "create_seconds": 0.5, "delete_seconds": 0.5}
+_WORKSPACE_SHARE = 0.06
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _DEAD_AFTER = timedelta(seconds=60)
@@ -60,7 +68,8 @@ def staged(folder, *, redis=SingleRedis, workers=3, watchers=2, routes=12, works
     """A ready fleet. `env` is added to the default settings. XP_TF_DIR may hold `{slot}`."""
     with contextlib.ExitStack() as stack:
         sandbox = stack.enter_context(Sandbox(folder / "sandbox"))
-        scene = Scene(sandbox, stack.enter_context(redis(sandbox, folder)), folder)
+        witness = stack.enter_context(Witness(folder))
+        scene = Scene(sandbox, stack.enter_context(redis(sandbox, folder)), witness, folder)
         scene.api_link = stack.enter_context(Proxy(sandbox.ports["apiserver"]))
         kubeconfig = folder / "kubeconfig"
         server = f"https://{LOOPBACK}:{scene.api_link.port}"
@@ -79,18 +88,32 @@ class Scene:
     fleet: LocalFleet
     api_link: Proxy
 
-    def __init__(self, sandbox, redis, folder):
-        self.sandbox, self.redis = sandbox, redis
+    def __init__(self, sandbox, redis, witness, folder):
+        self.sandbox, self.redis, self._witness = sandbox, redis, witness
         self.kube = Kube(sandbox.env["KUBECONFIG"])
         self.simulator = Simulator(sandbox.env["LATTICE_ENDPOINT"])
-        self.churn = Churn(self.kube, self.simulator, folder)
+        numbers = itertools.count(1)
+        self.routes = Routes(self.kube, numbers, self.simulator)
+        self.workspaces = Workspaces(self.kube, numbers, witness)
+        self._answers = folder / "answers.jsonl"
+        self._permits, self._permitted_at, self._forbidden = set(), 0, {0: math.inf}
         self.workers, self.watchers = {}, {}
         self.faults, self.rests, self.unlocked = [], [], []
 
     def start(self, workers, watchers, routes, workspaces):
-        self.churn.set_up(routes, workspaces)
+        simulator, port = self.sandbox.processes["simulator"], self.sandbox.ports["simulator"]
+        simulator.argv = [
+            sys.executable,
+            "-m",
+            "tests.chaos.traffic",
+            f"{port}",
+            f"{self._answers}",
+        ]
+        simulator.restart()
+        self.routes.set_up(routes)
+        self.workspaces.set_up(workspaces)
         self._own_calls = len(self.simulator.log())
-        self.simulator.configure(latency_ms=LATENCY_MS)
+        self.simulator.configure(latency_ms=LATENCY_MS, **_CLOUD_DELAYS)
         for slot in range(watchers):
             self.start_watcher(slot)
         for slot in range(workers):
@@ -111,7 +134,7 @@ class Scene:
         """The slot of the watcher that holds the Lease, once a live one does."""
 
         def a_live_leader():
-            lease = patiently(self.kube.get, *LEASE, "default", LEASE_NAME)
+            lease = patiently(self.kube.get, *LEASE, "default", WATCHER_LEASE)
             holder = lease["spec"]["holderIdentity"].rpartition("_")[0]
             return [slot for slot, p in self.watchers.items() if holder.endswith(f"-{p.pid}")]
 
@@ -127,10 +150,25 @@ class Scene:
         with self._store() as store:
             return Roster(store).replicas()
 
+    def approvals(self):
+        return patiently(ApprovalStore(self.kube, "default").requests)
+
+    def edit(self, random):
+        """Make one change, unless a fault has paused the edits of its kind."""
+        is_workspace = random.random() < _WORKSPACE_SHARE and self.workspaces.lives
+        population = self.workspaces if is_workspace else self.routes
+        if population.editing.acquire(blocking=False):
+            try:
+                population.step(random)
+            finally:
+                population.editing.release()
+
     def observe(self):
         self.redis.take_history()
-        with contextlib.suppress(KubeError):
-            self.churn.observe()
+        self._observe_permits()
+        for population in (self.routes, self.workspaces):
+            with contextlib.suppress(KubeError):
+                population.observe()
 
     def rest(self, patience_seconds=400):
         """Give the fleet time to converge, run every key again, and note what came of it."""
@@ -157,30 +195,44 @@ class Scene:
         self.fleet.check()
 
     def history(self):
-        calls = self.simulator.log()
+        answers, calls = read_answers(self._answers), self.simulator.log()
         assert calls[0]["seq"] == 1, "The simulator's log has overflowed."
         self.redis.take_history()
         return History(
             events=list(self.redis.events),
             calls=calls[self._own_calls :],
             faults=list(self.faults),
-            applies=self.churn.applies(),
-            wants=self.churn.wants(),
-            lives=dict(self.churn.lives),
-            groups=dict(self.churn.groups),
+            applies=list(self._witness.applies.values()),
+            wants=self.routes.wants(),
+            lives=self.routes.lives | self.workspaces.lives,
+            groups=dict(self.routes.groups),
+            answers=answers,
+            forbidden=list(self._forbidden.items()),
             limits=until(self.roster)[0].limits,
             rests=list(self.rests),
         )
+
+    def _observe_permits(self):
+        """A permit may have been missing at any time between two looks that found them all."""
+        with self.redis.client() as client:
+            asked_at, found = time.time(), set(client.keys("rf:permit:*"))
+        self._permits |= found
+        if not found or found != self._permits:
+            self._forbidden[self._permitted_at] = math.inf
+            return
+        if self._permitted_at in self._forbidden:
+            self._forbidden[self._permitted_at] = time.time()
+        self._permitted_at = asked_at
 
     def _await_convergence(self, patience_seconds):
         """Garbage goes at a pace that spares the routes, so wait on for as long as it shrinks."""
         groups = math.inf
         while groups > (groups := len(self.simulator.state()["targetGroups"])):
-            with contextlib.suppress(AssertionError), repeating(self._say_what_is_left, 60):
+            with contextlib.suppress(AssertionError), repeating(self.say_what_is_left, 60):
                 until(self._converged, patience_seconds)
                 return
 
-    def _say_what_is_left(self):
+    def say_what_is_left(self):
         with self.redis.client() as client:
             keys = {key: client.hgetall(f"rf:key:{key}") for key in client.sunion(*_UNSETTLED)}
         print(f"  at {datetime.now(UTC):%H:%M:%S}, still waiting for", keys, *self._differences())
@@ -191,11 +243,13 @@ class Scene:
         return self._drained() and not self._differences()
 
     def _differences(self):
-        return [*self.churn.differences(), *self._leftovers()]
+        waiting = [f"An approval is left: {request.summary}" for request in self.approvals()]
+        found = [*self.routes.differences(), *self.workspaces.differences()]
+        return [*found, *waiting, *self._leftovers()]
 
     def _unlock_as_asked(self):
         """Play the operator, who is asked to release a state lock of unproved ownership."""
-        text = str([found.get("status") for found in patiently(self.churn.objects).values()])
+        text = str([found.get("status") for found in patiently(self.workspaces.objects).values()])
         if asked := re.findall(r"`force-unlock ([\w-]+)`", text):
             for lease in patiently(self.kube.list, *LEASE, "default"):
                 if lease["spec"].get("holderIdentity") in asked:
@@ -219,7 +273,7 @@ class Scene:
 
     def _leftovers(self):
         """Redis keys about deleted objects, which nothing would ever remove."""
-        lives = dict(self.churn.lives)
+        lives = self.routes.lives | self.workspaces.lives
         gone = {Key.parse(key).name for key, life in lives.items() if life.gone_at < time.time()}
         with self.redis.client() as client:
             about = [name for name in client.keys("*/*") if name.rpartition("/")[2] in gone]
@@ -227,7 +281,7 @@ class Scene:
         return [f"Redis still has {name}." for name in kept]
 
     def _versions(self):
-        objects = patiently(self.churn.objects)
+        objects = patiently(self.routes.objects) | patiently(self.workspaces.objects)
         return {key: found["metadata"]["resourceVersion"] for key, found in objects.items()}
 
     @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """The long run: `make soak`, or `python -m tests.chaos.soak --help`. Exits 1 if a check fails."""
 
 import argparse
+import math
+import multiprocessing
 import os
 import pickle
 import secrets
@@ -9,47 +11,79 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
 from tests.chaos.faults import DATA_LOSSES, ON_ONE_REDIS, plan, play
+from tests.chaos.history import HEALTHY
 from tests.chaos.invariants import violations
 from tests.chaos.recovery import TARGET_SECONDS, recovery_times
 from tests.chaos.redises import SentinelRedis
 from tests.chaos.scene import BUSY, repeating, staged
 from tests.chaos.vitals import Vitals
+from tests.chaos.waits import waits_beside_a_free_slot
 
-# A loss of data stops all work for a lease time. More of them would leave little to disturb.
-_RARE = (*DATA_LOSSES, "restart api")
+# Each of these stops all work on a kind for long. More of them would leave little to disturb.
+_RARE = (*DATA_LOSSES, "restart api", "empty cluster", "route CRD deleted", "workspace CRD deleted")
 _DECK = [*ON_ONE_REDIS, *[name for name in ON_ONE_REDIS if name not in _RARE] * 2]
 _FAILOVER_DECK = ["fail redis over"] * 3 + ["flush redis", "malformed message", "time aws out"]
 _FAILOVER_DECK += ["kill worker", "freeze worker", "terminate worker", "kill watcher", "scale"]
 _OUTAGE_SECONDS = (1, 10, 75)
+_GAP_SECONDS = 2.5
+_SEEDS_PER_FLEET = 1000
+# A route's backoff, the wait before a policy is undone and a new epoch's pause, end to end.
+_REST_SECONDS = 60 + 60 + 15
+
+
+@dataclass
+class Findings:
+    problems: list[str] = field(default_factory=list)
+    faults: Counter = field(default_factory=Counter)
+    checked: Counter = field(default_factory=Counter)
+
+    def __add__(self, other):
+        return Findings(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+    def __str__(self):
+        faults = ", ".join(f"{n} {name}" for name, n in sorted(self.faults.items()))
+        checked = ", ".join(f"{n} {what}" for what, n in self.checked.items())
+        return f"{self.faults.total()} faults: {faults}\nChecked: {checked}"
 
 
 def endurance(folder, options):
+    """Fleets side by side, each in a process and a sandbox of its own, which share the faults."""
+    with ProcessPoolExecutor(options.fleets, multiprocessing.get_context("spawn")) as pool:
+        fleets = [
+            pool.submit(_endure, folder / f"fleet-{n}", options, n) for n in range(options.fleets)
+        ]
+        return sum((fleet.result() for fleet in fleets), Findings())
+
+
+def _endure(folder, options, number):
     """Rounds of faults on one fleet, each from the next seed and ending at rest."""
-    deck = [name for name in _DECK if not (options.keep_redis and name in DATA_LOSSES)]
+    sys.stdout.reconfigure(line_buffering=True)
+    # A loss of data would hide leaked Redis keys, so the fourth fleet has none.
+    deck = [name for name in _DECK if number != 3 or name not in DATA_LOSSES]
+    share = math.ceil(options.faults / options.fleets)
     with staged(folder, XP_TF_DIR=f"{folder}/work-{{slot}}", **BUSY) as scene:
         scene.rest()
         vitals, ends = Vitals(scene), time.monotonic() + options.minutes * 60
         with repeating(vitals.sample, 3):
-            for seed in count(options.seed):
-                problems = _round(scene, folder, seed, deck, gap_seconds=4)
-                if problems or (time.monotonic() > ends and len(scene.faults) >= options.faults):
+            for seed in count(options.seed + number * _SEEDS_PER_FLEET):
+                found = _round(scene, folder, seed, deck, _GAP_SECONDS)
+                if found.problems or (time.monotonic() > ends and len(scene.faults) >= share):
                     break
-        print(vitals.table())
-        _summarise(scene.history())
-        print("State locks that were left to a person:", ", ".join(scene.unlocked) or "none")
-    return problems + [f"{name} kept growing." for name in vitals.growing()]
+        print(f"{folder.name}: {vitals.table()}")
+    found.problems += [f"{folder.name}: {name} kept growing." for name in vitals.growing()]
+    return found
 
 
 def failover(folder, options):
     with staged(folder, redis=SentinelRedis, **BUSY) as scene:
         scene.rest()
-        problems = _round(scene, folder, options.seed, _FAILOVER_DECK, gap_seconds=10)
-        _summarise(scene.history())
-    return problems
+        return _round(scene, folder, options.seed, _FAILOVER_DECK, gap_seconds=10)
 
 
 def recovery(folder, options):
@@ -64,40 +98,49 @@ def recovery(folder, options):
         print(f"  {loss:32}{''.join(f'{t:6.1f}' for t in times)} s, of {target} s allowed")
         if max(times) > target:
             problems.append(f"Recovery from {loss} took {max(times):.1f} s.")
-    return problems
+    return Findings(problems)
 
 
 def _round(scene, folder, seed, deck, gap_seconds):
-    print(f"Seed {seed}: {len(deck)} faults, at load {os.getloadavg()[0]:.1f}")
+    """Return the findings of all the fleet's rounds so far."""
+    began = time.time()
     try:
         play(scene, seed, plan(seed, deck), gap_seconds=gap_seconds)
-    finally:
-        history = scene.history()
-        (folder / "history.pickle").write_bytes(pickle.dumps(history))
-    calm = history.rests[-1].start - max(fault.end for fault in history.faults)
-    print(f"  at rest {calm:.0f} s after the last")
-    return list(map(str, violations(history)))
+    except AssertionError as error:
+        scene.say_what_is_left()
+        problems = [f"The round could not go on: {error} {error.__cause__ or ''}"]
+    else:
+        calm = scene.rests[-1].start - max(fault.end for fault in scene.faults)
+        problems = [f"The round took {calm:.0f} s to come to rest."] * (calm > _REST_SECONDS)
+        print(
+            f"{folder.name}, seed {seed}: {len(deck)} faults in {time.time() - began:.0f} s, "
+            f"at rest {calm:.0f} s after the last, at load {os.getloadavg()[0]:.1f}"
+        )
+    history = scene.history()
+    (folder / "history.pickle").write_bytes(pickle.dumps(history))
+    problems = [f"{folder.name}, seed {seed}: {text}" for text in problems + violations(history)]
+    print(*(f"{problem}\n" for problem in problems), sep="", end="")
+    checked = _checked(history) | {"state locks left to a person": len(scene.unlocked)}
+    return Findings(problems, Counter(fault.name for fault in history.faults), Counter(checked))
 
 
-def _summarise(history):
-    kinds = Counter(fault.name for fault in history.faults)
-    print(f"{kinds.total()} faults:", ", ".join(f"{n} {name}" for name, n in sorted(kinds.items())))
-    leases, locks = history.leases, history.locks.values()
-    renewals = history.of("renew")
-    checked = {
+def _checked(history):
+    """How much there was for the invariants to judge."""
+    leases, renewals = history.leases, history.of("renew")
+    carried = {e["token"] for e in renewals if e["epoch"] != leases[e["token"]].grant["epoch"]}
+    return {
         "runs": len(leases),
+        "runs due beside a free slot, faults aside": len([*waits_beside_a_free_slot(history)]),
         "expired leases": len(history.of("expire")),
         "stale finishes": len(history.of("stale")),
         "epochs": len(history.of("epoch")),
-        "leases carried into a new epoch": len(
-            {e["token"] for e in renewals if e["epoch"] != leases[e["token"]].grant["epoch"]}
-        ),
-        "write holds": sum(hold.grant["side"] == "write" for hold in locks),
+        "leases carried into a new epoch": len(carried),
+        "write holds": sum(hold.grant["side"] == "write" for hold in history.locks.values()),
         "AWS calls": len(history.calls),
         "AWS writes": len(history.writes),
-        "applies": len(history.applies),
+        "services that served": len({a.service for a in history.answers if a.state == HEALTHY}),
+        "resources made": sum(apply.verb == "made" for apply in history.applies),
     }
-    print("Checked:", ", ".join(f"{number} {what}" for what, number in checked.items()))
 
 
 def main():
@@ -105,18 +148,21 @@ def main():
     parser = argparse.ArgumentParser(description="Inject faults, and check the guarantees.")
     parser.add_argument("--stage", choices=stages, action="append", help="default: all")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--minutes", type=float, default=20, help="least length of endurance")
-    parser.add_argument("--faults", type=int, default=1000, help="least faults in endurance")
-    parser.add_argument(
-        "--keep-redis", action="store_true", help="lose no data, which would hide leaked keys"
-    )
+    parser.add_argument("--fleets", type=int, default=4, help="side by side in endurance")
+    parser.add_argument("--faults", type=int, default=2000, help="least in endurance, in all")
+    parser.add_argument("--minutes", type=float, default=0, help="least length of endurance")
     parser.add_argument("--keep-logs", action="store_true", help="even if every check passes")
     options = parser.parse_args()
+    if options.fleets < 1:
+        parser.error("--fleets must be 1 or more.")
     sys.stdout.reconfigure(line_buffering=True)
     folder, problems = Path(tempfile.mkdtemp(prefix="reconfleet-soak-")), []
     for name in options.stage or stages:
         print(f"\n== {name}, in {folder / name}")
-        problems += stages[name](folder / name, options)
+        found = stages[name](folder / name, options)
+        problems += found.problems
+        if found.faults:
+            print(found)
     if problems:
         sys.exit("\n".join(["", *problems, f"The logs and the history are in {folder}."]))
     if not options.keep_logs:

@@ -3,7 +3,20 @@
 import pytest
 
 from app.core.keys import SHARDS, Key
-from tests.chaos.history import COLLECTOR, Apply, Fault, History, Life, Rest, Want
+from tests.chaos.history import (
+    COLLECTOR,
+    DOWN,
+    HEALTHY,
+    PROBING,
+    REPLACED_AT_ONCE,
+    Answer,
+    Apply,
+    Fault,
+    History,
+    Life,
+    Rest,
+    Want,
+)
 from tests.chaos.invariants import INVARIANTS, violations
 from tests.chaos.vitals import grows
 
@@ -13,6 +26,7 @@ EVERY_SHARD = {"w": {"lane": list(range(SHARDS))}}
 
 def event(op, at, token="t", key=KEY, **fields):
     usual = {"replica": "w", "lane": "lane", "expires": at + 15, "again": False, "dirty": False}
+    usual["due"] = at
     return {"op": op, "at": at, "token": token, "key": key, **usual, **fields}
 
 
@@ -30,7 +44,7 @@ def hold(side, start, end, token, run="t", of="tg-1", **fields):
 
 def call(time, operation="UpdateRule", *resources, run="t", service=None):
     made = {"time": time, "operation": operation, "resources": list(resources), "run": run}
-    return made | {"api": "lattice", "write": True, "error": None, "service": service}
+    return made | {"api": "lattice", "write": True, "error": None, "service": service, "seq": time}
 
 
 def history(*events, calls=(), granted=True, **rest):
@@ -43,13 +57,15 @@ def resting(**changes):
     return [Rest(**{"start": 50, "drained_at": 60, "end": 70, "shards": EVERY_SHARD} | changes)]
 
 
-def collecting(*earlier, locked=("write", "tg-1"), **rest):
+def collecting(*earlier, locked=("write", "tg-1"), service=None, **rest):
     """The collector deletes tg-1 at 7, after some calls of a route's run."""
     events = [*run(1, 4), *run(5, 9, "gc", COLLECTOR)]
     events += [held for group in ("tg-1", "tg-2") for held in hold("read", 1, 4, group, of=group)]
     events += hold(locked[0], 6, 8, "l", "gc", of=locked[1]) if locked else []
     return history(
-        *events, calls=[*earlier, call(7, "DeleteTargetGroup", "tg-1", run="gc")], **rest
+        *events,
+        calls=[*earlier, call(7, "DeleteTargetGroup", "tg-1", run="gc", service=service)],
+        **rest,
     )
 
 
@@ -68,10 +84,35 @@ def serving(*calls):
     return history(*run(1, 9), calls=calls, lives={KEY: Life("s", ordered_at=5)})
 
 
+def answering(state, operation="UpdateRule", at=3, *, backend="a", guarded=False, **rest):
+    """A healthy service is left in `state` by one call. Its route is deleted at 5."""
+    answers = [Answer("s", 2, HEALTHY, not guarded, None), Answer("s", at, state, True, at)]
+    return history(
+        *run(1, 9),
+        *hold("read", 1, 9, "l"),
+        calls=[call(at, operation, "tg-1", service="s")],
+        answers=answers,
+        lives={KEY: Life("s", ordered_at=5, guarded=guarded)},
+        groups={"tg-1": (KEY, backend)},
+        **rest,
+    )
+
+
+def applying(*applies):
+    """A Workspace whose value v1 is edited at 3, and which is deleted at 8."""
+    notes = [Apply(KEY, at, at, verb, value) for at, verb, value in applies]
+    return history(applies=notes, lives={KEY: Life(ordered_at=8, outdated_at={"v1": 3})})
+
+
+def waiting(*events, **rest):
+    """OTHER is due from 10 until its claim at 14, on a replica that has run before."""
+    claim = event("claim", 14, "u", OTHER, due=10)
+    return history(*run(1, 2, "first"), *events, event("add", 10, key=OTHER), claim, **rest)
+
+
 EPOCH = event("epoch", 5, opens=20)
 FROZEN = [Fault("freeze worker", 2, 20, "w")]
 RULE = ("svc-1", "listener-1", "rule-1")
-FORWARD = call(2, "CreateRule", *RULE, "tg-1")
 OURS = {"tg-1": (KEY, "a")}
 WRITER = hold("write", 1, 2, "x")
 
@@ -103,13 +144,48 @@ GOOD = {
     ),
     "collection under the lock with no name": collecting(locked=("write", None)),
     "a service collected under its route's lock": collecting_a_service(KEY),
-    "a group that its rule has left": collecting(FORWARD, call(3, "UpdateRule", *RULE, "tg-2")),
-    "a group whose listener has gone": collecting(
-        FORWARD, call(3, "DeleteListener", "svc-1", "listener-1")
-    ),
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
+    "a service gone with its route": answering(DOWN, "DeleteService", at=6),
+    "pods all replaced at once": answering(PROBING, "DeregisterTargets", backend=REPLACED_AT_ONCE),
+    "a refused route that leaves its network": answering(
+        DOWN, "DeleteServiceNetworkServiceAssociation", faults=[Fault("listener typo", 0, 2)]
+    ),
+    "resources replaced and destroyed as asked": applying(
+        (1, "made", "kept"), (2, "made", "v1"), (4, "destroyed", "v1"), (9, "destroyed", "kept")
+    ),
+    "a wait for a busy lane": waiting(*run(9, 13)),
+    "a wait while Redis is away": waiting(faults=[Fault("cut redis", 9, 10)]),
+    "a wait with no permit": waiting(forbidden=[(9, 13)]),
 }
 BAD = {
+    "traffic moved before the probes passed": (15, answering(PROBING)),
+    "the last healthy pod deregistered": (15, answering(PROBING, "DeregisterTargets")),
+    "pods deregistered before their successors are registered": (
+        15,
+        answering(DOWN, "DeregisterTargets", backend=REPLACED_AT_ONCE),
+    ),
+    "a route that leaves its network for a deleted class": (
+        15,
+        answering(
+            DOWN, "DeleteServiceNetworkServiceAssociation", faults=[Fault("class deleted", 0, 4)]
+        ),
+    ),
+    "auth turned off": (16, answering(HEALTHY, "UpdateService", guarded=True)),
+    "auth turned off before the service goes": (
+        16,
+        answering(HEALTHY, "UpdateService", at=6, guarded=True),
+    ),
+    "a tenant that reads the marker": (
+        17,
+        history(applies=[Apply(KEY, 1, 2, read_the_marker=True)]),
+    ),
+    "a wait beside an idle lane": (18, waiting()),
+    "a wait after a busy spell": (18, waiting(*run(9, 11))),
+    "a wait after a lost wake-up": (18, waiting(faults=[Fault("lose wake-ups", 9, 11)])),
+    "a wait while AWS fails": (18, waiting(faults=[Fault("fail aws", 9, 15)])),
+    "a resource made twice": (13, applying((1, "made", "kept"), (2, "made", "kept"))),
+    "a resource destroyed by an edit of another": (13, applying((4, "destroyed", "kept"))),
+    "a resource replaced before its edit": (13, applying((2, "destroyed", "v1"))),
     "a snapshot from before an edit": (
         14,
         history(event("add", 1, version="8"), event("claim", 2, version="7")),
@@ -140,7 +216,7 @@ BAD = {
         history(*run(1, None), *run(22, 23, "u"), calls=[call(20), call(21)], faults=FROZEN),
     ),
     "a frozen run not rerun": (5, history(*run(1, None), calls=[call(20)], faults=FROZEN)),
-    "two applies": (5, history(applies=[Apply(KEY, 1, 3), Apply(KEY, 2, 4)])),
+    "two applies": (5, history(applies=[Apply(KEY, 1, 3), Apply(KEY, 2, 4, value="v2")])),
     "a lane over its limit": (6, history(*run(1, 3), *run(2, 4, "u", OTHER))),
     "a reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y"))),
     "an unnamed reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y", of=None))),
@@ -155,7 +231,7 @@ BAD = {
     "a starved unnamed writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
     "starved readers": (7, history(*WRITER, *hold("write", 2.1, 3, "y"))),
     "a foreign group": (8, collecting(groups={"tg-1": None})),
-    "an attached group": (8, collecting(FORWARD, call(3, "BatchUpdateRule", *RULE))),
+    "an attached group": (8, collecting(service="s", lives={KEY: Life("s")})),
     "a wanted group": (8, collecting(groups=OURS, wants=[Want(KEY, "a", 1, 99)])),
     "collection with no lock": (8, collecting(locked=None)),
     "collection under another group's lock": (8, collecting(locked=("write", "tg-2"))),
@@ -194,7 +270,7 @@ def test_a_bad_history_breaks_its_invariant_and_no_other(name):
 
 
 def test_every_check_fails_on_some_history():
-    assert list(INVARIANTS) == list(range(1, 15))
+    assert list(INVARIANTS) == list(range(1, 19))
     for number, checks in INVARIANTS.items():
         for check in checks:
             assert any(list(check(bad)) for n, bad in BAD.values() if n == number), check

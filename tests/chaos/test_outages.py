@@ -1,5 +1,6 @@
 """A replica outlasts a Redis that is away, or is there but refuses to write."""
 
+import time
 import uuid
 
 import pytest
@@ -61,11 +62,19 @@ def test_a_full_redis_is_reported_and_work_resumes_after_it(redis, fleet, works,
 
 
 def test_a_consumer_reconnects_without_celerys_growing_pause(redis, fleet, works):
+    """Celery would try again after 2, 6, 12, 20 and 30 s. This outage ends just after the 20."""
     worker = fleet.workers[0]
+
+    def the_consumer_to_wait_for_messages():
+        with redis.client() as client:
+            return any(found["cmd"] == "brpop" for found in client.client_list())
+
     with redis.links[0].cut():
         until(lambda: "Cannot consume from Redis" in worker.log_text())
+        time.sleep(21)
+        assert not the_consumer_to_wait_for_messages()
+    until(the_consumer_to_wait_for_messages, 6)
     works()
-    assert "Trying again in" not in worker.log_text()
     assert "DeprecationWarning" not in worker.log_text()
 
 

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from tests.chaos.churn import BACKENDS
 from tests.chaos.invariants import violations
+from tests.chaos.routes import BACKENDS
 from tests.chaos.scene import BUSY, staged
 from tests.support.waiting import until
 
@@ -28,7 +28,7 @@ def test_the_checker_fails_without(safeguard, invariant, scene):
     random = Random(0)
 
     def the_invariant_to_break():
-        scene.churn.edit_route(random.choice(sorted(scene.churn.routes)), random.choice(BACKENDS))
+        scene.routes.edit(random.choice(sorted(scene.routes.wanted)), [random.choice(BACKENDS)])
         return invariant in {found.invariant for found in violations(scene.history())}
 
     scene.redis.take_history()

@@ -15,7 +15,6 @@ import psutil
 
 from app.fleet.store import CONNECTIONS
 from app.kube.transport import KEPT_CONNECTIONS
-from tasks.lattice.reconcile.collector import BATCH_SIZE
 from tests.support.waiting import until
 
 _GROWTH = 1.1
@@ -34,7 +33,7 @@ class Vitals:
         self._peers[urlsplit(scene.sandbox.env["LATTICE_ENDPOINT"]).port] = "AWS"
         self._sockets = Sockets(self._peers)
         slots = sum(until(scene.roster)[0].limits.values())
-        callers = slots + BATCH_SIZE
+        callers = slots + 16
         self._allowed_growth = {
             "worker threads": slots,
             "worker to Redis": min(callers, CONNECTIONS),

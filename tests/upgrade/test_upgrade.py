@@ -1,44 +1,69 @@
-"""What a fleet of the last release stored is taken over, with no AWS write and no second apply.
+"""What each release stored is taken over, and its workers never run beside today's.
 
-That release is exported from git, so this needs the history. It runs with today's dependencies
+The releases are exported from git, so this needs the history. They run with today's dependencies
 and CRDs, and AWS is simulated.
 """
 
+import json
 import os
+import signal
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from redis import Redis
 
-from app.api.fleet import Fleet
-from app.core.priority import Priority
-from app.fleet.queue import RunRequest
+from app.kube.approvals import ApprovalStore
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
 from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
-from app.settings import Settings
-from bench.release import export_last_release
 from tests.integration.lattice import manifests as m
-from tests.integration.terraform.project import Project, recording_cli
+from tests.integration.terraform.project import (
+    DATABASE,
+    GREETING,
+    Project,
+    annotated,
+    recording_cli,
+)
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
+FIRST_RELEASE, LAST_RELEASE = "92d1726", "1d408a6"
 HERE = Path(__file__).parent
 ROUTES = {"plain": {"10.0.0.1"}, "split": {"10.0.0.1", "10.0.0.2"}, "guarded": {"10.0.0.2"}}
+DOMAIN = m.P + "lattice-assigned-domain-name"
 POLICY = '{"Statement": [{"Effect": "Allow", "Principal": "*", "Action": "*", "Resource": "*"}]}'
 
 
-class Rollout:
-    """One fleet whose processes may be of either release, and the objects that it manages."""
+pytestmark = pytest.mark.timeout(900)
 
-    def __init__(self, project, processes, old_source):
-        env = project.sandbox.env
+
+class Upgrade:
+    """A fleet of an earlier release, today's that follows it, and the objects of both."""
+
+    def __init__(self, project, processes):
         self.project, self.processes = project, processes
-        self.old = {"PYTHONPATH": os.pathsep.join([str(old_source), str(HERE)])}
-        """The environment that makes a process one of the last release."""
-        self.simulator = Simulator(env["LATTICE_ENDPOINT"])
-        self.fleet = Fleet(Settings(redis_url=env["REDIS_URL"], kubeconfig=env["KUBECONFIG"]))
+        self.simulator = Simulator(project.sandbox.env["LATTICE_ENDPOINT"])
         self.managed = {}
+
+    def install(self, release):
+        """Start a watcher and a worker of the release, and return them once all is in place."""
+        source = self.project.folder / release
+        source.mkdir()
+        argv = ["git", "archive", release, "app", "tasks"]
+        archive = subprocess.run(argv, cwd=ROOT, capture_output=True)
+        assert archive.returncode == 0, f"This needs a clone with its history: {archive.stderr}"
+        subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+        old = self.start(PYTHONPATH=os.pathsep.join([str(source), str(HERE)]))
+        self.create_objects()
+        until(self.converged, 180)
+        return old
+
+    def start(self, **env):
+        started = self.processes.add_watcher(**env), self.processes.add_worker(**env)
+        self.processes.wait_ready()
+        return started
 
     def create_objects(self):
         for found in (m.gateway_class(), m.gateway()):
@@ -58,7 +83,17 @@ class Rollout:
             m.manifest("example.org/v1", "Mirror", "copy", spec={"source": "source"}),
         ):
             self.managed[found["metadata"]["name"]] = self._create(found)
-        self.managed["workspace"] = self.project.add_workspace()
+        self.managed["supplied"] = self.project.add_workspace(name="supplied")
+        self.managed["declared"] = self.add_on_declared_backend("declared")
+
+    def add_on_declared_backend(self, name):
+        """Each of these names the same state, which the worker's own identity reaches."""
+        api_version, project = "tf.upbound.io/v1beta1", self.project
+        config = project.add_config("ProviderConfig", name, api_version)
+        module = {"source": "Inline", "module": GREETING + project.backend()}
+        spec = {"providerConfigRef": {"name": config.name}, "forProvider": module}
+        metadata = {"annotations": {"crossplane.io/external-name": "declared"}}
+        return project.add(api_version, "Workspace", name, metadata=metadata, spec=spec)
 
     def _create(self, found):
         rest = {name: value for name, value in found.items() if name not in ("apiVersion", "kind")}
@@ -81,41 +116,66 @@ class Rollout:
         assert [service["authType"] for service in state["services"]].count("AWS_IAM") == 1
         assert any("ServiceExport" in group["tags"].values() for group in state["targetGroups"])
         assert self.copied() == {"a": "1", "b": "2"}
-        return self.managed["workspace"].ready
+        return self.managed["supplied"].ready and self.managed["declared"].ready
 
     def aws_writes(self):
-        return [call["operation"] for call in self.simulator.log(0) if call["write"]]
-
-    def applies(self):
-        return [launch.command for launch in self.project.launches].count("apply")
+        return [call for call in self.simulator.log(0) if call["write"]]
 
     def stored(self):
-        state = self.project.state_secret()
-        finalizers = {n: h.read()["metadata"].get("finalizers") for n, h in self.managed.items()}
-        return self.aws_writes(), self.applies(), state["data"], finalizers, self.copied()
+        states = self.project.kube.list("v1", "Secret", self.project.namespace, "tfstate=true")
+        objects = {name: handle.read()["metadata"] for name, handle in self.managed.items()}
+        return {
+            "applies": [launch.command for launch in self.project.launches].count("apply"),
+            "states": {state["metadata"]["name"]: state["data"] for state in states},
+            "finalizers": {name: found.get("finalizers") for name, found in objects.items()},
+            "domains": {name: objects[name]["annotations"][DOMAIN] for name in ROUTES},
+            "copy": self.copied(),
+        }
 
-    def run_everything(self, *workers):
-        """Wait until just these workers serve, and they have verified every object."""
-        self.processes.wait_ready()
-        names = sorted(map(replica_name, workers))
-        until(lambda: [replica.name for replica in self.fleet.roster.replicas()] == names)
-        seen = {worker: len(log_lines(worker)) for worker in workers}
-        keys = [handle.key for handle in self.managed.values()]
-        self.fleet.queue.add_all(RunRequest(key, Priority.URGENT, verify=True) for key in keys)
+    def assert_taken_over(self, worker, stored, writes):
+        """Once the worker has run every object, only the policy's target has been written to."""
 
-        def all_ran():
-            lines = [line for worker in workers for line in log_lines(worker)[seen[worker] :]]
-            ran = {line["key"] for line in lines if line["msg"] == "Reconciled"}
-            assert set(map(str, keys)) - ran == set()
+        def every_object_to_have_run():
+            ran = {line["key"] for line in log_lines(worker) if line["msg"] == "Reconciled"}
+            assert {str(handle.key) for handle in self.managed.values()} - ran == set()
             return True
 
-        until(all_ran, 120)
+        until(every_object_to_have_run, 180)
         until(self.converged)
+        assert self.stored() == stored
+        new = [(call["operation"], call["service"]) for call in self.aws_writes()[len(writes) :]]
+        assert new == [("TagResource", f"guarded-{self.project.namespace}")]
+
+    def assert_claim_holds(self):
+        rival = self.add_on_declared_backend("rival")
+        until(lambda: rival.condition("Synced").get("status") == "False")
+        assert "belongs to" in rival.condition("Synced")["message"]
+        self.managed["rival"] = rival
+
+    def assert_all_can_be_edited_and_removed(self):
+        self.source.patch({"data": {"b": None}})
+        self.managed["supplied"].set_vars(name="again")
+        until(lambda: self.copied() == {"a": "1"})
+        until(lambda: self.managed["supplied"].outputs == {"greeting": "Hello, again"})
+        for handle in reversed(self.managed.values()):
+            handle.delete()
+        until(lambda: not any(handle.read() for handle in self.managed.values()), 120)
+        assert self.copied() is None
+        assert self.simulator.state()["services"] == []
+        states = self.project.kube.list("v1", "Secret", self.project.namespace, "tfstate=true")
+        assert "supplied" not in {s["metadata"]["labels"]["tfstateWorkspace"] for s in states}
+        assert self.simulator.trespasses() == []
+
+    def history(self, worker, *ops):
+        """The times at which the worker did these things to a lease."""
+        with Redis.from_url(self.project.sandbox.env["REDIS_URL"]) as redis:
+            events = [json.loads(entry[b"event"]) for _, entry in redis.xrange("rf:history")]
+        name = replica_name(worker)
+        return [event["at"] for event in events if event["op"] in ops and event["replica"] == name]
 
 
 @pytest.fixture
-def rollout(tmp_path):
-    old_source = export_last_release(tmp_path / "old")
+def upgrade(tmp_path):
     with (
         Sandbox(tmp_path / "sandbox", crds=ROOT / "examples/mirror/crd.yaml") as sandbox,
         closing(Project(sandbox, tmp_path, recording_cli(tmp_path))) as project,
@@ -124,65 +184,57 @@ def rollout(tmp_path):
         env["CONTROLLERS"] = "lattice,terraform,mirrors:mirrors"
         env["DEFAULT_SERVICE_NETWORK"] = "mesh"
         env["TARGET_GROUP_GC_INTERVAL_SECONDS"] = "2"
+        env["RECORD_HISTORY"] = "true"
         env["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(HERE)])
         with LocalFleet(env, tmp_path / "logs") as processes:
-            yield Rollout(project, processes, old_source)
+            yield Upgrade(project, processes)
 
 
-def has_added_every_key(watcher, times=1):
-    return [line["msg"] for line in log_lines(watcher)].count("Adding every key") >= times
+def test_what_the_first_release_stored_is_taken_over(upgrade):
+    for process in upgrade.install(FIRST_RELEASE):
+        process.stop()
+    stored, writes = upgrade.stored(), upgrade.aws_writes()
+    assert stored["applies"] == 2
+
+    _, worker = upgrade.start()
+
+    upgrade.assert_taken_over(worker, stored, writes)
+    upgrade.assert_claim_holds()
+    upgrade.assert_all_can_be_edited_and_removed()
 
 
-@pytest.mark.timeout(900)
-def test_a_rollout_takes_everything_over_and_changes_nothing(rollout):
-    processes = rollout.processes
-    old_watcher = processes.add_watcher(**rollout.old)
-    old_worker = processes.add_worker(**rollout.old)
-    processes.wait_ready()
-    rollout.create_objects()
-    until(rollout.converged, 180)
-    rollout.run_everything(old_worker)
-    stored = rollout.stored()
-    assert rollout.applies() == 1
+def test_a_rollout_waits_for_the_last_release_and_then_takes_over(upgrade):
+    project, approvals = upgrade.project, ApprovalStore(upgrade.project.kube, "default")
+    old_watcher, old_worker = upgrade.install(LAST_RELEASE)
+    database = project.add_workspace(DATABASE, "db", metadata=annotated(approval="destructive"))
+    database.wait_ready()
+    database.set_vars(engine="v2")
+    approval_id, first_outputs = until(lambda: database.awaited), database.outputs
+    gate = project.gate()
+    upgrade.managed |= {"db": database, "slow": project.add_workspace(gate.resource, "slow")}
+    gate.wait()
 
-    # Both releases work, under the old watcher. Only the new one names its kinds in the roster.
-    new_worker, new_watcher = processes.add_worker(), processes.add_watcher()
-    rollout.run_everything(old_worker, new_worker)
-    assert sorted(bool(r.kinds) for r in rollout.fleet.roster.replicas()) == [False, True]
-    assert rollout.stored() == stored
-
-    # Both work under the new watcher.
+    # The old worker leaves the roster at once, but its apply goes on under its lease.
+    watcher, worker = upgrade.start()
+    until(lambda: "Waiting for workers of another Redis format" in worker.log_text())
     old_watcher.stop()
-    until(lambda: has_added_every_key(new_watcher), 120)
-    rollout.run_everything(old_worker, new_worker)
-    assert rollout.stored() == stored
+    old_worker.signal(signal.SIGTERM)
+    until(lambda: "Adding every key" in watcher.log_text())
+    renewals = len(upgrade.history(old_worker, "renew"))
+    until(lambda: len(upgrade.history(old_worker, "renew")) >= renewals + 3)
+    worker.signal(signal.SIGSTOP)  # So that what the old release left can be read in peace.
+    gate.open()
+    assert old_worker.wait(60) == 0
+    stored, writes = upgrade.stored(), upgrade.aws_writes()
+    worker.signal(signal.SIGCONT)
 
-    # Shards move both ways in a rollout, so each release must take every key from the other.
-    old_worker.stop()
-    rollout.run_everything(new_worker)
-    assert rollout.stored() == stored
-    old_worker = processes.add_worker(**rollout.old)
-    new_worker.stop()
-    rollout.run_everything(old_worker)
-    assert rollout.stored() == stored
-    new_worker = processes.add_worker()
-    old_worker.stop()
-    rollout.run_everything(new_worker)
-    assert rollout.stored() == stored
+    upgrade.assert_taken_over(worker, stored, writes)
+    assert max(upgrade.history(old_worker, "finish")) <= min(upgrade.history(worker, "claim"))
+    assert gate.entries == 1
 
-    # With Redis emptied, the tags and annotations are enough.
-    rollout.fleet.store.redis.flushdb()
-    until(lambda: has_added_every_key(new_watcher, times=2), 120)
-    rollout.run_everything(new_worker)
-    assert rollout.stored() == stored
-
-    # The new release edits and removes what the old one made.
-    rollout.source.patch({"data": {"b": None}})
-    until(lambda: rollout.copied() == {"a": "1"})
-    for handle in rollout.managed.values():
-        handle.delete()
-    until(lambda: not any(handle.read() for handle in rollout.managed.values()), 120)
-    assert rollout.copied() is None
-    assert rollout.simulator.state()["services"] == []
-    assert rollout.project.names("v1", "Secret") == []
-    assert rollout.simulator.trespasses() == []
+    assert database.awaited == approval_id
+    approvals.approve(*approvals.requests(database.key))
+    until(lambda: database.ready and database.outputs != first_outputs, 120)
+    del upgrade.managed["db"]  # Its destroy would wait for another approval.
+    upgrade.assert_claim_holds()
+    upgrade.assert_all_can_be_edited_and_removed()

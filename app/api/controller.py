@@ -22,7 +22,9 @@ class Controller:
     Each replica runs up to `concurrency` objects at once. Controllers that name one `lane` share
     those slots. Without `sharded`, one replica runs them all. After `timeout` seconds, a run's next
     call through its context ends it as a failure. Failures are retried, at most `max_backoff`
-    seconds apart. With `resync`, every object also runs about that often.
+    seconds apart. With `resync`, every object also runs about that often, spread over the period.
+    `resync_calls` gives an API's name and the calls that one such run makes to it. The period is
+    then stretched, so that resyncs use at most a tenth of that API's rate.
 
     An object runs when what `view` returns for it changes. `finalizer` names the finalizer of
     `cleanup`. With `during_deletion`, `reconcile` also gets objects that are being deleted, and
@@ -40,6 +42,7 @@ class Controller:
         sharded: bool = True,
         max_backoff: float = 300,
         resync: float = 0,
+        resync_calls: tuple[str, int] | None = None,
         view: View = user_edits,
         finalizer: str = "",
         during_deletion: bool = False,
@@ -64,6 +67,7 @@ class Controller:
             sharded=sharded,
             backoff_cap_seconds=max_backoff,
             resync_seconds=resync,
+            resync_calls=resync_calls,
             view=view,
             finalizer=finalizer,
             during_deletion=during_deletion,

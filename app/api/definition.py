@@ -69,6 +69,7 @@ class Definition:
     view: View = user_edits
     backoff_cap_seconds: float = 300
     resync_seconds: float = 0
+    resync_calls: tuple[str, int] | None = None
     sharded: bool = True
     shares_lane: bool = False
     """Whether the lane was named by the controller, rather than after its kind."""

@@ -13,12 +13,13 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from app.core.http import KEPT_CONNECTIONS
 from app.fleet.store import CONNECTIONS
-from app.kube.transport import KEPT_CONNECTIONS
 from tests.support.waiting import until
 
 _GROWTH = 1.1
 _COLUMNS = 10
+_EVENTFD = "anon_inode:[eventfd]"
 _DETAIL = "  "
 """Begins the name of a series that only explains the one above it."""
 
@@ -39,6 +40,7 @@ class Vitals:
             "worker to Redis": min(callers, CONNECTIONS),
             "worker to Kubernetes": min(callers, KEPT_CONNECTIONS),
             "worker to AWS": callers,
+            "worker eventfds": 2 * 2 * callers,  # libcurl has two for each connection.
         }
 
     def sample(self):
@@ -48,14 +50,15 @@ class Vitals:
             self._series[f"{name} MiB"].append(process.memory_info().rss / 2**20)
             self._series[f"{name} threads"].append(process.num_threads())
             descriptors, peers = self._sockets.count(process)
-            pooled = {peer: peers[peer] for peer in self._peers.values()}
+            pooled = {f"to {peer}": peers[peer] for peer in self._peers.values()}
+            pooled["eventfds"] = peers[_EVENTFD]
             if name == "worker":
                 self._series["worker other descriptors"].append(descriptors - sum(pooled.values()))
             else:
                 self._series["watcher descriptors"].append(descriptors)
             for peer, count in pooled.items():
                 indent = "" if name == "worker" else _DETAIL
-                self._series[f"{indent}{name} to {peer}"].append(count)
+                self._series[f"{indent}{name} {peer}"].append(count)
         with self._scene.redis.client() as client:
             self._series["Redis keys"].append(client.dbsize())
 
@@ -79,7 +82,7 @@ class Sockets:
     """
 
     def __init__(self, names):
-        self._names, self._seen = names, {}
+        self._names, self._seen = names, {_EVENTFD: _EVENTFD}
 
     def count(self, process):
         """Return the number of all its descriptors, and that of the sockets to each peer."""

@@ -27,6 +27,7 @@ from tasks.terraform.model.inputs import Identity, Inputs
 from tasks.terraform.settings import TerraformSettings
 
 _CACHE = "TF_PLUGIN_CACHE_DIR"
+_FILES_FOR_FETCHES = (*CERTIFICATE_VARIABLES, "NETRC")
 # A provider makes a socket there, and a socket's whole path must fit in 108 bytes.
 _LONGEST_TMPDIR = 80
 
@@ -141,9 +142,12 @@ def _environment(
     def if_given(name: str) -> Path | None:
         return written(name) if name in credentials else None
 
+    # A fetch comes before the credentials are beside the module, and runs in another folder.
+    named = {name: declared.get(name, "").removeprefix("./") for name in _FILES_FOR_FETCHES}
+    placed = {name: str(written(file)) for name, file in named.items() if file in credentials}
     env = launch_environment(
         inherited,
-        declared,
+        {**declared, **placed},
         plugin_cache=cache if inputs.config.plugin_cache else None,
         cli_config=if_given(".terraformrc"),
         git_credentials=if_given(".git-credentials"),

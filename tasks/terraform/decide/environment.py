@@ -70,6 +70,8 @@ def launch_environment(
             )
     env = {"CHECKPOINT_DISABLE": "1", **inherited, **declared}
     env |= {"TF_IN_AUTOMATION": "1", "TF_INPUT": "0", "GIT_TERMINAL_PROMPT": "0"}
+    if "SSL_CERT_FILE" in declared and "GIT_SSL_CAINFO" not in declared:
+        env["GIT_SSL_CAINFO"] = declared["SSL_CERT_FILE"]  # git does not read the usual variable.
     if plugin_cache is None:
         env.pop("TF_PLUGIN_CACHE_DIR", None)
     else:

@@ -1,16 +1,21 @@
 """Download one file over HTTP, within the size limit."""
 
-import base64
 import hashlib
-import http.client
 import netrc
-import urllib.error
-import urllib.request
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+import requests
+import urllib3
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
+from tasks.terraform.decide.environment import CERTIFICATE_VARIABLES
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.read.sources.fetcher import Fetcher
@@ -29,19 +34,25 @@ class Download:
 
 def download(url: str, fetcher: Fetcher, etag: str = "") -> Download | None:
     """Return None if the server says that the content still has `etag`."""
-    file = fetcher.scratch / "download"
+    file, env = fetcher.scratch / "download", fetcher.launcher.env
+    headers = {"Accept-Encoding": "identity"} | ({"If-None-Match": etag} if etag else {})
     try:
-        request = _request(url, fetcher.launcher.env, etag)
-        with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
-            _save(response, file, fetcher)
-            headers = response.headers
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        if isinstance(error, urllib.error.HTTPError):
-            error.close()
-            if etag and error.code == http.client.NOT_MODIFIED:
-                return None
-        raise WorkspaceError(f"cannot download {url.partition('?')[0]}: {error}") from error
-    return Download(file, headers.get("ETag", ""), headers.get("X-Terraform-Get", ""))
+        with _Session(env, fetcher.scratch) as session:
+            response = session.get(
+                url, headers=headers, auth=_login(url, env), stream=True, timeout=_SILENCE_SECONDS
+            )
+            with response:
+                if etag and response.status_code == HTTPStatus.NOT_MODIFIED:
+                    return None
+                if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise OSError(f"HTTP Error {response.status_code}: {response.reason}")
+                _save(response, file, fetcher)
+    except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+        # The error that requests wraps around the cause repeats the query, which may be signed.
+        cause = getattr(next(iter(error.args), None), "reason", error)
+        raise WorkspaceError(f"cannot download {url.partition('?')[0]}: {cause}") from error
+    answered = response.headers
+    return Download(file, answered.get("ETag", ""), answered.get("X-Terraform-Get", ""))
 
 
 def verify(file: Path, checksum: str) -> None:
@@ -57,44 +68,59 @@ def verify(file: Path, checksum: str) -> None:
         )
 
 
-def _request(url: str, env: Mapping[str, str], etag: str) -> urllib.request.Request:
+class _Session(requests.Session):
+    """Takes proxies and authorities from the Workspace's environment, and not from the worker's."""
+
+    def __init__(self, env: Mapping[str, str], scratch: Path) -> None:
+        super().__init__()
+        self.trust_env, self.verify = False, _authorities(env, scratch)
+        # The Workspace's own variables come last, so they win in either letter case.
+        lowered = {name.lower(): value for name, value in env.items()}
+        self._proxies = {
+            kind: lowered[f"{kind}_proxy"]
+            for kind in ("http", "https", "all", "no")
+            if lowered.get(f"{kind}_proxy")
+        }
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """Choose the proxy afresh for each redirect."""
+        host = urlsplit(request.url or "").netloc.rpartition("@")[2]
+        is_direct = proxy_bypass_environment(host, self._proxies)
+        options["proxies"] = {} if is_direct else self._proxies
+        return super().send(request, **options)
+
+
+def _authorities(env: Mapping[str, str], scratch: Path) -> str:
+    """Return a file of the system's certificates, and of those that the environment names."""
+    system = ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH
+    named = [Path(env[name]) for name in CERTIFICATE_VARIABLES if env.get(name)]
+    files = [file for path in named for file in (path.iterdir() if path.is_dir() else [path])]
+    bundle = scratch / "authorities.pem"
+    with bundle.open("wb") as joined:
+        for file in filter(Path.is_file, (Path(system), *files)):
+            with file.open("rb") as source:
+                joined.write(source.read(limits.CREDENTIAL_BYTES) + b"\n")
+    return str(bundle)
+
+
+def _login(url: str, env: Mapping[str, str]) -> tuple[str, str] | None:
+    """Return the host's entry in .netrc, unless the address has a login of its own."""
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https"):
-        raise ValueError("only http and https are allowed")
-    request = urllib.request.Request(
-        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    )
-    if parts.username:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-    else:
-        login = _netrc_login(parts.hostname or "", env)
-    if login:
-        token = base64.b64encode(login.encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
-    if etag:
-        request.add_header("If-None-Match", etag)
-    return request
-
-
-def _netrc_login(host: str, env: Mapping[str, str]) -> str:
     try:
-        entry = netrc.netrc(env.get("NETRC") or f"{env.get('HOME')}/.netrc").authenticators(host)
+        entries = netrc.netrc(env.get("NETRC") or f"{env.get('HOME')}/.netrc")
     except (OSError, netrc.NetrcParseError):
-        return ""
-    return f"{entry[0]}:{entry[2]}" if entry else ""
+        return None
+    entry = None if parts.username else entries.authenticators(parts.hostname or "")
+    return (entry[0], entry[2]) if entry else None
 
 
-def _save(response: http.client.HTTPResponse, file: Path, fetcher: Fetcher) -> None:
-    promised, size = response.length or 0, 0
-    _check(promised)
+def _save(response: requests.Response, file: Path, fetcher: Fetcher) -> None:
+    _check(response.raw.length_remaining or 0)
     with file.open("wb") as saved:
-        while chunk := response.read1(limits.MIB):
+        while chunk := response.raw.read1(limits.MIB, decode_content=False):
             fetcher.raise_if_stopped()
-            size += len(chunk)
-            _check(size)
+            _check(saved.tell() + len(chunk))
             saved.write(chunk)
-    if size < promised:
-        raise ConnectionError(f"the server sent {size} of {promised} bytes")
 
 
 def _check(size: int) -> None:

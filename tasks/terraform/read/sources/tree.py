@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tasks.terraform.model import limits
+from tasks.terraform.model import hcl, limits
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.state import ERRORED_STATE
 
 # A module's own errored.tfstate would be taken for the unsaved state of an apply, and pushed.
 _LEFT_OUT = frozenset({".git", ".hg", ".terraform", ERRORED_STATE})
-_CONFIGURATION = (".tf", ".tf.json", ".tofu", ".tofu.json")
-_LOCAL_SOURCE = re.compile(r'^[^#\n]*?\bsource"?\s*[=:]\s*"(\.\.?/[^"]*)"', re.MULTILINE)
+_JSON_SOURCE = re.compile(r'"source"\s*:\s*"([^"]*)"')
 
 
 @dataclass
@@ -81,11 +80,17 @@ def calls_outside(top: Path, entrypoint: str) -> bool:
             return True
         if directory not in seen and directory.is_dir() and _within(directory, top):
             seen.add(directory)
-            for file in directory.iterdir():
-                if file.name.endswith(_CONFIGURATION) and file.is_file():
-                    sources = _LOCAL_SOURCE.findall(file.read_text(errors="replace"))
-                    pending += [directory / source for source in sources]
+            files = (file for file in directory.iterdir() if file.is_file())
+            sources = (source for file in files for source in _module_sources(file))
+            pending += [directory / path for path in sources if path.startswith(("./", "../"))]
     return False
+
+
+def _module_sources(file: Path) -> list[str]:
+    if file.name.endswith((".tf.json", ".tofu.json")):
+        return _JSON_SOURCE.findall(file.read_text(errors="replace"))
+    blocks = hcl.blocks(file.read_bytes()) if file.suffix in (".tf", ".tofu") else []
+    return [block.string("source") or "" for block in blocks if block.type == "module"]
 
 
 def copy(root: Path, subdirectory: str, destination: Path) -> None:

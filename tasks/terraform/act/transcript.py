@@ -78,8 +78,7 @@ class Transcript:
             self._store.update({self._record: None})
 
     def _add(self, line: str) -> None:
-        if len(line) > _LONGEST_LINE:  # Masked first, or the cut could leave half of a secret.
-            line = self._redact(line)[:_LONGEST_LINE]
+        line = line[:_LONGEST_LINE]
         self._lines.append(line)
         self._size, self._unsaved = self._size + len(line) + 1, True
         while self._size > limits.LOG_CHARACTERS:

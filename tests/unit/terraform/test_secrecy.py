@@ -65,3 +65,16 @@ def test_git_credentials_are_added_to_the_users_git_settings():
     env = environment({"GIT_CONFIG_COUNT": "1"}, git_credentials=Path("/a b"))
     assert env["GIT_CONFIG_COUNT"] == "3"
     assert env["GIT_CONFIG_VALUE_2"] == "store --file='/a b'"
+
+
+@pytest.mark.parametrize("filler", ["", "Still creating. " * 50])
+def test_eight_characters_of_a_secret_are_masked_and_seven_are_not(filler):
+    redact = Redactor()
+    redact.add_document("ann|correcthorsebattery")
+    assert redact(f"{filler}correct, horsebat.") == f"{filler}correct, {MASK}."
+
+
+def test_the_names_in_a_secret_file_are_not_masked():
+    redact = Redactor()
+    redact.add_document('database_password = "correcthorsebattery"')
+    assert redact("database_password is thorsebat") == f"database_password is {MASK}"

@@ -10,7 +10,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +68,11 @@ PROVIDERS = {
     "random": Package("terraform-provider-random", "3.9.0"),
     "local": Package("terraform-provider-local", "2.9.0"),
     "time": Package("terraform-provider-time", "0.14.0"),
+    # Only tests ask for the rest.
+    "external": Package("terraform-provider-external", "2.4.0"),
+    "aws": Package("terraform-provider-aws", "6.46.0"),
 }
+MIRRORED = ("null", "random", "local", "time")
 
 
 def cache_directory() -> Path:
@@ -89,19 +93,20 @@ def tool(name: str) -> Path:
 def fetch() -> None:
     """Download all that a sandbox needs, so that it can later start without a network."""
     programs = [PROGRAMS[name] for name in ESSENTIAL if not _supplied(name)]
-    _ensure([*programs, *([] if _supplied("providers") else PROVIDERS.values())])
+    providers = [] if _supplied("providers") else [PROVIDERS[name] for name in MIRRORED]
+    _ensure([*programs, *providers])
 
 
-def provider_mirror(directory: Path) -> Path:
+def provider_mirror(directory: Path, names: Sequence[str] = MIRRORED) -> Path:
     """Lay out an unpacked filesystem mirror in `directory`, unless the user supplied one.
 
     Terraform and OpenTofu expand `hashicorp/null` to different hosts, so it holds both.
     """
     if supplied := _supplied("providers"):
         return supplied
-    _ensure(PROVIDERS.values())
-    for name, package in PROVIDERS.items():
-        unpacked = package.prefix / "plugins" / REGISTRIES[0] / "hashicorp" / name
+    _ensure(PROVIDERS[name] for name in names)
+    for name in names:
+        unpacked = PROVIDERS[name].prefix / "plugins" / REGISTRIES[0] / "hashicorp" / name
         for registry in REGISTRIES:
             target = directory / registry / "hashicorp" / name
             shutil.copytree(unpacked, target, copy_function=_link, dirs_exist_ok=True)

@@ -18,6 +18,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
+import landlockpy
+
 from app.sandbox import binaries, definitions, servers
 from app.sandbox.credentials import ClusterCredentials, write_private
 from app.sandbox.errors import SandboxError
@@ -26,6 +28,7 @@ from app.sandbox.ports import LOOPBACK, Address, Ports
 from app.sandbox.process import Process
 
 _OWNED = ("bin", "etcd", "kubectl-cache", "logs", "providers", "redis", "workspaces")
+_LANDLOCK_ABI = 6
 _TOKEN_FILE = "credentials/web-identity-token"
 _ROLE = "arn:aws:iam::123456789012:role/reconfleet"
 _STATIC_KEYS = {"AWS_ACCESS_KEY_ID": "sandbox", "AWS_SECRET_ACCESS_KEY": "sandbox"}
@@ -43,6 +46,14 @@ _FIXED_SETTINGS = {
     "METRICS_PORT": "0",
     "HEALTH_PORT": "0",
 }
+
+
+def can_confine() -> bool:
+    """Whether this kernel has the version of Landlock that a team's Workspace needs."""
+    try:
+        return landlockpy.abi_version() >= _LANDLOCK_ABI
+    except OSError:
+        return False
 
 
 class Sandbox:
@@ -184,6 +195,7 @@ class Sandbox:
             "LATTICE_ENDPOINT": simulator,
             "AWS_ENDPOINT_URL": simulator,
             **_FIXED_SETTINGS,
+            **({} if can_confine() else {"WORKSPACE_TRUSTED_NAMESPACES": "*"}),
             "TF_CLI_CONFIG_FILE": str(self._configure_terraform()),
             "XP_TF_DIR": str(self.directory / "workspaces"),
             "PATH": os.pathsep.join(map(str, path)),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from app.api import KubeError, Runtime
+from tasks.terraform.act.cli import landlock
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.engine.worker import LocalWorker
@@ -20,6 +21,7 @@ def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
     missing = "git is not on PATH. Install it, or modules in git cannot be fetched."
     yield "git", None if shutil.which("git") else missing
     yield "Work directories", _writable(settings.xp_tf_dir)
+    yield "Confinement", _confinement(settings)
     namespace = LocalWorker(runtime, settings).state_namespace
     yield "State namespace", _namespace(ClusterClient(runtime.kube, runtime), namespace)
 
@@ -30,6 +32,16 @@ def _cli(setting: str) -> str | None:
     except WorkspaceError as error:
         return str(error)
     return None
+
+
+def _confinement(settings: TerraformSettings) -> str | None:
+    obstacle = landlock.obstacle()
+    if obstacle is None or "*" in settings.workspace_trusted_namespaces:
+        return None
+    return (
+        f"{obstacle} Namespaced Workspaces will halt. Move the workers to newer nodes, or list the "
+        "namespaces that may act as the worker in WORKSPACE_TRUSTED_NAMESPACES, or give * for all."
+    )
 
 
 def _writable(root: Path) -> str | None:

@@ -88,12 +88,12 @@ def test_redis_never_evicts(sandbox):
 
 @pytest.mark.parametrize("program", ["tofu", "terraform"])
 def test_every_provider_installs_from_the_local_mirror(sandbox, tmp_path, program):
-    providers = "".join(f'provider "{name}" {{}}\n' for name in binaries.PROVIDERS)
+    providers = "".join(f'provider "{name}" {{}}\n' for name in binaries.MIRRORED)
     (tmp_path / "main.tf").write_text(providers)
     argv = [binaries.tool(program), "init", "-no-color"]
     subprocess.run(argv, cwd=tmp_path, env=os.environ | sandbox.env, check=True)
     locked = (tmp_path / ".terraform.lock.hcl").read_text()
-    assert all(package.version in locked for package in binaries.PROVIDERS.values())
+    assert all(binaries.PROVIDERS[name].version in locked for name in binaries.MIRRORED)
 
 
 def test_a_folder_in_use_is_refused_and_left_alone(sandbox):

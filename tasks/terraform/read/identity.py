@@ -6,7 +6,7 @@ import math
 
 from app.api import KubeClient
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.inputs import Identity
 from tasks.terraform.model.workspace import Workspace
 
@@ -25,7 +25,7 @@ def read_identity(
     name = workspace.annotations.get(SERVICE_ACCOUNT, "").strip()
     if not name:
         return None
-    annotations = _opted_in(kube, namespace, name)
+    annotations = _opted_in(kube, workspace, name)
 
     def token(audience: str = "") -> str:
         seconds = math.ceil(timeout_seconds) + _SPARE_SECONDS
@@ -41,14 +41,21 @@ def read_identity(
     return Identity(kubeconfig, token(annotations.get(_AUDIENCE) or "sts.amazonaws.com"), env)
 
 
-def _opted_in(kube: KubeClient, namespace: str, name: str) -> dict[str, str]:
+def _opted_in(kube: KubeClient, workspace: Workspace, name: str) -> dict[str, str]:
     """Return the annotations of a ServiceAccount, or raise unless Workspaces may use it."""
+    namespace = workspace.key.namespace
     if not namespace:
         raise WorkspaceError(
             f"a cluster-scoped Workspace has no ServiceAccounts of its own. Remove the annotation "
             f"{SERVICE_ACCOUNT}, or make it a namespaced Workspace."
         )
     account = kube.get("v1", "ServiceAccount", namespace, name)
+    if account is None and workspace.deleting:
+        raise Halted(
+            f"halted: the destroy needs ServiceAccount {namespace}/{name}, which has gone. Create "
+            f"it again. If the namespace is being deleted, remove the annotation {SERVICE_ACCOUNT} "
+            "and refer to a ClusterProviderConfig that has credentials for the same account."
+        )
     if account is None:
         raise WorkspaceError(
             f"the namespace {namespace} has no ServiceAccount {name!r}. Create it, or correct the "

@@ -1,5 +1,6 @@
 """Logs, and the two ports that every process serves: metrics and health."""
 
+import json
 import logging
 import re
 import socket
@@ -7,22 +8,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Protocol
 
 import prometheus_client
-from structlog.contextvars import bound_contextvars, merge_contextvars
-from structlog.processors import JSONRenderer, format_exc_info
-from structlog.stdlib import ExtraAdder, ProcessorFormatter
-from structlog.typing import EventDict
+from structlog.dev import ConsoleRenderer
 
 from app.core.errors import FleetError
 
 log = logging.getLogger(__name__)
-
-log_fields = bound_contextvars
-"""Adds fields to each line that this thread logs inside the `with`, such as a run's key."""
 
 Probe = Callable[[], str | None]
 """Returns what is wrong, or None."""
@@ -31,6 +27,9 @@ _VERBOSE_LIBRARIES = ("boto3", "botocore", "celery", "kombu", "kubernetes", "url
 # A message popped just as its shard moved is put back. And at each lost connection Celery offers
 # to cancel running tasks, which must go on.
 _HARMLESS_WARNINGS = re.compile(r"Requeuing undeliverable|In Celery 5\.1 we introduced")
+# Celery attaches a task's arguments to its own lines, as `data`.
+_NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "data"}
+_fields: ContextVar[dict[str, object]] = ContextVar("log_fields")
 
 
 class TelemetrySettings(Protocol):
@@ -50,13 +49,26 @@ class TelemetrySettings(Protocol):
     def health_port(self) -> int: ...
 
 
+@contextmanager
+def log_fields(**fields: object) -> Iterator[None]:
+    """Add fields, such as a run's key, to each line that this thread logs inside the `with`."""
+    token = _fields.set(_fields.get({}) | fields)
+    try:
+        yield
+    finally:
+        _fields.reset(token)
+
+
 def set_up_logging(settings: TelemetrySettings) -> None:
     """Send the lines of every logger to stderr, as JSON, or in DEV_MODE as plain text."""
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_formatter(settings))
+    handler.setFormatter(_Formatter(settings))
     handler.addFilter(lambda record: not _HARMLESS_WARNINGS.search(str(record.msg)))
     logging.basicConfig(handlers=[handler], level=settings.log_level.upper(), force=True)
     logging.captureWarnings(True)
+    # No line shows these, and the logging HOWTO gives this way to spare their cost.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     # At debug these would print request bodies, Secrets included.
     for name in _VERBOSE_LIBRARIES:
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -78,43 +90,25 @@ def serve(settings: TelemetrySettings, *, alive: Probe, ready: Probe) -> None:
     log.info("Serving metrics and health", extra=ports)
 
 
-def _formatter(settings: TelemetrySettings) -> logging.Formatter:
-    def with_standard_fields(_logger: object, level: str, fields: EventDict) -> EventDict:
-        created = datetime.fromtimestamp(fields["_record"].created, UTC)
-        time, message = created.isoformat(timespec="milliseconds"), fields.pop("event")
-        return {"ts": time, "level": level, "msg": message, "replica": settings.replica, **fields}
+class _Formatter(logging.Formatter):
+    def __init__(self, settings: TelemetrySettings) -> None:
+        self._replica = settings.replica
+        self._encode = json.JSONEncoder(default=str).encode
+        self._console = (
+            ConsoleRenderer(colors=False, sort_keys=False) if settings.dev_mode else None
+        )
 
-    return ProcessorFormatter(
-        processors=[
-            with_standard_fields,
-            merge_contextvars,
-            ExtraAdder(),
-            _without_celery_data,
-            ProcessorFormatter.remove_processors_meta,
-            _with_stacktrace,
-            _as_plain_text if settings.dev_mode else JSONRenderer(default=str),
-        ]
-    )
-
-
-def _without_celery_data(_logger: object, _level: str, fields: EventDict) -> EventDict:
-    """Drop the task's arguments and traceback, which Celery attaches to its own lines."""
-    fields.pop("data", None)
-    return fields
-
-
-def _with_stacktrace(logger: object, level: str, fields: EventDict) -> EventDict:
-    fields.pop("stack_info", None)
-    if error := fields.pop("exc_info", None):
-        fields["stacktrace"] = format_exc_info(logger, level, {"exc_info": error}).get("exception")
-    return fields
-
-
-def _as_plain_text(_logger: object, _level: str, fields: EventDict) -> str:
-    time, level, message, _ = (fields.pop(name) for name in ("ts", "level", "msg", "replica"))
-    trace = fields.pop("stacktrace", "")
-    details = " ".join(f"{name}={value}" for name, value in fields.items())
-    return f"{time[11:23]} {level:7} {message}  {details}\n{trace}".rstrip()
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        level, message = record.levelname.lower(), record.getMessage()
+        extra = {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
+        fields = {**_fields.get({}), **extra}
+        trace = record.exc_info and self.formatException(record.exc_info)
+        if self._console:
+            own = {"timestamp": time[11:23], "level": level, "event": message, "exception": trace}
+            return self._console(None, level, fields | own)
+        line = {"ts": time, "level": level, "msg": message, "replica": self._replica, **fields}
+        return self._encode(line | {"stacktrace": trace} if trace else line)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def test_an_error_has_its_stacktrace_on_the_same_line(start_logging):
 def test_dev_mode_prints_the_same_fields_for_a_person(start_logging):
     read = start_logging(dev_mode=True)
     log.error("failed", extra={"key": "k"}, exc_info=ValueError("why"))
-    assert re.fullmatch(r"[\d:]{8}\.\d{3} error   failed  key=k\nValueError: why\n", read())
+    assert re.fullmatch(r"[\d:]{8}\.\d{3} \[error +\] failed +key=k\nValueError: why\n", read())
 
 
 def serve(**settings):

@@ -1,10 +1,11 @@
 """Hold a Kubernetes Lease, in the way that client-go's election does.
 
-Another holder's claim lapses when the Lease has not changed for its duration on our own
-monotonic clock, so clocks need not agree. Time in which the API server did not answer us is not
-counted: the holder could probably not renew either, and a needless takeover runs every key.
+Another holder's Lease lapses when it has not changed for its duration on our own monotonic clock,
+so clocks need not agree. Time spent waiting for the API server is not counted: the holder probably
+had to wait too.
 """
 
+import threading
 import time
 from datetime import UTC, datetime
 
@@ -16,6 +17,7 @@ LEASE = ("coordination.k8s.io/v1", "Lease")
 WATCHER_LEASE = "reconfleet-watcher"
 
 _KEPT_UIDS = 4
+_QUICK_SECONDS, _PATIENT_SECONDS = 2, 10
 
 
 class KubeLease:
@@ -25,7 +27,8 @@ class KubeLease:
         self.annotations: dict[str, str] = {}
         self.uids: list[str] = []
         """The last few that it has had, the current one last. Deleting it gives it another."""
-        self._kube = kube.with_timeout(2)
+        self._kube, self._guard = kube, threading.Lock()
+        self._timeout_seconds = _QUICK_SECONDS
         self._identity = identity
         self._seconds = seconds
         self._seen: Json = {}
@@ -34,13 +37,29 @@ class KubeLease:
         """When the last read was answered, or None if it was not."""
 
     def hold(self, annotations: dict[str, str] | None = None) -> bool:
-        """Take or renew the Lease if that is allowed. Raises KubeError if the API is away."""
+        """Take or renew the Lease if that is allowed. Raises KubeError if the API is away.
+
+        False means that another holder has been seen.
+        """
+        with self._guard:
+            began, kube = time.monotonic(), self._kube.with_timeout(self._timeout_seconds)
+            try:
+                try:
+                    return self._hold(kube, annotations)
+                except Conflict:  # That may be our own write, which timed out and landed late.
+                    return self._hold(kube, annotations)
+            finally:
+                # A lost request must not cost the Lease, and nor must a slow server.
+                is_slow = time.monotonic() - began >= _QUICK_SECONDS
+                self._timeout_seconds = _PATIENT_SECONDS if is_slow else _QUICK_SECONDS
+
+    def _hold(self, kube: Kube, annotations: dict[str, str] | None) -> bool:
         # A Lease that was deleted comes back with the annotations that we last saw on it.
         metadata = {"namespace": self.namespace, "name": self.name, "annotations": self.annotations}
-        looked_at, self._looked_at = self._looked_at, None
-        found = self._kube.get(*LEASE, self.namespace, self.name)
+        looked_at, self._looked_at, asked_at = self._looked_at, None, time.monotonic()
+        found = kube.get(*LEASE, self.namespace, self.name)
         self._looked_at = time.monotonic()
-        self._unchanged_seconds += self._looked_at - (looked_at or self._looked_at)
+        self._unchanged_seconds += asked_at - (looked_at or asked_at)
         if found:
             self._note_uid(found)
         lease = found or {"apiVersion": LEASE[0], "kind": LEASE[1], "metadata": metadata}
@@ -55,19 +74,17 @@ class KubeLease:
         ours = {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds}
         lease["spec"] = {**spec, **ours, "renewTime": now}
         lease["metadata"]["annotations"] = self.annotations
-        try:
-            self._note_uid(self._kube.replace(lease) if found else self._kube.create(lease))
-        except Conflict:
-            return False
+        self._note_uid(kube.replace(lease) if found else kube.create(lease))
         self.holder = self._identity
         return True
 
     def release(self) -> None:
         """Give the Lease up, so that a successor can take over at once."""
-        lease = self._kube.get(*LEASE, self.namespace, self.name)
+        kube = self._kube.with_timeout(self._timeout_seconds)
+        lease = kube.get(*LEASE, self.namespace, self.name)
         if lease and lease["spec"].get("holderIdentity") == self._identity:
             lease["spec"]["holderIdentity"] = ""
-            self._kube.replace(lease)
+            kube.replace(lease)
 
     def _note_uid(self, lease: Json) -> None:
         if (uid := lease["metadata"]["uid"]) not in self.uids[-1:]:

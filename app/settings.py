@@ -4,7 +4,6 @@ An empty value means the default. A bad one raises a FleetError that names it.
 """
 
 import difflib
-import io
 import os
 import re
 import socket
@@ -34,6 +33,13 @@ Concurrency = Annotated[
 ]
 Port = Annotated[WholeNumber, Field(le=65535, description="a port number, or 0 for any free one")]
 Switch = Annotated[bool, Field(description="true or false")]
+Namespaces = Annotated[
+    str,
+    Field(
+        pattern=r"^([,\s]*[a-z0-9][a-z0-9,\s-]*)?$",
+        description="names of namespaces, with commas between",
+    ),
+]
 
 
 class EnvSettings(BaseSettings):
@@ -78,6 +84,7 @@ class Settings(EnvSettings):
     redis_sentinel_password: str = ""
     kubeconfig: str = ""
     enable_workspace_sharding: Switch = False
+    watch_namespaces: Namespaces = ""
     pod_name: str = ""
     pod_namespace: str = ""
     bind_address: str = "127.0.0.1"
@@ -116,6 +123,14 @@ class Settings(EnvSettings):
         """Where the fleet keeps its own objects."""
         return self.pod_namespace or "default"
 
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """The namespaces whose objects the fleet looks after. Empty means the whole cluster."""
+        return tuple(sorted(set(self.watch_namespaces.replace(",", " ").split())))
+
+    def covers(self, namespace: str) -> bool:
+        return not self.watch_namespaces or namespace in self.namespaces
+
 
 def load_dotenv() -> None:
     """Copy `.env` into the environment, where the AWS SDK and Terraform also see it."""
@@ -126,18 +141,11 @@ def load_dotenv() -> None:
 
 def _read_dotenv(path: Path) -> dict[str, str | None]:
     try:
-        data = path.read_bytes()
-        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except (FileNotFoundError, IsADirectoryError):
-        return {}
+        return dotenv_values(path, interpolate=False, encoding="utf-8-sig")
     except OSError as error:
         raise FleetError(f"Cannot read {path.absolute()}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise FleetError(f"{path.absolute()} is not UTF-8 text. Save it as UTF-8.")
-    return dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+        raise FleetError(f"{path.absolute()} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def near_misses(given: Collection[str], known: Collection[str]) -> Iterator[str]:

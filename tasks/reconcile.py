@@ -1,23 +1,14 @@
-"""The one Celery task. Its message carries a key and nothing else."""
+"""The one Celery task. Its message wakes a replica, which then runs a lane's keys in order."""
 
 from typing import Any
 
-from app.core.keys import Key
 from app.fleet.broker import TASK
 from app.worker.runner import Runner
 
 
-class ReconcileFailed(Exception):
-    """Marks the task as failed in Flower. The work queue has already scheduled the retry."""
-
-
 def register(celery: Any, runner: Runner) -> None:
-    def reconcile(key: str) -> str:
-        outcome = runner.run(Key.parse(key))
-        if outcome is None:
-            return "skipped"
-        if outcome.error is not None:
-            raise ReconcileFailed(outcome.error)
-        return outcome.result
+    def reconcile(lane: str) -> None:
+        runner.drain(lane)
 
-    celery.task(reconcile, name=TASK, throws=(ReconcileFailed,))
+    # Flower is told of each run, and not of the task that drains them.
+    celery.task(reconcile, name=TASK, send_events=False)

@@ -3,21 +3,22 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from app.api.client import Json, KubeClient
 from app.api.objects import Object
-from app.api.run import ActiveRun
+from app.api.run import ActiveRun, edit_state
 from app.api.runtime import Runtime
 from app.api.store import Store
-from app.api.views import spec_version
 from app.core.approvals import Approval, ApprovalRequest, Change
 from app.core.keys import Key, Kind
 from app.core.priority import Priority
+from app.fleet.rwlock import Side
 from app.fleet.survey import Survey
 from app.kube.apply import apply_for, require_ownable
 from app.kube.approvals import ApprovalStore
+from app.kube.client import copy_of
 from app.kube.conditions import Condition, with_conditions
 from app.kube.events import record_event
 
@@ -30,7 +31,7 @@ class Context:
         """Lines logged during a run carry its key, shard and replica."""
         self._run, self._fleet, self._lease = run, run.fleet, run.lease
         self._kube = run.fleet.kube.with_check(run.check)
-        self._run.subject = subject
+        self._run.subject = self._first_seen = subject
         self._generation = subject.metadata.get("generation")
 
     # The run
@@ -66,7 +67,7 @@ class Context:
         """Say that the object cannot progress until a person acts, for `status` and the metrics.
 
         The run goes on. The mark lasts until a run of this key ends without an error and without
-        calling this, or the object is gone.
+        calling this, or the object is gone. An empty message lifts it even if the run then fails.
         """
         self._run.stalled = message
 
@@ -76,16 +77,14 @@ class Context:
         An edit to the object itself, or a run that must `verify`, is not put off. Use it where many
         objects wake one, whose run lists them all.
         """
-        self._fleet.queue.debounce(
-            self.key, spec_version(self._run.subject, self._generation), seconds
-        )
+        self._fleet.queue.debounce(self.key, edit_state(self._first_seen), seconds)
 
     # The object
 
     @property
     def latest(self) -> Object:
         """The object as of this run's last write to it. Empty for a job."""
-        return self._run.subject
+        return Object(copy_of(self._run.subject))
 
     def edit(self, change: Callable[[Object], Json | None]) -> None:
         """Send the merge patch that `change` makes of the object, if it makes one.
@@ -203,7 +202,8 @@ class Context:
 
     def enqueue(self, key: Key, *, verify: bool = False) -> None:
         """Ask for a run of another key, or of this one again."""
-        self._fleet.queue.add(key, max(self._lease.priority, Priority.URGENT), verify=verify)
+        priority = Priority.ROUTINE if self._lease.priority is Priority.ROUTINE else Priority.BULK
+        self._fleet.queue.add(key, priority, verify=verify)
 
     def backlog(self, *kinds: str) -> int:
         """Count the fleet's keys of these kinds that are running or waiting for a slot."""
@@ -212,13 +212,17 @@ class Context:
         return running + sum(survey.depth(kind.lower()) for kind in kinds)
 
     @contextmanager
-    def lock(self, name: str = "", *, shared: bool = False, timeout: float = 60) -> Iterator[None]:
+    def lock(
+        self, name: str | Sequence[str] = "", *, shared: bool = False, timeout: float = 60
+    ) -> Iterator[None]:
         """Hold a fleet-wide reader-writer lock: with others if `shared`, and otherwise alone.
 
         Neither side of a name starves. Raises `LockBusy` if it is not free in `timeout` seconds. It
-        is not reentrant. The lock with no name covers every name, those of routes too.
+        is not reentrant. Given several names, it takes them all at once.
         """
-        with self._run.locked(name, "read" if shared else "write", timeout):
+        names = [name] if isinstance(name, str) else sorted(set(name))
+        side: Side = "read" if shared else "write"
+        with self._run.locked(names, side, timeout) if names else nullcontext():
             yield
 
     def rate_limit(
@@ -242,6 +246,10 @@ class Context:
         lease, limiter = self._lease, self._fleet.limiter
         limiter.spend(api, lease.priority, lease.token, self._run.began, check, per_second)
 
+    def rate(self, api: str) -> float:
+        """Return the calls a second that the whole fleet's budget for an outside API now allows."""
+        return self._fleet.limiter.rate(api)
+
     def throttled(self, api: str) -> None:
         """Report that the API refused this thread's last call as one too many."""
         self._fleet.limiter.throttled(api)
@@ -264,6 +272,8 @@ class Context:
             if new:  # A job has no object, so its Event is about the request.
                 about = self._run.subject or self._approvals.as_object(new[-1])
                 self._record(about, "AwaitingApproval", message, warning=True)
+        elif requests and self._run.stalled is None:
+            self.stall("")
         return requests
 
     def approval_requests(self) -> Sequence[ApprovalRequest]:

@@ -8,7 +8,6 @@ from app.api.objects import Object
 from app.api.results import Requeue
 from app.api.views import View, any_edit, user_edits
 from app.core.keys import Kind
-from app.fleet.routes import KindRouting
 
 if TYPE_CHECKING:
     from app.api.plugin import PluginParts
@@ -91,8 +90,3 @@ class Definition:
     @property
     def name(self) -> str:
         return self.kind.lower()
-
-    @property
-    def route(self) -> KindRouting:
-        api_version = "" if self.job else self.api_version
-        return KindRouting(self.name, self.lane, self.sharded, self.replaces, api_version)

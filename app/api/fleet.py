@@ -26,7 +26,7 @@ class Fleet:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = RedisStore(settings)
-        self.renewer = HoldRenewer(self.store.lease_seconds)
+        self.renewer = HoldRenewer(self.store)
         self.queue = WorkQueue(self.store)
         self.lock = ReaderWriterLock(self.store, self.renewer)
         self.limiter = Limiter(self.store)

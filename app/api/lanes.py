@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from app.api.definition import Definition
 from app.core.keys import Kind
-from app.fleet.routes import KindRouting
+from app.fleet.placement import Placement
 
 
 def with_separate_lanes(definitions: Mapping[Kind, Definition]) -> dict[Kind, Definition]:
@@ -20,6 +20,13 @@ def with_separate_lanes(definitions: Mapping[Kind, Definition]) -> dict[Kind, De
             separate[kind] = replace(definition, lane=_qualified(kind))
         taken.add(definition.lane)
     return separate
+
+
+def placements_of(definitions: Mapping[Kind, Definition]) -> dict[Kind, Placement]:
+    return {
+        kind: Placement(d.name, d.lane, d.sharded, d.replaces, "" if d.job else d.api_version)
+        for kind, d in definitions.items()
+    }
 
 
 def lane_limits(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
@@ -40,14 +47,12 @@ def possible_lanes(definitions: Mapping[Kind, Definition]) -> dict[str, int]:
 
 
 def chosen_lanes(
-    definitions: Mapping[Kind, Definition], routes: Mapping[Kind, KindRouting]
+    definitions: Mapping[Kind, Definition], placements: Mapping[Kind, Placement]
 ) -> dict[Kind, str]:
     """The lane in which each kind's keys arrive, as far as the watcher has said."""
     possible = possible_lanes(definitions)
-    return {
-        kind: routes[kind].lane if kind in routes and routes[kind].lane in possible else own.lane
-        for kind, own in definitions.items()
-    }
+    chosen = {kind: found.lane for kind, found in placements.items() if found.lane in possible}
+    return {kind: chosen.get(kind, own.lane) for kind, own in definitions.items()}
 
 
 def _qualified(kind: Kind) -> str:

@@ -10,7 +10,7 @@ from app.api.controller import Controller, Job
 from app.api.definition import Definition
 from app.api.objects import Object
 from app.api.runtime import Runtime
-from app.api.store import RESERVED_SCOPES, Store
+from app.api.store import Store
 from app.fleet.epoch import current_epoch
 from app.settings import EnvSettings
 
@@ -87,10 +87,9 @@ class Plugin:
         crds: Path | None = None,
         replaces: str | Mapping[str, str] = "",
     ) -> None:
-        if not re.fullmatch(r"[a-z][a-z0-9-]*", name) or name in RESERVED_SCOPES:
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise ValueError(
-                f"{name!r} cannot name a plug-in. Use lower-case letters, digits and hyphens, and "
-                f"none of {', '.join(RESERVED_SCOPES)}."
+                f"{name!r} cannot name a plug-in. Use lower-case letters, digits and hyphens."
             )
         declared = controllers if callable(controllers) else list(controllers)
         lease, by_group = (replaces, {}) if isinstance(replaces, str) else ("", replaces)

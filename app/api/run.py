@@ -1,16 +1,19 @@
 """What the engine knows of a run in progress, and whether it may go on. Internal."""
 
+import hashlib
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from app.api.objects import Object
 from app.api.runtime import Runtime
+from app.api.views import user_edits
 from app.core.errors import Interrupted
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
-from app.fleet.rwlock import Side
+from app.fleet.rwlock import Side, lock_label
 
 
 class ActiveRun:
@@ -42,19 +45,18 @@ class ActiveRun:
             raise Interrupted("The run passed its timeout, and was stopped.")
 
     @contextmanager
-    def locked(self, name: str, side: Side, wait_seconds: float) -> Iterator[None]:
-        """Hold a lock, which `check` then covers too."""
-        label = f"{side} lock {name}".rstrip()
+    def locked(self, names: Sequence[str], side: Side, wait_seconds: float) -> Iterator[None]:
+        """Hold locks, which `check` then covers too."""
         with self.fleet.lock.holding(
-            side,
-            name=name,
-            wait_seconds=wait_seconds,
-            check=self.check,
-            run=self.lease.token,
-            nested=len(self._holds) > 1,  # The first is the lease.
+            side, names=names, wait_seconds=wait_seconds, check=self.check, run=self.lease.token
         ) as hold:
-            self._holds[hold] = label
+            self._holds[hold] = lock_label(side, names)
             try:
                 yield
             finally:
                 del self._holds[hold]
+
+
+def edit_state(found: Object) -> str:
+    """Return a text that changes when a user edits, deletes or replaces the object."""
+    return hashlib.sha256(json.dumps(user_edits(found), sort_keys=True).encode()).hexdigest()

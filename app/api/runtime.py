@@ -48,6 +48,11 @@ class Runtime:
         return self._fleet.settings.namespace
 
     @property
+    def watched_namespaces(self) -> tuple[str, ...]:
+        """The namespaces in WATCH_NAMESPACES. Empty if the fleet looks after the whole cluster."""
+        return self._fleet.settings.namespaces
+
+    @property
     def replica(self) -> str:
         """This replica's name: its pod's, or else its host and process id."""
         return self._fleet.settings.replica

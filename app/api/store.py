@@ -4,19 +4,6 @@ from collections.abc import Mapping
 
 from app.fleet.store import RedisStore
 
-RESERVED_SCOPES = (
-    "debounce",
-    "key",
-    "limit",
-    "lock",
-    "permit",
-    "ready",
-    "seen",
-    "snapshot",
-    "urgent",
-)
-"""The engine's own Redis keys start with these."""
-
 Fields = Mapping[str, str | None]
 
 
@@ -27,7 +14,7 @@ class Store:
     """
 
     def __init__(self, redis: RedisStore, scope: str, epoch: str) -> None:
-        self._redis, self._prefix, self._epoch = redis, f"rf:{scope}:", epoch
+        self._redis, self._prefix, self._epoch = redis, f"rf3:store:{scope}:", epoch
 
     @property
     def epoch(self) -> str:
@@ -43,12 +30,8 @@ class Store:
 
     def read(self, *names: str) -> tuple[float, list[dict[str, str]]]:
         """Return the time, in seconds on a clock that all replicas share, and the records then."""
-        with self._redis.redis.pipeline() as transaction:
-            transaction.time()
-            for name in names:
-                transaction.hgetall(self._prefix + name)
-            (seconds, microseconds), *records = transaction.execute()
-        return seconds + microseconds / 1e6, records
+        found = self._redis.run("read", names=[self._prefix + name for name in names])
+        return int(found["seconds"]) + int(found["microseconds"]) / 1e6, list(found["records"])
 
     def update(
         self,

@@ -13,7 +13,7 @@ from app.api.permissions import LEASES, watcher_needs, worker_needs
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.ownership import read_ownership
-from app.fleet.routes import read_routes
+from app.fleet.placement import read_placements
 from app.kube.approvals import WORKER_VERBS
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
@@ -84,8 +84,10 @@ def _require_admission(fleet: Fleet) -> None:
 def _unwatched(
     fleet: Fleet, entry: str, definitions: Mapping[Kind, Definition]
 ) -> Iterator[Finding]:
-    routes = read_routes(fleet.store)
-    if routes and (missing := sorted(kind.label for kind in definitions.keys() - routes.keys())):
+    placements = read_placements(fleet.store)
+    if placements and (
+        missing := sorted(kind.label for kind in definitions.keys() - placements.keys())
+    ):
         problem = f"No watcher has {', '.join(missing)}. Add {entry} to the watchers' CONTROLLERS."
         yield Finding("warn", f"{entry}: watched", problem)
 
@@ -115,17 +117,18 @@ def _needs(fleet: Fleet, role: str, definitions: Mapping[Kind, Definition]) -> I
         everywhere += watcher_needs(definitions, plural)
         yield Access("create", *LEASES, namespace)
         yield from (Access(verb, *LEASES, namespace, LEASE_NAME) for verb in ("get", "update"))
-        yield Access("list", "", "configmaps", namespace)
+        yield from (Access(verb, "", "configmaps", namespace) for verb in ("list", "watch"))
     if role != "watcher":
         everywhere += worker_needs(definitions, plural)
-        yield Access("create", "", "events")
+        everywhere.append(Permission("", "events", ["create"]))
         if plugins_of(definitions):
             yield from (Access(verb, "", "configmaps", namespace) for verb in WORKER_VERBS)
         if fleet.settings.pod_name:
             for resource in (("", "pods"), ("apps", "replicasets")):
                 yield from (Access(verb, *resource, namespace) for verb in ("get", "list", "watch"))
     for group, name, verbs, only in everywhere:
-        yield from (Access(verb, group, name, name=only) for verb in verbs)
+        for place in fleet.settings.namespaces or ("",):
+            yield from (Access(verb, group, name, place, only) for verb in verbs)
 
 
 def _rbac(kube: Kube, entry: str, needs: Iterable[Access]) -> Finding:

@@ -34,7 +34,7 @@ def _sections(status: Status) -> Iterator[RenderableType]:
         columns = ("CONTROLLER", "LANE", "WAITING", *map(str.upper, _COUNTED))
         yield _table(columns, _kind_rows(status))
     if running := status["running"]:
-        rows = [(_label(r), r["replica"], duration(r["seconds"])) for r in running]
+        rows = [(_label(r), r["replica"], _running_time(r)) for r in running]
         yield _table(("RUNNING", "REPLICA", "FOR"), _first(rows))
     if failing := status["failing"]:
         errors = [
@@ -67,6 +67,10 @@ def _kind_rows(status: Status) -> Iterator[tuple[object, ...]]:
         )
         lane = kind["lane"] + ("" if kind["sharded"] else " (shard 0 only)")
         yield kind["name"], lane, kind["depth"], *counts
+
+
+def _running_time(entry: Status) -> str:
+    return duration(entry["seconds"]) + (", overdue" if entry["overdue"] else "")
 
 
 def _label(entry: Status) -> str:

@@ -73,6 +73,6 @@ def _approval(fleet: Fleet, approval: Approval) -> ApprovalDetails:
 
 def _command(verb: str, target: Target) -> str:
     key = target.key
-    kind = ".".join(filter(None, (target.route.name, key.group)))
+    kind = ".".join(filter(None, (target.placement.name, key.group)))
     scope = ["-n", key.namespace] if key.namespace else []
     return shlex.join(["reconfleet", verb, f"{kind}/{key.name}", *scope])

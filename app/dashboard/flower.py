@@ -18,7 +18,7 @@ from app.core.threads import keep_running
 from app.dashboard.handlers import addresses
 from app.dashboard.observer import Observer
 from app.fleet.broker import make_celery
-from app.fleet.routes import read_routes
+from app.fleet.placement import read_placements
 from app.fleet.store import RedisStore
 from app.settings import Settings
 from app.telemetry import set_up_logging
@@ -77,7 +77,7 @@ def _follow_lanes(celery: Any, store: RedisStore) -> None:
     known: list[str] = []
     while True:
         with contextlib.suppress(RedisError):
-            lanes = sorted({route.lane for route in read_routes(store).values()})
+            lanes = sorted({placement.lane for placement in read_placements(store).values()})
             if lanes and lanes != known:
                 declare_queues(celery, known := lanes)
         time.sleep(_FOLLOW_SECONDS)

@@ -89,7 +89,7 @@ class _Overview(_Handler):
                 "reading": reading,
                 "rows": found[: overview.SHOWN_ROWS],
                 "row_count": len(found),
-                "lanes": shards.lanes(reading.status, reading.routes, reading.waiting),
+                "lanes": shards.lanes(reading.status, reading.placements, reading.waiting),
             }
         drawn = charts.charts(samples)
         self.render("fleet/overview.html", title="Fleet", search=search, charts=drawn, **shown)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from redis import RedisError
 
-from app.fleet.activity import Activity
-from app.fleet.routes import read_routes
+from app.fleet.placement import read_placements
 from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 
@@ -30,7 +29,7 @@ class Sample:
 
 class History:
     def __init__(self, store: RedisStore) -> None:
-        self._store, self._activity = store, Activity(store)
+        self._store, self._survey = store, Survey(store)
         self._samples: deque[Sample] = deque(maxlen=KEPT_SECONDS // _STEP_SECONDS + 1)
         self._apis: list[str] = []
         self._scan_at = 0.0
@@ -49,9 +48,9 @@ class History:
 
     def _sample(self) -> Sample:
         if time.monotonic() >= self._scan_at:
-            self._apis, self._scan_at = self._activity.apis(), time.monotonic() + _SCAN_SECONDS
-        names = {route.name for route in read_routes(self._store).values()}
-        depth = sum(map(Survey(self._store).depth, names))
-        rates = {rate.api: rate.per_second for rate in self._activity.rates(self._apis)}
-        runs = self._activity.runs_started()
+            self._apis, self._scan_at = self._survey.apis(), time.monotonic() + _SCAN_SECONDS
+        names = {placement.name for placement in read_placements(self._store).values()}
+        depth = sum(map(self._survey.depth, names))
+        rates = {rate.api: rate.per_second for rate in self._survey.rates(self._apis)}
+        runs = self._survey.runs_started()
         return Sample(time.monotonic(), depth, runs, rates)

@@ -14,8 +14,8 @@ from app.core.errors import FleetError
 from app.core.keys import Key, Kind
 from app.dashboard.history import History
 from app.dashboard.shards import Badge, deal_badges
-from app.fleet.activity import Activity
-from app.fleet.routes import KindRouting, read_routes
+from app.fleet.placement import Placement, read_placements
+from app.fleet.survey import Survey
 from app.reports.status import Status, read_status
 
 _T = TypeVar("_T")
@@ -26,7 +26,7 @@ _THREADS = 8
 @dataclass(frozen=True)
 class Reading:
     status: Status
-    routes: dict[Kind, KindRouting]
+    placements: dict[Kind, Placement]
     waiting: list[Key]
     badges: dict[str, Badge]
     """By the replica's name."""
@@ -55,9 +55,9 @@ class Observer:
         return await self._reading
 
     def _read(self, fleet: Fleet) -> Reading:
-        status, activity = read_status(fleet), Activity(fleet.store)
-        waiting = [key for kind in status["controllers"] for key in activity.waiting(kind["name"])]
-        routes = read_routes(fleet.store)
+        status, placements = read_status(fleet), read_placements(fleet.store)
+        lanes = sorted({placement.lane for placement in placements.values()})
+        waiting = [key for lane in lanes for key in Survey(fleet.store).waiting(lane)]
         self._badges = deal_badges([r["name"] for r in status["replicas"]], self._badges)
         self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return Reading(status, routes, waiting, self._badges)
+        return Reading(status, placements, waiting, self._badges)

@@ -82,4 +82,5 @@ def _rows(status: Status) -> Iterator[Row]:
             yield Row("stalled", Key.parse(entry["key"]), entry["message"])
     for entry in status["running"]:
         text = f"On {entry['replica']} for {duration(entry['seconds'] or 0)}"
-        yield Row("running", Key.parse(entry["key"]), text)
+        note = "overdue: past its timeout" if entry["overdue"] else ""
+        yield Row("running", Key.parse(entry["key"]), text, note)

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from app.core.keys import SHARDS, Key, Kind
-from app.fleet.routes import KindRouting
+from app.fleet.placement import Placement
 from app.reports.status import Status
 from app.reports.words import counted
 
@@ -70,21 +70,23 @@ def deal_badges(names: Sequence[str], earlier: Mapping[str, Badge]) -> dict[str,
     return {name: kept.get(name) or next(free) for name in names}
 
 
-def lanes(status: Status, routes: Mapping[Kind, KindRouting], waiting: Iterable[Key]) -> list[Lane]:
+def lanes(
+    status: Status, placements: Mapping[Kind, Placement], waiting: Iterable[Key]
+) -> list[Lane]:
     backlog = Counter(
-        (route.lane, key.shard if route.sharded else 0)
+        (placement.lane, key.shard if placement.sharded else 0)
         for key in waiting
-        if (route := routes.get(key.type))
+        if (placement := placements.get(key.type))
     )
     owners = defaultdict(list)
     for replica in status["replicas"]:
         for lane, shards in replica["shards"].items():
             for shard in shards:
                 owners[lane, shard].append(replica["name"])
-    sharded = {route.lane for route in routes.values() if route.sharded}
+    sharded = {placement.lane for placement in placements.values() if placement.sharded}
 
     def cell(lane: str, shard: int) -> Cell:
         return Cell(shard, owners[lane, shard], backlog[lane, shard], lane in sharded or shard == 0)
 
-    names = sorted({route.lane for route in routes.values()})
+    names = sorted({placement.lane for placement in placements.values()})
     return [Lane(name, [cell(name, shard) for shard in range(SHARDS)]) for name in names]

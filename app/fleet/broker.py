@@ -1,6 +1,6 @@
-"""Configure Celery, whose messages `lua/messages.lua` writes.
+"""Configure Celery, whose messages `lua/wakeups.lua` writes.
 
-Celery only carries messages. Retries, delays and recovery belong to the work queue, so
+Celery only carries wake-ups. Retries, delays and recovery belong to the work queue, so
 redelivery, ETAs and results are all off.
 """
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from celery import Celery
 
-from app.core.priority import Priority
 from app.fleet.store import ANSWER_SECONDS, CONNECT_SECONDS
 from app.settings import Settings
 
@@ -18,7 +17,7 @@ TASK = "reconcile"
 def make_celery(settings: Settings) -> Any:
     transport: dict[str, object] = {
         "ack_emulation": False,
-        "priority_steps": [int(priority) for priority in Priority],
+        "priority_steps": [0],
         "polling_interval": 0.25,
         "socket_timeout": ANSWER_SECONDS,
         "socket_connect_timeout": CONNECT_SECONDS,

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from redis import RedisError
 
 from app.core.threads import keep_running
+from app.fleet.store import RedisStore
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +55,10 @@ class Hold:
 class HoldRenewer:
     """Renews holds from a thread of its own, because Celery's timers stop at SIGTERM."""
 
-    def __init__(self, lease_seconds: float) -> None:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
         self._holds: set[Hold] = set()
-        self._pause_seconds = lease_seconds / 30
+        self._pause_seconds = store.lease_seconds / 30
         self._guard = threading.Lock()
         self._running = False
 
@@ -82,5 +84,6 @@ class HoldRenewer:
                 for hold in holds:
                     if hold.wants_renewal and hold in self._holds:
                         hold.renew()
+                self._store.send_deferred()
             except RedisError as error:
                 log.warning("Cannot renew leases: %s", error)

@@ -4,9 +4,9 @@ import heapq
 import itertools
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from prometheus_client import Gauge
@@ -17,6 +17,8 @@ from app.fleet.store import RedisStore
 Check = Callable[[], object]
 
 _CHECK_SECONDS = 0.25
+_BOOKED_SECONDS = 0.1
+_FIRST_RATE = 100
 _rate = Gauge("reconfleet_api_rate_limit", "Calls a second that the fleet allows itself.", ["api"])
 _granted_rate: ContextVar[float | None] = ContextVar("granted_rate", default=None)
 
@@ -63,6 +65,8 @@ class Limiter:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
         self._gates: dict[tuple[str, Priority], _OldestFirstLock] = defaultdict(_OldestFirstLock)
+        self._booked: dict[str, deque[tuple[float, float]]] = defaultdict(deque)
+        """The spare turns for each API: when each lapses, and the rate at which it was granted."""
 
     def spend(
         self,
@@ -77,6 +81,9 @@ class Limiter:
 
         The rate never passes `most` calls a second.
         """
+        if most is None and self._use_booked_turn(api):
+            check()
+            return
         express = priority is Priority.EXPRESS
         # One thread per priority books a turn at a time. So an urgent call waits behind a few
         # turns, not behind every thread of a resync, and a cut in the rate acts at once.
@@ -89,10 +96,24 @@ class Limiter:
                     break
         _rate.labels(api).set(turn["rate"])
         _granted_rate.set(turn["rate"])
+        spare = (time.monotonic() + _BOOKED_SECONDS, turn["rate"])
+        self._booked[api].extend([spare] * (turn["turns"] - 1))
+
+    def rate(self, api: str) -> float:
+        return float(self._store.redis.hget(f"rf3:limit:{api}", "rate") or _FIRST_RATE)
 
     def throttled(self, api: str) -> None:
         """Report that this thread's last attempt was throttled."""
         self._store.run("limit", api=api, throttled=True, granted_rate=_granted_rate.get())
+
+    def _use_booked_turn(self, api: str) -> bool:
+        with suppress(IndexError):
+            while True:
+                lapses_at, rate = self._booked[api].popleft()
+                if time.monotonic() < lapses_at:
+                    _granted_rate.set(rate)
+                    return True
+        return False
 
 
 def _sleep(seconds: float, check: Check) -> None:

@@ -1,11 +1,12 @@
 """Keep a Redis database to one fleet, which the uid of its watchers' Lease names.
 
-Two fleets would overwrite each other's routing and take each other's keys. The owner keeps the
+Two fleets would overwrite each other's placements and take each other's keys. The owner keeps the
 database while any of its processes runs, and another fleet gets it once all have been silent.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from app.fleet.store import RedisStore
 
@@ -15,7 +16,7 @@ SILENCE_SECONDS = 30
 @dataclass(frozen=True)
 class Ownership:
     uid: str | None
-    """None until a watcher has claimed the database. Those of the first release never do."""
+    """None until a watcher has taken the database."""
     namespace: str | None
     led_seconds_ago: float | None
     refused: list[str]
@@ -39,21 +40,15 @@ def read_ownership(store: RedisStore) -> Ownership:
     return _run(store, op="read")
 
 
-def claim_database(
-    store: RedisStore,
-    uids: Sequence[str],
-    namespace: str,
-    *,
-    was_refused: bool,
-    occupied: bool = False,
+def take_database(
+    store: RedisStore, uids: Sequence[str], namespace: str, *, was_refused: bool
 ) -> Ownership:
     """Take or keep the database for a leading watcher, if that is allowed.
 
-    `uids` are those that its Lease has had, the current one last. `occupied` says that a fleet
-    which makes no claims is at work there.
+    `uids` are those that its Lease has had, the current one last.
     """
-    asked = {"was_refused": was_refused, "occupied": occupied, "silence_ms": SILENCE_SECONDS * 1000}
-    return _run(store, op="claim", uids=uids, namespace=namespace, **asked)
+    asked = {"was_refused": was_refused, "silence_ms": SILENCE_SECONDS * 1000}
+    return _run(store, op="take", uids=uids, namespace=namespace, **asked)
 
 
 def renew_ownership(store: RedisStore, uid: str) -> Ownership:
@@ -61,7 +56,7 @@ def renew_ownership(store: RedisStore, uid: str) -> Ownership:
     return _run(store, op="renew", uids=[uid])
 
 
-def _run(store: RedisStore, **arguments: object) -> Ownership:
+def _run(store: RedisStore, **arguments: Any) -> Ownership:
     answer = store.run("owner", **arguments)
     owner = answer["owner"]
     return Ownership(

@@ -1,8 +1,7 @@
 """Decide who may reconcile a key, and when.
 
 A key has at most one valid lease. A paused holder can outlive its lease, so reconcilers must be
-safe to repeat. A broker message is only a hint that a key is due: losing or doubling one is
-harmless.
+safe to repeat. `lua/order.lua` says which key goes next.
 """
 
 import secrets
@@ -11,7 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from app.core.keys import Key
 from app.core.priority import Priority
@@ -35,23 +34,10 @@ class RunRequest(NamedTuple):
     priority: Priority = Priority.URGENT
     verify: bool = False
     """Ask the run to check everything, trusting no cache."""
-    source: str = ""
-    """Where the change came from. Only a source's first few waiting keys stay urgent."""
     snapshot: Snapshot | None = None
 
 
-class FreeSlots(NamedTuple):
-    """A replica's free slots in one lane."""
-
-    lane: str
-    names: Sequence[str]
-    """The names of the lane's controllers."""
-    shards: Sequence[int]
-    """The shards that the replica consumes."""
-    slots: int
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lease:
     key: Key
     token: str
@@ -65,8 +51,27 @@ class Lease:
     snapshot: str | None = None
     """Its text. It is as new as every change that caused this run."""
     debounced: str = ""
-    """The version of the object's spec whose runs are put off, for `debounce_seconds` more."""
+    """The state of the object whose runs are put off, for `debounce_seconds` more."""
     debounce_seconds: float = 0
+
+
+class Outcome(NamedTuple):
+    """How a run ended."""
+
+    after_seconds: float | None = None
+    error: str | None = None
+    stalled: str | None = None
+    """Why the object waits for a person. A run that fails leaves an earlier mark."""
+    gone: bool = False
+    """The run failed, and its object does not exist. So an earlier mark goes."""
+    seen: str | None = None
+    """The last version of the object that the run knew, or "none". No older snapshot is given."""
+
+    @property
+    def result(self) -> str:
+        if self.error is not None:
+            return "error"
+        return "success" if self.after_seconds is None else "requeue_after"
 
 
 class WorkQueue:
@@ -78,88 +83,110 @@ class WorkQueue:
 
     def add_all(self, requests: Iterable[RunRequest]) -> None:
         entries = (
-            (str(r.key), r.key.shard, r.priority, r.verify, r.source, *(r.snapshot or ()))
-            for r in requests
+            (str(r.key), r.key.shard, r.priority, r.verify, *(r.snapshot or ())) for r in requests
         )
         while batch := list(islice(entries, _BATCH)):
             self._store.run("add", entries=batch)
 
     def claim(self, key: Key) -> Lease | None:
-        """Take the key's lease. Return None if the key is not due, or someone holds it."""
+        """Take one key's lease, out of turn. Return None if it is not due, or someone holds it."""
         token, asked_at = secrets.token_hex(8), time.monotonic()
-        granted = self._store.run("claim", key=str(key), token=token)
-        if "epoch" not in granted:
-            return None
+        answer = self._store.run("claim", key=str(key), token=token)
+        return _lease(self._store, answer, token, asked_at)
 
-        permitted = threading.Event()
-        permitted.set()
+    def finish(self, lease: Lease, **outcome: Any) -> bool:
+        """End a run with these fields of an `Outcome`. Return False if its lease had been lost."""
+        return "stale" not in self._store.run("claim", finish=_ending(lease, Outcome(**outcome)))
 
-        def renew(epoch: str) -> str | None:
-            kept = self._store.run_renewal(
-                "renew", key=str(key), shard=key.shard, token=token, epoch=epoch
-            )
-            if kept.get("permitted"):
-                permitted.set()
-            elif "permitted" in kept:
-                permitted.clear()
-            return str(kept["epoch"]) if kept else None
-
-        return Lease(
-            key=key,
-            token=token,
-            hold=Hold(granted["epoch"], asked_at, self._store.lease_seconds, renew),
-            priority=Priority(granted["priority"]),
-            verify=granted["verify"],
-            failures=granted["failures"],
-            waited_seconds=granted["waited_ms"] / 1000,
-            permitted=permitted,
-            snapshot=granted.get("snapshot"),
-            debounced=granted.get("debounced", ""),
-            debounce_seconds=granted.get("debounce_ms", 0) / 1000,
-        )
-
-    def debounce(self, key: Key, version: str, seconds: float) -> None:
+    def debounce(self, key: Key, state: str, seconds: float) -> None:
         if (milliseconds := round(seconds * 1000)) > 0:
-            self._store.redis.set(f"rf:debounce:{key}", version, px=milliseconds)
+            self._store.redis.set(f"rf3:debounce:{key}", state, px=milliseconds)
 
-    def finish(
-        self,
-        lease: Lease,
-        *,
-        after_seconds: float | None = None,
-        error: str | None = None,
-        stalled: str | None = None,
-        gone: bool = False,
-        seen: str | None = None,
-    ) -> bool:
-        """End a run. Return False if its lease had been lost, and add the key instead.
+    def tick(self, free_lanes: Sequence[str] = ()) -> None:
+        """Put in order what has come due, and wake these lanes of ours if they have keys to take.
 
-        `stalled` marks the key as waiting for a person. A run that fails leaves an earlier mark,
-        unless the object is `gone`. `seen` is the last version of the object that the run knew, and
-        keeps later runs from being given an older snapshot.
+        Any number of replicas may tick.
         """
-        outcome = self._store.run(
-            "finish",
-            key=str(lease.key),
-            shard=lease.key.shard,
-            token=lease.token,
-            after_ms=None if after_seconds is None else round(after_seconds * 1000),
-            error=_storable(error),
-            stalled=_storable(stalled),
-            gone=gone,
-            seen=seen,
-        )
-        return "stale" not in outcome
-
-    def tick(self) -> None:
-        """Publish what has come due or been lost. Any number of replicas may tick."""
-        while self._store.run("tick", limit=_BATCH)["seen"] == _BATCH:
+        asked: dict[str, Any] = {"limit": _BATCH, "free_lanes": free_lanes, "check_server": True}
+        while self._store.run("tick", **asked)["seen"] == _BATCH:
             pass
 
-    def borrow(self, free_slots: Sequence[FreeSlots]) -> int:
-        """Move keys that wait for a busy replica to these free slots, and return how many."""
-        offered = [free._asdict() for free in free_slots if free.shards]
-        return int(self._store.run("borrow", free_slots=offered)["moved"]) if offered else 0
+
+class Drainer:
+    """Takes a lane's keys in order, for one slot of this replica. A key costs one trip to Redis."""
+
+    def __init__(self, store: RedisStore, lane: str, linger_seconds: float) -> None:
+        self._store, self._linger_seconds = store, linger_seconds
+        self._id = secrets.token_hex(8)
+        self._who: dict[str, Any] = {
+            "lane": lane,
+            "drainer": self._id,
+            "linger_ms": round(linger_seconds * 1000),
+        }
+        self._lease: Lease | None = None
+        self._lingers = False
+        self._step()
+
+    def next(self) -> Lease | None:
+        """Return the next key's lease. None means that none came while the drainer lingered."""
+        while self._lingers:
+            self._step(after=("BLPOP", f"rf3:nudge:{self._id}", self._linger_seconds))
+        lease, self._lease = self._lease, None
+        return lease
+
+    def finish(self, lease: Lease, outcome: Outcome) -> bool:
+        """End a run, and claim the next key. Return False if the run's lease had been lost."""
+        return "stale" not in self._step(finish=_ending(lease, outcome))
+
+    def _step(self, **arguments: Any) -> Any:
+        token, asked_at = secrets.token_hex(8), time.monotonic()
+        answer = self._store.run("claim", token=token, **self._who, **arguments)
+        self._lease = _lease(self._store, answer, token, asked_at)
+        self._lingers = "linger" in answer
+        return answer
+
+
+def _lease(store: RedisStore, answer: Any, token: str, asked_at: float) -> Lease | None:
+    if not (granted := answer.get("lease")):
+        return None
+    key, permitted = Key.parse(granted["key"]), threading.Event()
+    permitted.set()
+
+    def renew(epoch: str) -> str | None:
+        kept = store.run_renewal("renew", key=str(key), shard=key.shard, token=token, epoch=epoch)
+        if kept.get("permitted"):
+            permitted.set()
+        elif "permitted" in kept:
+            permitted.clear()
+        return str(kept["epoch"]) if kept else None
+
+    return Lease(
+        key=key,
+        token=token,
+        hold=Hold(granted["epoch"], asked_at, store.lease_seconds, renew),
+        priority=Priority(granted["priority"]),
+        verify=granted["verify"],
+        failures=granted["failures"],
+        waited_seconds=granted["waited_ms"] / 1000,
+        permitted=permitted,
+        snapshot=granted.get("snapshot"),
+        debounced=granted.get("debounced", ""),
+        debounce_seconds=granted.get("debounce_ms", 0) / 1000,
+    )
+
+
+def _ending(lease: Lease, outcome: Outcome) -> dict[str, object]:
+    fields = {
+        "key": str(lease.key),
+        "shard": lease.key.shard,
+        "token": lease.token,
+        "after_ms": None if outcome.after_seconds is None else round(outcome.after_seconds * 1000),
+        "error": _storable(outcome.error),
+        "stalled": _storable(outcome.stalled),
+        "gone": outcome.gone,
+        "seen": outcome.seen,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _storable(text: str | None) -> str | None:

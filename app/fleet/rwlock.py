@@ -1,4 +1,4 @@
-"""Fleet-wide reader-writer locks, one for each name. The lock with no name covers them all.
+"""Fleet-wide reader-writer locks, one for each name.
 
 A waiting writer stops new readers, and readers get a turn after each writer, so neither side
 starves. Holds are leased: a holder that is frozen for longer than a lease loses its hold.
@@ -6,10 +6,10 @@ starves. Holds are leased: a holder that is frozen for longer than a lease loses
 
 import contextlib
 import random
-import secrets
 import time
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from secrets import token_hex
+from typing import Any, Literal
 
 from prometheus_client import Histogram
 from redis import RedisError
@@ -39,37 +39,38 @@ class ReaderWriterLock:
         side: Side,
         *,
         wait_seconds: float,
-        name: str = "",
+        names: Sequence[str] = ("",),
         check: Callable[[], object] = lambda: None,
         run: str = "",
-        nested: bool = False,
     ) -> Iterator[Hold]:
-        """Hold one side of a lock, which is not reentrant. `check` may raise to end the wait.
+        """Hold one side of these locks, which are not reentrant. `check` may raise to give up."""
+        began = time.monotonic()
+        who: dict[str, Any] = {"names": names, "side": side, "token": token_hex(8), "run": run}
 
-        `nested` says that the caller holds another lock, so it passes a waiting unnamed writer.
-        """
-        token, began = secrets.token_hex(8), time.monotonic()
-
-        def ask(op: str, epoch: str | None = None) -> str | None:
-            who = {"name": name or None, "side": side, "token": token, "run": run}
-            send = self._store.run_renewal if op == "renew" else self._store.run
-            answer = send("lock", op=op, epoch=epoch, nested=nested or None, **who)
+        def renew(epoch: str) -> str | None:
+            answer = self._store.run_renewal("lock", op="renew", epoch=epoch, **who)
             return str(answer["epoch"]) if answer else None
 
         try:
             while True:
                 check()
                 asked_at = time.monotonic()
-                if epoch := ask("acquire"):
+                if granted := self._store.run("lock", op="acquire", **who):
                     break
                 if asked_at - began >= wait_seconds:
-                    label = f"{side} lock {name}".rstrip()
+                    label = lock_label(side, names)
                     raise LockBusy(f"The {label} was not free within {wait_seconds:g} s.")
                 time.sleep(random.uniform(*_POLL_SECONDS[side]))
             _waits.labels(side).observe(time.monotonic() - began)
-            hold = Hold(epoch, asked_at, self._store.lease_seconds, lambda old: ask("renew", old))
+            hold = Hold(granted["epoch"], asked_at, self._store.lease_seconds, renew)
             with self._renewer.renewing(hold):
                 yield hold
         finally:
+            # Readers are many and writers rare, so a release needs no trip of its own.
+            release = self._store.defer if side == "read" else self._store.run
             with contextlib.suppress(RedisError):  # The hold then expires by itself.
-                ask("release")
+                release("lock", op="release", **who)
+
+
+def lock_label(side: Side, names: Sequence[str]) -> str:
+    return f"{side} lock {', '.join(names)}".rstrip()

@@ -1,6 +1,7 @@
 """Connect to Redis, and run our Lua there."""
 
-from contextlib import closing
+from collections import deque
+from contextlib import closing, suppress
 from importlib import resources
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -19,29 +20,40 @@ from redis import (
 from redis import ConnectionError as RedisConnectionError
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
-from redis.exceptions import NoPermissionError, NoScriptError
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from app.core.errors import FleetError
 from app.core.redis_url import without_password
+from app.fleet.connections import Call, Command, ScriptConnections
 from app.settings import LONGEST_LEASE_SECONDS, Settings
 
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 5
 CONNECTIONS = 32
-"""The most that a process opens for its calls. Renewals have one more, and Celery its own."""
+"""The most that a process opens for its calls. Renewals, idle drainers and Celery have others."""
 
+_FOR_COMMANDS = 8
+_FOR_LINGERING = 256  # `lua/claim.lua` allows a few for each lane.
 _LEAST_MAJOR_VERSION = 7  # For SET with both NX and GET.
 _ACL = "Give its user the ACL `~* &* +@all`."
 
-_QUEUE_SCRIPTS = ("add", "claim", "renew", "finish", "tick", "borrow")
-_OTHER_SCRIPTS = ("epoch", "lock", "limit", "roster", "owner", "update", "reserve")
+_QUEUE = ("wakeups", "order", "records")
+_SCRIPTS = {
+    "add": _QUEUE,
+    "tick": _QUEUE,
+    "claim": (*_QUEUE, "finish"),
+    "renew": (*_QUEUE, "formats"),
+    "roster": ("formats",),
+    **dict.fromkeys(("checkpoint", "epoch", "limit", "lock", "owner"), ()),
+    **dict.fromkeys(("read", "reserve", "update"), ()),
+}
+"""Each script, and the files that go between the prelude and its own."""
 
 
 class RedisStore:
     def __init__(self, settings: Settings, *, lease_seconds: float | None = None) -> None:
         """`lease_seconds` overrides both the setting and the pause of a new epoch."""
-        self.redis = _connect(settings, CONNECTIONS)
-        self._renewals = _connect(settings, 1)
+        self.redis = _connect(settings, _FOR_COMMANDS)
         self.lease_seconds = lease_seconds or settings.key_lease_seconds
         self.address = without_password(settings.redis_url)
         self._common = {
@@ -51,29 +63,50 @@ class RedisStore:
             # Other replicas may have longer leases than ours, as in a rolling update.
             "pause_ms": round((lease_seconds or LONGEST_LEASE_SECONDS) * 1000),
         }
-        shared = ("prelude", "messages", "records")
-        self._scripts = {name: self._script(*shared, name) for name in _QUEUE_SCRIPTS}
-        self._scripts |= {name: self._script("prelude", name) for name in _OTHER_SCRIPTS}
+        self._scripts = {n: self._script("prelude", *parts, n) for n, parts in _SCRIPTS.items()}
+        # A new connection may have reached a server that has lost data.
+        pool, greeting = self.redis.connection_pool, self._call("epoch", {"check_server": True})
+        self._calls = ScriptConnections(pool, CONNECTIONS - _FOR_COMMANDS, greeting)
+        self._lingering = ScriptConnections(pool, _FOR_LINGERING, greeting)
+        self._renewals = ScriptConnections(pool, 1, greeting)
+        self._deferred: deque[Call] = deque()
 
-    def run(self, script: str, **arguments: object) -> Any:
-        """Run a script, which finds in `args` the `arguments` that are not None."""
-        return self._run_on(self.redis, script, arguments)
+    def run(self, script: str, *, after: Command | None = None, **arguments: object) -> Any:
+        """Run a script, which finds in `args` the `arguments` that are not None.
+
+        `after` is a blocking command. Redis runs the script as soon as that ends.
+        """
+        call = self._call(script, arguments)
+        if after:
+            return from_json(self._lingering.send([call], after))
+        return from_json(self._calls.send([*self._take_deferred(), call]))
 
     def run_renewal(self, script: str, **arguments: object) -> Any:
         """Run a script on the connection reserved for renewals, which busy runs cannot take."""
-        return self._run_on(self._renewals, script, arguments)
+        return from_json(self._renewals.send([self._call(script, arguments)]))
+
+    def defer(self, script: str, **arguments: object) -> None:
+        """Run a script with this process's next trip. It is lost if that trip fails."""
+        self._deferred.append(self._call(script, arguments))
+
+    def send_deferred(self) -> None:
+        if calls := self._take_deferred():
+            self._renewals.send(calls)
 
     def open_renewal_connection(self) -> None:
         """Open the reserved connection, or replace it if it has broken."""
-        self._renewals.ping()
+        self.run_renewal("epoch")
 
-    def _run_on(self, client: Redis, script: str, arguments: dict[str, object]) -> Any:
+    def _call(self, script: str, arguments: dict[str, object]) -> Call:
         given = {name: value for name, value in arguments.items() if value is not None}
-        text, program = to_json(self._common | given), self._scripts[script]
-        try:
-            return from_json(client.evalsha(program.sha, 0, text))
-        except NoScriptError:  # Calling a Script loads it, but is a third slower.
-            return from_json(program(args=[text], client=client))
+        return Call(self._scripts[script], to_json(self._common | given))
+
+    def _take_deferred(self) -> list[Call]:
+        calls = []
+        with suppress(IndexError):  # Another thread took the last.
+            while self._deferred:
+                calls.append(self._deferred.popleft())
+        return calls
 
     def unreachable(self, error: Exception) -> str:
         if isinstance(error, OutOfMemoryError):
@@ -95,6 +128,11 @@ class RedisStore:
             raise FleetError(
                 f"Redis at {self.address} is version {version}. "
                 f"Upgrade it to {_LEAST_MAJOR_VERSION}.0 or later."
+            )
+        if info.get("cluster_enabled"):
+            raise FleetError(
+                f"Redis at {self.address} is in cluster mode, where a script cannot reach all of "
+                "the fleet's keys. Use one with cluster mode disabled, which may have replicas."
             )
         policy = info.get("maxmemory_policy", "noeviction")
         if policy != "noeviction":
@@ -120,7 +158,7 @@ class RedisStore:
         try:
             self.require_supported()
             self.require_channels()
-            self.redis.exists("rf:owner")  # An ACL may deny our keys, or scripts.
+            self.redis.exists("rf:owner", "rf3:epoch")  # An ACL may deny our keys, or scripts.
             self.run("owner", op="read")
             full = self.why_full()
         except RedisError as error:

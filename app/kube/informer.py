@@ -42,8 +42,14 @@ class Informer:
         namespace: str = "",
         labels: str = "",
         metadata_only: bool = False,
+        resume_at: str = "",
     ) -> None:
+        """With `resume_at`, the first list is of that version if the server still has it."""
         self.kind = kind
+        self.version = ""
+        """The resourceVersion up to which the handler has been given everything."""
+        self.resumed = False
+        """Whether the first list was at `resume_at`, or there was nothing to watch then or now."""
         self.problem: KubeError | None = None
         self.settled = threading.Event()
         """Set once the first list has ended, or was refused for want of a CRD or permission."""
@@ -51,7 +57,8 @@ class Informer:
         self._scope = (api_version, kind, namespace, labels)
         self._metadata_only = metadata_only
         self._handler = handler
-        self._version = ""
+        self._resume_at = resume_at
+        self._must_list = True
         self._stopped = threading.Event()
         self._last_progress = time.monotonic()
 
@@ -68,30 +75,29 @@ class Informer:
         self._stopped.set()
 
     def _follow(self) -> None:
-        failures = 0
+        failures, is_new = 0, not self._resume_at
         while not self._stopped.is_set():
             self._last_progress = began = time.monotonic()
             pause = 0.0
             try:
-                if not self._version:
-                    self._handler.listed(self._list())
-                    self.settled.set()
-                    self._set_problem(None)
+                if self._must_list:
+                    self._list()
                 self._watch()
                 self._set_problem(None)
             except Expired:
-                self._version = ""
+                self._must_list, self._resume_at = True, ""
             except KubeError as error:
                 self._set_problem(error)
                 pause = error.retry_after_seconds
                 # A broken connection leaves no gap, and nor does a server that is too busy.
                 if error.status not in (0, 429):
-                    self._version = ""
+                    self._must_list, self._resume_at = True, ""
                 if isinstance(error, KindNotServed | Forbidden):
+                    self.resumed |= is_new and not self.settled.is_set()
                     self.settled.set()
             except Exception:
                 log.exception("Watching %s failed, so it will be listed again", self.kind)
-                self._version = ""
+                self._must_list, self._resume_at = True, ""
             if time.monotonic() - began > max(_RETRY_SECONDS):
                 failures = 0
             else:
@@ -99,18 +105,28 @@ class Informer:
                 failures += 1
             self._stopped.wait(pause * random.uniform(1, 1.25))
 
-    def _list(self) -> Iterator[Json]:
+    def _list(self) -> None:
         version = ""
-        for page in self._kube.pages(*self._scope, metadata_only=self._metadata_only):
-            self._last_progress = time.monotonic()
-            version = page["metadata"]["resourceVersion"]
-            yield from page["items"]
-        self._version = version
+
+        def objects() -> Iterator[Json]:
+            nonlocal version
+            for page in self._kube.pages(
+                *self._scope, metadata_only=self._metadata_only, version=self._resume_at
+            ):
+                self._last_progress = time.monotonic()
+                version = page["metadata"]["resourceVersion"]
+                yield from page["items"]
+
+        self._handler.listed(objects())
+        self.version, self._must_list = version, False
+        self.resumed |= bool(self._resume_at)
+        self.settled.set()
+        self._set_problem(None)
 
     def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         for event in self._kube.watch(
-            *self._scope, since=self._version, seconds=seconds, metadata_only=self._metadata_only
+            *self._scope, since=self.version, seconds=seconds, metadata_only=self._metadata_only
         ):
             if self._stopped.is_set():
                 return
@@ -121,7 +137,7 @@ class Informer:
                 self._handler.deleted(body)
             elif event["type"] != "BOOKMARK":
                 self._handler.changed(body)
-            self._version = body["metadata"]["resourceVersion"]
+            self.version = body["metadata"]["resourceVersion"]
 
     def _set_problem(self, problem: KubeError | None) -> None:
         """Log each change of state once."""

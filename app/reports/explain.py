@@ -7,8 +7,8 @@ from app.api import FleetError, Object, Runtime
 from app.api.fleet import Fleet
 from app.api.loading import known_plugins
 from app.api.plugin import PluginParts
-from app.fleet.epoch import current_epoch
-from app.fleet.routes import why_refused
+from app.fleet.epoch import current_epoch, why_waiting_for
+from app.fleet.permits import why_refused
 from app.fleet.survey import Record, Survey
 from app.kube.transport import Json
 from app.reports.approvals import approvals_of
@@ -59,7 +59,7 @@ def _plugins(fleet: Fleet) -> list[PluginParts]:
 
 
 def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:
-    lane, shard = target.route.lane, target.key.shard if target.route.sharded else 0
+    lane, shard = target.placement.lane, target.key.shard if target.placement.sharded else 0
     yield "Shard", f"{shard} of the lane {lane}"
     owners = [r.name for r in fleet.roster.replicas() if shard in r.shards.get(lane, ())]
     nobody = f"none. Start a `reconfleet worker` whose CONTROLLERS runs {target.key.kind}."
@@ -75,35 +75,38 @@ def _progress(fleet: Fleet, target: Target, record: Record | None) -> Iterator[L
     due_in = record.due_in_seconds or 0
     if record.holder:
         again = ", and will run again for a newer change" if record.dirty else ""
+        running = f"running on {record.holder} for {duration(record.running_seconds or 0)}{again}"
         yield (
             "Queue",
-            f"running on {record.holder} for {duration(record.running_seconds or 0)}{again}",
+            f"overdue: past its timeout, and still {running}" if record.overdue else running,
         )
     elif due_in > 0:
         state, next_run = ("backing off", "attempt") if record.failures else ("resting", "check")
         yield "Queue", state
         yield f"Next {next_run}", f"in {duration(due_in)}, or at once after a change or a requeue"
     else:
-        survey, name = Survey(fleet.store), target.route.name
-        place = f"place {survey.place(name, target.key) or 1} of {survey.depth(name)}"
+        order = Survey(fleet.store).waiting(target.placement.lane)
+        is_placed = target.key in order  # It is not while it waits for a permit.
+        place = f", in place {order.index(target.key) + 1} of {len(order)}" if is_placed else ""
         priority = record.priority.name.lower()
-        yield "Queue", f"waiting for {duration(-due_in)}, in {place}, at {priority} priority"
+        yield "Queue", f"waiting for {duration(-due_in)}{place}, at {priority} priority"
     if record.error:
         yield "Failures", f"{record.failures} in a row"
         yield "Last error", record.error
 
 
 def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[str]:
-    if reason := why_refused(fleet.store, target.route.permit):
+    if reason := why_refused(fleet.store, target.placement.permit):
         yield reason
-    if seconds := current_epoch(fleet.store).closed_seconds:
+    epoch = current_epoch(fleet.store)
+    if epoch.waits_for:
+        yield why_waiting_for(epoch.waits_for)
+    elif seconds := epoch.closed_seconds:
         yield f"Redis lost its data. Work resumes in {duration(seconds)}."
     if no_leader(fleet):
         yield NO_LEADER
-    if record and record.holder:
-        lock = Survey(fleet.store).lock()
-        if lock.writer or lock.writer_waiting:
-            yield "A writer, such as garbage collection, has the lock or is waiting for it."
+    if record and record.holder and (name := Survey(fleet.store).awaited_lock(record)) is not None:
+        yield f"Its run waits for the lock {name!r}, which another run holds or is about to take."
     metadata = target.body.get("metadata", {})
     if "deletionTimestamp" in metadata:
         yield f"It is being deleted, and waits for: {', '.join(metadata.get('finalizers', []))}"

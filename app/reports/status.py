@@ -1,5 +1,6 @@
 """Read the state of the whole fleet, as `status --json` prints it."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -9,12 +10,12 @@ from app.api.fleet import Fleet
 from app.core.approvals import waiting
 from app.core.errors import FleetError
 from app.core.keys import Kind
-from app.fleet.activity import Activity, ApiRate
-from app.fleet.epoch import current_epoch
+from app.fleet.epoch import current_epoch, why_waiting_for
 from app.fleet.ownership import read_ownership
+from app.fleet.permits import why_refused
+from app.fleet.placement import Placement, read_placements
 from app.fleet.roster import Replica
-from app.fleet.routes import KindRouting, read_routes, why_refused
-from app.fleet.survey import Survey
+from app.fleet.survey import ApiRate, Survey
 from app.kube.approvals import ApprovalStore
 from app.kube.lease import LEASE, looks_held
 from app.reports.targets import NO_WATCHER
@@ -25,42 +26,56 @@ Status = dict[str, Any]
 
 NO_LEADER = "No watcher is leading, so changes go unnoticed. Start `reconfleet watch`."
 _THROTTLED_SECONDS = 30
-_KUBE_SECONDS = 2
+_SLOW_SECONDS, _KUBE_SECONDS = 3, 5
 _LEADER_SILENCE_SECONDS = 10
 
 
 def read_status(fleet: Fleet) -> Status:
-    survey, routes = Survey(fleet.store), read_routes(fleet.store)
+    survey, placements = Survey(fleet.store), read_placements(fleet.store)
     replicas = fleet.roster.replicas()
     # Kinds of one name share a row, which shows the lane that has the plain name.
-    ordered = sorted(routes.values(), key=lambda route: (route.name, -len(route.lane)))
-    by_name = {route.name: route for route in ordered}
-    problems, approvals, cluster_error = list(_problems(fleet, routes, replicas)), [], None
+    ordered = sorted(
+        placements.values(), key=lambda placement: (placement.name, -len(placement.lane))
+    )
+    by_name = {placement.name: placement for placement in ordered}
+    problems, cluster_error = list(_problems(fleet, placements, replicas)), None
+    approvals: list[Status] = []
+    slowness = []
     try:
-        approvals = read_approvals(fleet)
+        approvals, seconds = _timed_approvals(fleet)
+        if seconds > _SLOW_SECONDS:
+            slowness = [f"The Kubernetes API is slow: it took {duration(seconds)} to answer."]
     except FleetError as error:
         cluster_error = str(error)
         problems.append(f"Cannot tell whether anything waits for approval. {error}")
-    activity = Activity(fleet.store)
-    rates = activity.rates(activity.apis())
+    rates = survey.rates(survey.apis())
     return {
         "problems": problems,
-        "warnings": [*_throttling(rates), *([] if cluster_error else _other_namespace(fleet))],
+        "warnings": [
+            *slowness,
+            *_throttling(rates),
+            *([] if cluster_error else _other_namespace(fleet)),
+        ],
         "cluster_error": cluster_error,
         "approvals": approvals,
         "replicas": [{"name": r.name, "shards": r.shards, "limits": r.limits} for r in replicas],
         "controllers": [
             {
                 "name": name,
-                "lane": route.lane,
-                "sharded": route.sharded,
+                "lane": placement.lane,
+                "sharded": placement.sharded,
                 "depth": survey.depth(name),
-                "held": why_refused(fleet.store, route.permit),
+                "held": why_refused(fleet.store, placement.permit),
             }
-            for name, route in by_name.items()
+            for name, placement in by_name.items()
         ],
         "running": [
-            {"key": str(r.key), "replica": r.holder, "seconds": r.running_seconds}
+            {
+                "key": str(r.key),
+                "replica": r.holder,
+                "seconds": r.running_seconds,
+                "overdue": r.overdue,
+            }
             for r in survey.running()
         ],
         "failing": [
@@ -76,7 +91,7 @@ def read_status(fleet: Fleet) -> Status:
         "lock": asdict(survey.lock()),
         "lock_holders": [
             {"side": holder.side, "key": holder.key and str(holder.key)}
-            for holder in activity.lock_holders()
+            for holder in survey.lock_holders()
         ],
         "rates": list(map(asdict, rates)),
         "epoch": current_epoch(fleet.store)._asdict(),
@@ -90,8 +105,15 @@ def fleet_problems(status: Status) -> list[str]:
 
 
 def pause_notice(status: Status) -> str | None:
-    seconds = status["controllers"] and status["epoch"]["closed_seconds"]
+    epoch = status["epoch"]
+    seconds = status["controllers"] and not epoch.get("waits_for") and epoch["closed_seconds"]
     return f"Redis lost its data. Work resumes in {duration(seconds)}." if seconds else None
+
+
+def _timed_approvals(fleet: Fleet) -> tuple[list[Status], float]:
+    fleet.kube.with_timeout(_KUBE_SECONDS).resource("v1", "ConfigMap")  # A first call does more.
+    began = time.monotonic()
+    return read_approvals(fleet), time.monotonic() - began
 
 
 def read_approvals(fleet: Fleet) -> list[Status]:
@@ -109,7 +131,7 @@ def read_approvals(fleet: Fleet) -> list[Status]:
 
 
 def no_leader(fleet: Fleet) -> bool:
-    """Say whether no watcher leads. Redis knows, unless the leader is of the first release."""
+    """Say whether no watcher leads. Redis knows, unless the leader cannot reach it."""
     silence = read_ownership(fleet.store).led_seconds_ago
     if silence is not None and silence < _LEADER_SILENCE_SECONDS:
         return False
@@ -123,19 +145,22 @@ def no_leader(fleet: Fleet) -> bool:
 
 
 def _problems(
-    fleet: Fleet, routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica]
+    fleet: Fleet, placements: Mapping[Kind, Placement], replicas: Sequence[Replica]
 ) -> Iterator[str]:
     """What keeps the fleet as a whole from working, each with its remedy."""
     if full := fleet.store.why_full():
         yield full
-    if not routes:
+    if not placements:
         yield NO_WATCHER
     elif no_leader(fleet):
         yield NO_LEADER
     ownership = read_ownership(fleet.store)
     yield from map(ownership.refusal, ownership.refused)
-    yield from _mismatches(routes, replicas)
-    permits = sorted({route.permit for route in routes.values()})
+    if others := current_epoch(fleet.store).waits_for:
+        yield why_waiting_for(others)
+    else:
+        yield from _mismatches(placements, replicas)
+    permits = sorted({placement.permit for placement in placements.values()})
     yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))
 
 
@@ -158,10 +183,12 @@ def _other_namespace(fleet: Fleet) -> Iterator[str]:
         )
 
 
-def _mismatches(routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica]) -> Iterator[str]:
+def _mismatches(placements: Mapping[Kind, Placement], replicas: Sequence[Replica]) -> Iterator[str]:
     """Where the watcher's CONTROLLERS and the workers' do not meet."""
     unserved = [
-        k for k, route in routes.items() if not any(r.runs(k, route.lane) for r in replicas)
+        k
+        for k, placement in placements.items()
+        if not any(r.runs(k, placement.lane) for r in replicas)
     ]
     if not replicas:
         yield "No replica is running. Start `reconfleet worker`."
@@ -169,5 +196,5 @@ def _mismatches(routes: Mapping[Kind, KindRouting], replicas: Sequence[Replica])
         names = ", ".join(sorted(kind.label for kind in unserved))
         yield f"No worker runs {names}. Start a `reconfleet worker` whose CONTROLLERS has each."
     for replica in replicas:
-        if unwatched := replica.why_unwatched(routes):
+        if unwatched := replica.why_unwatched(placements):
             yield unwatched

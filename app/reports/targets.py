@@ -7,16 +7,17 @@ from app.api.definition import JOB_NAME
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import Key, Kind
-from app.fleet.routes import KindRouting, read_routes
+from app.fleet.placement import Placement, read_placements
 from app.kube.errors import KindNotServed
-from app.kube.transport import Json, default_namespace
+from app.kube.kubeconfig import default_namespace
+from app.kube.transport import Json
 
 NO_WATCHER = "No watcher has used this Redis yet. Start `reconfleet watch`, or check REDIS_URL."
 
 
 class Target(NamedTuple):
     key: Key
-    route: KindRouting
+    placement: Placement
     body: Json
     """Empty for a job."""
 
@@ -28,7 +29,7 @@ def find_object(fleet: Fleet, word: str, name: str | None, namespace: str | None
         raise FleetError(f"Name the object too, as in `{word} NAME` or `{word}/NAME`.")
     namespace = namespace or default_namespace(fleet.settings.kubeconfig)
     kinds = _kinds(fleet, word)
-    named = (Target(kind.key(namespace, name), route, {}) for kind, route in kinds.items())
+    named = (Target(kind.key(namespace, name), placement, {}) for kind, placement in kinds.items())
     found = [target for each in named if (target := with_body(fleet, each))]
     if not found:
         raise FleetError(
@@ -36,72 +37,75 @@ def find_object(fleet: Fleet, word: str, name: str | None, namespace: str | None
             "Check the name, or give its namespace with -n."
         )
     if len(found) > 1:
-        choices = " or ".join(f"{target.route.name}.{target.key.group}" for target in found)
+        choices = " or ".join(f"{target.placement.name}.{target.key.group}" for target in found)
         raise FleetError(f"Several kinds have a {word} named {name!r}. Say {choices}.")
     return found[0]
 
 
 def find_key(fleet: Fleet, key: Key) -> Target:
     """Return the key's target, with no body yet. This needs only Redis."""
-    routes = read_routes(fleet.store)
-    if not routes:
+    placements = read_placements(fleet.store)
+    if not placements:
         raise FleetError(NO_WATCHER)
-    if key.type not in routes:
-        raise _unknown_kind(key.type.label, routes)
-    return Target(key, routes[key.type], {})
+    if key.type not in placements:
+        raise _unknown_kind(key.type.label, placements)
+    return Target(key, placements[key.type], {})
 
 
 def with_body(fleet: Fleet, target: Target) -> Target | None:
     """Read the target's object. Return None if the cluster has none of that name."""
-    key, route = target.key, target.route
-    if not route.api_version:
-        return Target(key.type.key("", JOB_NAME), route, {})
-    body = fleet.kube.get(route.api_version, key.kind, key.namespace, key.name)
-    return Target(_key(key.type, body), route, body) if body else None
+    key, placement = target.key, target.placement
+    if not placement.api_version:
+        return Target(key.type.key("", JOB_NAME), placement, {})
+    body = fleet.kube.get(placement.api_version, key.kind, key.namespace, key.name)
+    return Target(_key(key.type, body), placement, body) if body else None
 
 
 def find_all(fleet: Fleet, word: str, namespace: str | None, everywhere: bool) -> list[Key]:
-    namespace = "" if everywhere else namespace or default_namespace(fleet.settings.kubeconfig)
+    namespaces = fleet.settings.namespaces or ("",)
+    if not everywhere:
+        namespaces = (namespace or default_namespace(fleet.settings.kubeconfig),)
     keys = []
-    for kind, route in _kinds(fleet, word).items():
-        if not route.api_version:
+    for kind, placement in _kinds(fleet, word).items():
+        if not placement.api_version:
             keys.append(kind.key("", JOB_NAME))
             continue
-        for page in fleet.kube.pages(route.api_version, kind.name, namespace, metadata_only=True):
-            keys += [_key(kind, body) for body in page["items"]]
+        for each in namespaces:
+            found = fleet.kube.list_metadata(placement.api_version, kind.name, each)
+            keys += [_key(kind, body) for body in found]
     return keys
 
 
-def _kinds(fleet: Fleet, word: str) -> dict[Kind, KindRouting]:
+def _kinds(fleet: Fleet, word: str) -> dict[Kind, Placement]:
     """Two API groups may have a kind of the same name."""
-    routes = read_routes(fleet.store)
-    if not routes:
+    placements = read_placements(fleet.store)
+    if not placements:
         raise FleetError(NO_WATCHER)
     noun, _, group = word.lower().partition(".")
     matching = {
-        kind: route
-        for kind, route in routes.items()
-        if (not group or group in (kind.group, ".".join(route.api_version.split("/")[::-1])))
-        and noun in _nouns(fleet, kind, route)
+        kind: placement
+        for kind, placement in placements.items()
+        if (not group or group in (kind.group, ".".join(placement.api_version.split("/")[::-1])))
+        and noun in _nouns(fleet, kind, placement)
     }
     if not matching:
-        raise _unknown_kind(word, routes)
+        raise _unknown_kind(word, placements)
     return matching
 
 
-def _unknown_kind(word: str, routes: dict[Kind, KindRouting]) -> FleetError:
-    known = ", ".join(sorted({route.name for route in routes.values()}))
+def _unknown_kind(word: str, placements: dict[Kind, Placement]) -> FleetError:
+    known = ", ".join(sorted({placement.name for placement in placements.values()}))
     return FleetError(
         f"The fleet runs no kind called {word!r}, or its CRD is missing. It runs: {known}."
     )
 
 
-def _nouns(fleet: Fleet, kind: Kind, route: KindRouting) -> tuple[str, ...]:
-    if not route.api_version:
-        return (route.name,)
+def _nouns(fleet: Fleet, kind: Kind, placement: Placement) -> tuple[str, ...]:
+    if not placement.api_version:
+        return (placement.name,)
     with contextlib.suppress(KindNotServed):
-        resource = fleet.kube.resource(route.api_version, kind.name)
-        return route.name, resource.plural, *resource.short_names
+        resource = fleet.kube.resource(placement.api_version, kind.name)
+        return placement.name, resource.plural, *resource.short_names
     return ()
 
 

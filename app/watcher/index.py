@@ -93,6 +93,9 @@ class Index:
     def keys(self, kind: Kind) -> list[Key]:
         return [kind.key(*path) for path in self._own.get(kind, ())]
 
+    def count(self, kind: Kind) -> int:
+        return len(self._own.get(kind, ()))
+
     def needs_only_metadata(self, kind: Kind) -> bool:
         """Whether metadata is all that the watch on this kind should ask for.
 

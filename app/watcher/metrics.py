@@ -12,7 +12,7 @@ from redis import RedisError
 from app.api.definition import Definition
 from app.api.fleet import Fleet
 from app.core.keys import Kind
-from app.fleet.routes import why_refused
+from app.fleet.permits import why_refused
 from app.fleet.survey import Survey
 from app.kube.errors import KubeError
 

@@ -30,6 +30,10 @@ class Outbox:
                 waiting[request.key] = request._replace(verify=verify)
             self._changed.notify()
 
+    def is_empty(self) -> bool:
+        with self._changed:
+            return not any(self._waiting.values())
+
     def take(self, wait_seconds: float) -> list[RunRequest]:
         """Remove and return the most urgent keys. Put them back if they cannot be delivered."""
         with self._changed:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from redis import RedisError
 
 from app.api.fleet import Fleet
-from app.fleet.routes import grant_permit, refuse_permit
+from app.fleet.permits import grant_permit, refuse_permit
 from app.kube.errors import Forbidden, KubeError
 from app.kube.lease import LEASE, KubeLease
 
@@ -55,7 +55,7 @@ class ReplacedControllers:
             grant_permit(self._fleet.store, name, _PERMIT_SECONDS)
 
     def _obstacle(self, name: str) -> str | None:
-        kube, reason = self._fleet.kube.with_timeout(3), None
+        kube, reason = self._fleet.kube, None
         for found in kube.list(*LEASE, fields=f"metadata.name={name}"):
             where = (found["metadata"]["namespace"], name)
             if where not in self._leases:

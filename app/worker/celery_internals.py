@@ -1,7 +1,7 @@
 """Adapt Celery and kombu where they have no public way. No other module uses their private parts.
 
 tests/unit/engine/test_celery_internals.py names the versions that this holds for. The format of a
-message, which `app/fleet/lua/messages.lua` writes, depends on those versions too.
+message, which `app/fleet/lua/wakeups.lua` writes, depends on those versions too.
 
 Most of this gives each lane its own limit inside one worker. Prefetch is counted per broker channel
 and acknowledgements are late, so a channel's prefetch is its lane's limit. A full lane asks Redis
@@ -12,29 +12,27 @@ thread may touch kombu.
 import contextlib
 import gc
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import chain
 from queue import Empty
 from typing import Any
 
-import hiredis
 import kombu
 from celery import bootsteps, concurrency
 from celery.utils.nodenames import default_nodename
 from celery.worker import state
 from kombu.transport import virtual
 
-from app.core.priority import Priority
 from app.core.sharding import queue_name
+from app.worker.events import RunEvents
 from app.worker.lanes import Assignment
 
 log = logging.getLogger(__name__)
 
 _SYNC_SECONDS = 0.2
 _RECONNECT_SECONDS = 1
+_BUFFERED_EVENTS = 3000
 
 
 def configure_worker(worker: Any, replica: str) -> None:
@@ -84,8 +82,6 @@ class _LaneConsumer:
         self._errors = tuple(errors - {KeyError})  # Here that is a message with a part missing.
         self._pop, self._handle = self._channel.handlers["BRPOP"], parent.create_task_handler()
         self._channel.handlers["BRPOP"] = self._pop_or_drop
-        self._channel._brpop_start = self._send_brpop
-        self._lists: dict[str, list[bytes]] = {}
         self._consumer = kombu.Consumer(
             self._channel,
             queues=[],
@@ -108,21 +104,6 @@ class _LaneConsumer:
                 self._consumer.add_queue(self._queues[queue_name(self._name, shard)])
             self._consumer.consume()
         self._shards = shards
-
-    def _send_brpop(self) -> None:
-        """Send the BRPOP that kombu would. Its own way takes an eighth of a small run's time."""
-        channel = self._channel
-        if queues := channel._queue_cycle.consume(len(self._shards)):
-            by_priority = zip(*map(self._lists_of, queues), strict=True)
-            command = (b"BRPOP", *chain.from_iterable(by_priority), channel.brpop_timeout)
-            channel._in_poll, channel._brpop_sent_at = channel.client.connection, time.monotonic()
-            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
-            channel.client.connection.send_packed_command([packed])
-
-    def _lists_of(self, queue: str) -> list[bytes]:
-        if queue not in self._lists:
-            self._lists[queue] = [self._channel._q_for_pri(queue, p).encode() for p in Priority]
-        return self._lists[queue]
 
     def _pop_or_drop(self) -> None:
         """Read BRPOP's answer. Drop an entry that is not a message, or it would end the worker."""
@@ -158,7 +139,7 @@ class _QoS(virtual.QoS):  # type: ignore[misc]
         self._on_collect.cancel()
 
 
-def lanes_step(assignment: Assignment) -> type:
+def lanes_step(assignment: Assignment, run_events: RunEvents) -> type:
     """Return the consumer bootstep that runs the lanes."""
     virtual.QoS = _QoS  # Which a Redis channel takes when it does not emulate acknowledgements.
 
@@ -181,8 +162,8 @@ def lanes_step(assignment: Assignment) -> type:
             self._poller = parent.connection.transport.cycle
             self._lanes = {name: _LaneConsumer(name, parent) for name in assignment.limits}
             # Sending each of Flower's events alone would cost more than a trivial reconcile.
-            self._events = parent.event_dispatcher
-            self._events.on_send_buffered = None
+            self._events = run_events.dispatcher = parent.event_dispatcher
+            self._events.on_send_buffered, self._events.buffer_limit = None, _BUFFERED_EVENTS
             self._sync()
             self._timer = parent.timer.call_repeatedly(_SYNC_SECONDS, self._sync)
 

@@ -11,8 +11,8 @@ from app.api.fleet import Fleet
 from app.api.lanes import chosen_lanes
 from app.core.keys import Kind
 from app.core.sharding import shards_of
-from app.fleet.roster import HEARTBEAT_SECONDS, Replica
-from app.fleet.routes import read_routes
+from app.fleet.placement import read_placements
+from app.fleet.roster import HEARTBEAT_SECONDS, OtherFormatAlive, Replica
 from app.worker import metrics
 from app.worker.lanes import Assignment
 from app.worker.ownership_check import OwnershipCheck
@@ -47,7 +47,9 @@ class Membership:
     ) -> None:
         self._definitions = definitions
         self._ownership = ownership
+        self._timeouts = {str(kind): found.timeout_seconds for kind, found in definitions.items()}
         self._unwatched: str | None = None
+        self._waiting: str | None = None
         self._fleet = fleet
         self._assignment = assignment
         self._siblings = siblings
@@ -59,6 +61,9 @@ class Membership:
         while not self._fleet.stopping.is_set():
             try:
                 self._set_problem(self._beat())
+                self._waiting = None
+            except OtherFormatAlive as reason:
+                self._wait(str(reason))
             except RedisError as error:
                 self._set_problem(self._fleet.store.unreachable(error))
             self._fleet.stopping.wait(_CHECK_SECONDS if self._assignment.synced_at else 0.05)
@@ -78,15 +83,15 @@ class Membership:
             self._assignment.change({})
             self._leave()
             return refusal
-        self._follow_routes()
-        replicas = self._fleet.roster.beat(self._entry())
+        self._follow_placements()
+        replicas = self._fleet.roster.beat(self._entry(), self._timeouts)
         deployment = self._siblings.deployment if self._siblings else ""
         pods = self._siblings.names() if self._siblings else None
         rosters = {lane: members(replicas, lane, deployment, pods) for lane in self._limits()}
         wanted = {lane: shards_of(self._name, roster) for lane, roster in rosters.items()}
         if wanted != self._assignment.wanted:
             self._assignment.change(wanted)
-            self._fleet.roster.beat(self._entry())
+            self._fleet.roster.beat(self._entry(), self._timeouts)
             roster = max(rosters.values(), key=len)
             index = roster.index(self._name) if self._name in roster else None
             log.info("Shards assigned", extra={"index": index, "replicas": len(roster)})
@@ -94,13 +99,20 @@ class Membership:
             metrics.shards.labels(lane).set(len(shards))
         return None
 
-    def _follow_routes(self) -> None:
-        routes, before = read_routes(self._fleet.store), self._limits()
-        if routes or not before:  # After a flush, the last routing stands until there is another.
-            self._assignment.lanes = chosen_lanes(self._definitions, routes)
+    def _wait(self, reason: str) -> None:
+        """Take no shard, but be ready: a rolling update stops an old pod only for a ready one."""
+        self._assignment.change({})
+        if reason != self._waiting:
+            log.warning("%s", reason)
+        self._waiting, self.problem = reason, None
+
+    def _follow_placements(self) -> None:
+        placements, before = read_placements(self._fleet.store), self._limits()
+        if placements or not before:  # After a flush, the last ones stand until there are more.
+            self._assignment.lanes = chosen_lanes(self._definitions, placements)
         for lane in before.keys() - self._limits().keys():
             metrics.shards.labels(lane).set(0)
-        unwatched = self._entry().why_unwatched(routes)
+        unwatched = self._entry().why_unwatched(placements)
         if unwatched and unwatched != self._unwatched:
             log.warning("%s", unwatched)
         self._unwatched = unwatched

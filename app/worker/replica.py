@@ -15,13 +15,12 @@ from app import telemetry
 from app.api import Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
-from app.api.lanes import possible_lanes
+from app.api.lanes import lane_limits, possible_lanes
 from app.api.loading import plugins_of
 from app.core.errors import FleetError
 from app.core.keys import SHARDS, Kind
 from app.core.sharding import queue_name
 from app.core.threads import keep_running
-from app.fleet.queue import FreeSlots
 from app.worker import celery_internals
 from app.worker.lanes import Assignment
 from app.worker.membership import Membership
@@ -47,11 +46,13 @@ class ReplicaWorker:
         self.runner = Runner(fleet, definitions)
         self._celery, self._fleet, self._definitions = celery, fleet, definitions
         self._assignment = Assignment(possible_lanes(definitions))
-        self._threads = sum(self.runner.limits.values())
+        self._threads = sum(lane_limits(definitions).values())
         self._redis_seen_away = 0.0
         declare_queues(celery, list(self._assignment.limits))
         celery.conf.worker_concurrency = self._threads
-        celery.steps["consumer"].add(celery_internals.lanes_step(self._assignment))
+        celery.steps["consumer"].add(
+            celery_internals.lanes_step(self._assignment, self.runner.events)
+        )
         signals.setup_logging.connect(self._set_up_logging, weak=False)
         signals.celeryd_init.connect(self._prepare, weak=False)
         signals.worker_init.connect(celery_internals.disable_mingle_and_gossip, weak=False)
@@ -75,7 +76,7 @@ class ReplicaWorker:
         if (options.get("concurrency") or self._threads) < self._threads:
             raise FleetError(
                 f"The lanes' limits add up to {self._threads} threads. Drop -c, and set "
-                "ROUTE_MAX_CONCURRENT_RECONCILES or WORKSPACE_MAX_CONCURRENT_RECONCILES instead."
+                "each controller's own limit instead, such as its ..._MAX_CONCURRENT_RECONCILES."
             )
         if not celery_internals.is_threads_pool(options.get("pool")) or options.get("autoscale"):
             raise FleetError("A replica needs Celery's threads pool. Drop -P and --autoscale.")
@@ -118,21 +119,14 @@ class ReplicaWorker:
     def _tick(self) -> None:
         while not self._fleet.stopping.wait(_TICK_SECONDS):
             try:
-                self._fleet.queue.tick()
-                self._fleet.queue.borrow(self._free_slots())
+                self._fleet.queue.tick(self._free_lanes())
             except RedisError:
                 self._redis_seen_away = time.monotonic()  # The roster's thread logs it.
 
-    def _free_slots(self) -> list[FreeSlots]:
-        lanes = self._assignment.lanes
+    def _free_lanes(self) -> list[str]:
+        lanes, limits = self._assignment.lanes, self._assignment.limits
         running = Counter(lanes.get(lease.key.type) for lease in list(self.runner.deadlines))
-        free_slots = []
-        for lane, shards in self._assignment.wanted.items():
-            slots = self._assignment.limits[lane] - running[lane]
-            if slots > 0 and 0 < len(shards) < SHARDS:
-                names = {self._definitions[kind].name for kind in lanes if lanes[kind] == lane}
-                free_slots.append(FreeSlots(lane, sorted(names), sorted(shards), slots))
-        return free_slots
+        return [lane for lane in self._assignment.wanted if running[lane] < limits[lane]]
 
     def _liveness_problem(self) -> str | None:
         """Return a problem that needs a restart. An outage of Redis or a drain does not."""

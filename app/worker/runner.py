@@ -1,4 +1,4 @@
-"""Run one key: claim it, read its object fresh, call its controller, and say how it went."""
+"""Run keys: claim each, read its object fresh, call its controller, and say how it went."""
 
 import json
 import logging
@@ -7,46 +7,30 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from redis import RedisError
 
 from app.api import Context, Object, Pending, PermanentError, Requeue, Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
-from app.api.lanes import lane_limits
-from app.api.run import ActiveRun
-from app.api.views import spec_version
+from app.api.lanes import possible_lanes
+from app.api.run import ActiveRun, edit_state
 from app.core.backoff import backoff_seconds
 from app.core.errors import FleetError, Interrupted
 from app.core.keys import Key, Kind
-from app.fleet.queue import Lease
+from app.fleet.queue import Drainer, Lease, Outcome
 from app.fleet.survey import Survey
 from app.kube.errors import Forbidden, KindNotServed, KubeError, NotFound
 from app.telemetry import log_fields
 from app.worker import metrics
+from app.worker.events import RunEvents
 from app.worker.lifecycle import call_controller
 
 log = logging.getLogger(__name__)
 
 _PERMANENT_WAIT_SECONDS = 10 * 3600
-
-
-class Outcome(NamedTuple):
-    after_seconds: float | None = None
-    error: str | None = None
-    stalled: str | None = None
-    """Why the object waits for a person."""
-    gone: bool = False
-    """The run failed, and its object does not exist."""
-    seen: str | None = None
-    """The last version of the object that the run knew, or "none", if it may have snapshots."""
-
-    @property
-    def result(self) -> str:
-        if self.error is not None:
-            return "error"
-        return "success" if self.after_seconds is None else "requeue_after"
+_LINGER_SECONDS = 0.5
+"""How long an idle drainer waits for a key. Without it, each lone edit would cost a Celery task."""
 
 
 class Runner:
@@ -55,9 +39,11 @@ class Runner:
         self._definitions = definitions
         self.deadlines: dict[Lease, float] = {}
         """Of the runs in progress, on the monotonic clock."""
-        self.limits = lane_limits(definitions)
+        self.events = RunEvents()
         # Prefetch keeps to the limits already, but miscounts after messages that share a tag.
-        self._slots = {lane: threading.Semaphore(limit) for lane, limit in self.limits.items()}
+        self._slots = {
+            lane: threading.Semaphore(n) for lane, n in possible_lanes(definitions).items()
+        }
         for definition in definitions.values():
             namesakes = {d.lane: d for d in definitions.values() if d.name == definition.name}
             metrics.limit.labels(definition.name).set(
@@ -69,51 +55,72 @@ class Runner:
             for result in metrics.RESULTS:
                 metrics.runs.labels(definition.name, result)
 
+    def drain(self, lane: str) -> None:
+        """Run the lane's keys on this thread, until none is left or the replica is stopping."""
+        slot, queue, stopping = self._slots.get(lane), self._fleet.queue, self._fleet.stopping
+        if slot is None or stopping.is_set() or not slot.acquire(blocking=False):
+            return
+        try:
+            drainer = Drainer(self._fleet.store, lane, _LINGER_SECONDS)
+            while lease := drainer.next():
+                outcome = self._run_leased(lease)
+                if stopping.is_set():
+                    self._note_finish(lease, queue.finish(lease, **outcome._asdict()))
+                else:
+                    self._note_finish(lease, drainer.finish(lease, outcome))
+        except RedisError as error:
+            log.warning("%s", self._fleet.store.unreachable(error))
+        finally:
+            slot.release()
+
     def run(self, key: Key) -> Outcome | None:
-        """Run a key. None means that it was not run: if it is still due, the timer resends it."""
-        definition = self._definitions.get(key.type)
-        if definition is None:
-            log.warning("No controller here runs %s. Check CONTROLLERS.", key.label)
+        """Run one key out of turn. None means that it is not due, or that someone holds it."""
+        if (lease := self._fleet.queue.claim(key)) is None:
             return None
-        with self._slots[definition.lane]:
-            return None if self._fleet.stopping.is_set() else self._claim_and_run(definition, key)
+        outcome = self._run_leased(lease)
+        self._note_finish(lease, self._fleet.queue.finish(lease, **outcome._asdict()))
+        return outcome
 
-    def _claim_and_run(self, definition: Definition, key: Key) -> Outcome | None:
-        with log_fields(controller=definition.name, key=str(key), shard=key.shard):
-            try:
-                lease = self._fleet.queue.claim(key)
-                return self._run_leased(definition, lease) if lease else None
-            except RedisError as error:
-                log.warning("%s", self._fleet.store.unreachable(error))
-                return None
-
-    def _run_leased(self, definition: Definition, lease: Lease) -> Outcome:
+    def _run_leased(self, lease: Lease) -> Outcome:
+        key, definition = lease.key, self._definitions[lease.key.type]
         name, began = definition.name, time.monotonic()
         metrics.wait_seconds.labels(name).observe(lease.waited_seconds)
-        self.deadlines[lease] = began + definition.timeout_seconds
-        try:
-            with (
-                self._fleet.renewer.renewing(lease.hold),
-                metrics.active.labels(name).track_inprogress(),
-            ):
-                outcome = self._attempt(definition, lease)
-        finally:
-            del self.deadlines[lease]
-        seconds = time.monotonic() - began
+        self.events.started(lease)
+        with log_fields(controller=name, key=str(key), shard=key.shard):
+            self.deadlines[lease] = began + definition.timeout_seconds
+            try:
+                with (
+                    self._fleet.renewer.renewing(lease.hold),
+                    metrics.active.labels(name).track_inprogress(),
+                ):
+                    outcome = self._attempt(definition, lease)
+            finally:
+                del self.deadlines[lease]
+            seconds = time.monotonic() - began
+            if outcome.error is None:
+                details = {"result": outcome.result, "seconds": round(seconds, 3)}
+                log.info("Reconciled", extra=details)
+        self.events.ended(lease, outcome, seconds)
         metrics.run_seconds.labels(name).observe(seconds)
         metrics.runs.labels(name, outcome.result).inc()
         if outcome.after_seconds is not None:
             metrics.retries.labels(name).inc()
-        if outcome.error is None:
-            log.info("Reconciled", extra={"result": outcome.result, "seconds": round(seconds, 3)})
-        else:
+        if outcome.error is not None:
             metrics.errors.labels(name).inc()
-        if not self._fleet.queue.finish(lease, **outcome._asdict()):
-            metrics.leases_lost.labels(name).inc()
-            log.warning("The lease was lost during the run, so the key will run again")
         return outcome
 
+    def _note_finish(self, lease: Lease, was_held: bool) -> None:
+        if not was_held:
+            name = self._definitions[lease.key.type].name
+            metrics.leases_lost.labels(name).inc()
+            details = {"controller": name, "key": str(lease.key)}
+            log.warning(
+                "The lease was lost during the run, so the key will run again", extra=details
+            )
+
     def _attempt(self, definition: Definition, lease: Lease) -> Outcome:
+        if not (definition.job or self._fleet.settings.covers(lease.key.namespace)):
+            return Outcome()
         scope = definition.plugin.name if definition.plugin else "store"
         run = ActiveRun(self._runtime, lease, scope, self.deadlines[lease])
         outcome = self._outcome(definition, run)
@@ -179,8 +186,9 @@ class Runner:
 
 
 def _is_debounced(lease: Lease, subject: Object) -> bool:
-    version = spec_version(subject, subject.metadata.get("generation"))
-    return lease.debounced == version and lease.debounce_seconds > 0 and not lease.verify
+    return (
+        lease.debounce_seconds > 0 and not lease.verify and lease.debounced == edit_state(subject)
+    )
 
 
 def _failure(
@@ -201,7 +209,7 @@ def _failure(
         wait = max(wait, error.retry_after_seconds)
     details = {"error": message, "retry_seconds": round(wait, 2)}
     log.error("Reconciler error", extra=details, exc_info=None if expected else error)
-    if context and context.latest and not _has_event(run, message, error.__cause__):
+    if context and run.subject and not _has_event(run, message, error.__cause__):
         with suppress(Interrupted):
             context.event("ReconcileError", message, warning=True)
     return Outcome(wait, message, stalled)

@@ -8,11 +8,11 @@ import threading
 from contextlib import closing, contextmanager
 
 import redis
+from bench.release import export_last_release
 
 from app.sandbox.fleet import RECONFLEET
 from app.sandbox.ports import Ports
 from app.sandbox.process import Process
-from bench.release import export_last_release
 from tests.integration.terraform.project import DATABASE, annotated
 from tests.support.waiting import until
 

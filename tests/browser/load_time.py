@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from app.core.keys import SHARDS, Kind
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.queue import RunRequest
 from app.fleet.roster import Replica
-from app.fleet.routes import KindRouting, publish_routes
 from tests.browser.chromium import chromium
 from tests.support.page import bare_flower
 
@@ -46,7 +46,7 @@ def main():
         bare_flower(Path(home)) as flower,
         chromium() as browser,
     ):
-        publish_routes(flower.fleet.store, {k: KindRouting(k.name, k.name) for k in KINDS})
+        publish_placements(flower.fleet.store, {k: Placement(k.name, k.name) for k in KINDS})
         keys = (KINDS[n % len(KINDS)].key("team", f"object-{n}") for n in range(KEYS))
         flower.fleet.queue.add_all(map(RunRequest, keys))
         pairs = [(load(browser, flower), load_stock(browser, flower)) for _ in range(LOADS)]

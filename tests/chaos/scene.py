@@ -42,7 +42,7 @@ _WORKSPACE_SHARE = 0.06
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _DEAD_AFTER = timedelta(seconds=60)
-_UNSETTLED = ("rf:running", "rf:failing")
+_UNSETTLED = ("rf3:running", "rf3:failing")
 
 
 @contextlib.contextmanager
@@ -143,8 +143,8 @@ class Scene:
     def holders(self):
         """The replica that holds each running key."""
         with self.redis.client() as client:
-            keys = client.smembers("rf:running")
-            return {key: client.hget(f"rf:key:{key}", "holder") for key in keys}
+            keys = client.smembers("rf3:running")
+            return {key: client.hget(f"rf3:key:{key}", "holder") for key in keys}
 
     def roster(self):
         with self._store() as store:
@@ -234,7 +234,7 @@ class Scene:
 
     def say_what_is_left(self):
         with self.redis.client() as client:
-            keys = {key: client.hgetall(f"rf:key:{key}") for key in client.sunion(*_UNSETTLED)}
+            keys = {key: client.hgetall(f"rf3:key:{key}") for key in client.sunion(*_UNSETTLED)}
         print(f"  at {datetime.now(UTC):%H:%M:%S}, still waiting for", keys, *self._differences())
 
     def _converged(self):
@@ -265,8 +265,8 @@ class Scene:
         if len(self.roster()) != len(self.workers):
             return False
         with self.redis.client() as client, client.pipeline() as transaction:
-            transaction.exists(f"rf:key:{COLLECTOR}").sunion(*_UNSETTLED)
-            for name in client.keys("rf:ready:*"):
+            transaction.exists(f"rf3:key:{COLLECTOR}").sunion(*_UNSETTLED)
+            for name in client.keys("rf3:order:*"):
                 transaction.zrange(name, 0, -1)
             relisted, *busy = transaction.execute()
         return relisted and not {key for keys in busy for key in keys} - {COLLECTOR}
@@ -277,7 +277,7 @@ class Scene:
         gone = {Key.parse(key).name for key, life in lives.items() if life.gone_at < time.time()}
         with self.redis.client() as client:
             about = [name for name in client.keys("*/*") if name.rpartition("/")[2] in gone]
-            kept = [n for n in about if client.ttl(n) == -1 and not n.startswith("rf:key:")]
+            kept = [n for n in about if client.ttl(n) == -1 and not n.startswith("rf3:key:")]
         return [f"Redis still has {name}." for name in kept]
 
     def _versions(self):

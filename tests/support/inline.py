@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from app.api import Plugin
 from app.api.fleet import Fleet
+from app.api.lanes import placements_of
 from app.fleet.epoch import current_epoch, open_epoch
+from app.fleet.placement import publish_placements
 from app.fleet.queue import RunRequest
-from app.fleet.routes import publish_routes
 from app.settings import Settings
 from app.worker.runner import Runner
 
@@ -24,8 +25,8 @@ class Inline:
     def run(self, key, *, verify=False, snapshot=None):
         store = self.fleet.store
         open_epoch(store, current_epoch(store))
-        routes = {kind: replace(d.route, permit="") for kind, d in self.definitions.items()}
-        publish_routes(store, routes)
+        placements = placements_of(self.definitions).items()
+        publish_placements(store, {kind: replace(found, permit="") for kind, found in placements})
         self.fleet.queue.add_all([RunRequest(key, verify=verify, snapshot=snapshot)])
         outcome = self.run_if_due(key)
         assert outcome is not None, f"{key} is leased by someone else"

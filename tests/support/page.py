@@ -12,9 +12,9 @@ from app.api import Change, Controller, Plugin
 from app.api.fleet import Fleet
 from app.core.keys import SHARDS, Kind
 from app.fleet.epoch import current_epoch, open_epoch
-from app.fleet.ownership import claim_database
+from app.fleet.ownership import take_database
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.roster import Replica
-from app.fleet.routes import KindRouting, publish_routes
 from app.sandbox import servers
 from app.sandbox.fleet import LocalFleet, fetch
 from app.sandbox.ports import Ports
@@ -68,12 +68,14 @@ class BareFlower(NamedTuple):
     def pose_as_a_fleet(self, *replicas):
         """Write what a watcher and these workers would. It holds for five seconds."""
         store = self.fleet.store
-        publish_routes(store, {THING: KindRouting("thing", "thing", api_version="example.org/v1")})
+        publish_placements(
+            store, {THING: Placement("thing", "thing", api_version="example.org/v1")}
+        )
         open_epoch(store, current_epoch(store))
-        claim_database(store, ["uid"], "default", was_refused=False)
+        take_database(store, ["uid"], "default", was_refused=False)
         for place, name in enumerate(replicas):
             shards = list(range(place, SHARDS, len(replicas)))
-            self.fleet.roster.beat(Replica(name, {"thing": shards}, {"thing": 1}))
+            self.fleet.roster.beat(Replica(name, {"thing": shards}, {"thing": 1}, "", [str(THING)]))
 
 
 @contextlib.contextmanager

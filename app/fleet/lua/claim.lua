@@ -1,79 +1,111 @@
--- Lease a key under the caller's token, if it is due and nobody holds it.
+-- One step of a drainer: finish its run, if it has one, and lease the next key
+-- of its lane under the caller's token. A caller may name a key in place of a lane.
 
-local PROMOTE_EVERY = 8
+local MOST_SET_ASIDE = 200
+local MOST_LINGERING = 4 -- of one replica in one lane, since each takes a connection
+local LINGER_SLACK_MS = 500
 
--- The due key that has waited longest at these priorities, and its record.
-local function oldest(route, highest, lowest)
-  local ready, found, due = 'rf:ready:' .. route.name, nil, math.huge
-  for priority = highest, lowest do
-    local first = redis.call('ZRANGE', ready, priority * RANK, '(' .. (priority + 1) * RANK,
-      'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
-    if first[1] and first[2] % RANK < due then
-      found, due = first[1], first[2] % RANK
+local function lease(key, record, timeout_ms)
+  local granted = {key = key, epoch = epoch_id, priority = record.priority,
+    waited_ms = now - record.due, failures = record.failures or 0,
+    verify = record.verify ~= nil or record.failures ~= nil}
+  local version = record.snapshot
+  if version then
+    local snapshot = redis.call('GETDEL', 'rf3:snapshot:' .. key)
+    local seen = tonumber(redis.call('GET', 'rf3:seen:' .. key) or 0)
+    granted.snapshot = not granted.verify and seen and tonumber(version) >= seen and snapshot or nil
+  end
+  granted.debounced = redis.call('GET', 'rf3:debounce:' .. key) or nil
+  granted.debounce_ms = granted.debounced and redis.call('PTTL', 'rf3:debounce:' .. key)
+  remember('claim', {key = key, token = args.token, lane = placement_of(key).lane, epoch = epoch_id,
+    sharded = placement_of(key).sharded, due = record.due,
+    expires = now + args.lease_ms, version = granted.snapshot and version})
+  stop_waiting(key, record)
+  -- The marks go now, not at finish: an add during the run must earn another run.
+  record.due, record.verify, record.snapshot = nil, nil, nil
+  record.token, record.epoch, record.holder = args.token, epoch_id, args.replica
+  record.started, record.expires = now, now + args.lease_ms
+  record.deadline = timeout_ms and timeout_ms > 0 and now + timeout_ms or nil
+  save(key, record, record.expires)
+  redis.call('SADD', 'rf3:running', key)
+  redis.call('INCR', 'rf3:runs')
+  return granted
+end
+
+local function claim_key(key)
+  local record, placement = current(key), placement_of(key)
+  if placement and record.due and record.due <= now and is_permitted(placement) then
+    return lease(key, record)
+  end
+end
+
+local function claim_next(lane, shards)
+  for _ = 1, MOST_SET_ASIDE do
+    local shard = next_shard(lane, shards)
+    if not shard then
+      return
+    end
+    local key, score = first_of(order_of(lane, shard))
+    local record, placement = load(key), placement_of(key)
+    local timeout_ms = tonumber(redis.call('HGET', 'rf3:share:' .. args.replica, kind_of(key)))
+    if not record.order then
+      take_from_order(lane, shard, key)
+    elseif not (placement and is_permitted(placement)) then
+      offer(key, record)
+    elseif timeout_ms then
+      redis.call('HSET', 'rf3:flows:' .. lane, 'served', score)
+      return lease(key, record, timeout_ms)
+    elseif owns(shards, shard) then
+      set_aside(key, record) -- This replica has no controller for it.
+    else
+      return
     end
   end
-  local record = found and load(found) or {}
-  return record.due and found, record
 end
 
--- The broker's priorities are strict. So every few claims, the key that has
--- waited longest at a lower priority goes to the front. Among express keys,
--- every other such turn is kept for an urgent key, which may be the youngest.
-local function promote_one(route, served, turn)
-  local key, record = oldest(route, math.max(served, URGENT) + 1, ROUTINE)
-  if served == EXPRESS then
-    local urgent, its_record = oldest(route, URGENT, URGENT)
-    if urgent and (turn % 2 == 1 or not key) then
-      key, record = urgent, its_record
-    end
-  end
-  if key then
-    record.priority = URGENT
-    offer(key, record)
-    if served == EXPRESS and record.sent then
-      send(key, queue_of(record, route_of(key)), EXPRESS, true)
+-- The lease that a first attempt granted, if its answer was lost. Assume the worst of it.
+local function lease_granted_before()
+  for _, key in ipairs(redis.call('SMEMBERS', 'rf3:running')) do
+    local record = load(key)
+    if record.token == args.token then
+      return {key = key, epoch = record.epoch, priority = record.priority, waited_ms = 0,
+        failures = record.failures or 0, verify = true}
     end
   end
 end
 
-local key = args.key
-local record, route = current(key), route_of(key)
-
-if record.token == args.token then
-  -- A repeat. What the first answer said is lost, so assume the worst.
-  return cjson.encode({epoch = record.epoch, priority = record.priority, waited_ms = 0,
-    failures = record.failures or 0, verify = true})
-elseif not route or not record.due or record.due > now then
-  return cjson.encode({})
-elseif closed_until(route) then
-  offer(key, record)
-  return cjson.encode({})
+local function linger(lingering, drainer)
+  redis.call('ZREMRANGEBYSCORE', lingering, '-inf', now)
+  local ours = 0
+  for _, other in ipairs(redis.call('ZRANGE', lingering, 0, -1)) do
+    ours = ours + (string.match(other, '^(.*) ') == args.replica and 1 or 0)
+  end
+  if ours < MOST_LINGERING then
+    redis.call('ZADD', lingering, now + args.linger_ms + LINGER_SLACK_MS, drainer)
+    redis.call('PEXPIRE', lingering, args.linger_ms + LINGER_SLACK_MS)
+    return true
+  end
 end
 
-local granted = {epoch = epoch_id, priority = record.priority, waited_ms = now - record.due,
-  failures = record.failures or 0, verify = record.verify ~= nil or record.failures ~= nil}
-local version = record.snapshot and record.snapshot:sub(2)
-if version then
-  local snapshot = redis.call('GETDEL', 'rf:snapshot:' .. key)
-  local seen = tonumber(redis.call('GET', 'rf:seen:' .. key) or 0)
-  granted.snapshot = not granted.verify and seen and tonumber(version) >= seen and snapshot or nil
-  record.snapshot = nil
+local answer = {lease = ARGV[2] == 'again' and args.token and lease_granted_before() or nil}
+if answer.lease then
+  return cjson.encode(answer)
 end
-granted.debounced = redis.call('GET', 'rf:debounce:' .. key) or nil
-granted.debounce_ms = granted.debounced and redis.call('PTTL', 'rf:debounce:' .. key)
-give_up_place(key, record)
--- The marks go now, not at finish: an add during the run must earn another run.
-record.due, record.verify, record.sent, record.sent_at, record.resend_at = nil, nil, nil, nil, nil
-record.token, record.epoch, record.holder = args.token, epoch_id, args.replica
-record.started, record.expires = now, now + args.lease_ms
-save(key, record, record.expires)
-redis.call('ZREM', 'rf:ready:' .. route.name, key)
-redis.call('SADD', 'rf:running', key)
-remember('claim', {key = key, token = args.token, lane = route.lane, epoch = epoch_id,
-  expires = record.expires, version = granted.snapshot and version})
-
-local claims = redis.call('HINCRBY', 'rf:claims', route.name, 1)
-if claims % PROMOTE_EVERY == 0 then
-  promote_one(route, record.priority, claims / PROMOTE_EVERY)
+answer.stale = args.finish and not finish(args.finish) or nil
+if args.key and now >= opens then
+  answer.lease = claim_key(args.key)
+elseif args.lane then
+  local lingering, drainer = 'rf3:lingering:' .. args.lane, args.replica .. ' ' .. args.drainer
+  -- A nudge takes a drainer off the list. One that is still on it waited in vain, and ends.
+  local waited_in_vain = redis.call('ZREM', lingering, drainer) == 1
+  local shards = shards_of(args.replica, args.lane)
+  if now >= opens and shards ~= '' then
+    answer.lease = claim_next(args.lane, shards)
+    if answer.lease then
+      wake_next(args.lane, shards)
+    elseif args.linger_ms > 0 and not waited_in_vain then
+      answer.linger = linger(lingering, drainer)
+    end
+  end
 end
-return cjson.encode(granted)
+return cjson.encode(answer)

@@ -6,6 +6,7 @@
 -- That part grows while nothing is throttled, to find a raised limit soon.
 --
 -- While express calls are waiting, others are deferred, but for one in eight.
+-- While the budget has room to spare, a caller books a few turns at once.
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
 local THROTTLED_SHARE = 0.01
@@ -13,16 +14,17 @@ local MOST_STEP, MOST_GAIN = 8, 0.4 -- calls a second, per call
 local DEEPEST_CUT = 0.75
 local BURST_MS = 100
 local EXPRESS_IN_A_ROW = 7
+local MOST_TURNS, CALM_MS = 4, 60000
 local FORGET_MS = 3600000
 
-local name = 'rf:limit:' .. args.api
+local name = 'rf3:limit:' .. args.api
 local state = redis.call('HMGET', name, 'rate', 'free_at', 'throttled_at', 'kept_until', 'in_a_row')
 local rate = math.min(tonumber(state[1]) or FIRST_RATE, args.most or math.huge)
 local free_at = math.max(tonumber(state[2]) or 0, now - BURST_MS)
 local throttled_at = tonumber(state[3]) or 0
 local kept_until, in_a_row = tonumber(state[4]) or 0, tonumber(state[5]) or 0
 local step = math.min(MOST_STEP, rate / 10)
-local wait_ms = 0
+local wait_ms, turns = 0, 1
 
 if args.throttled then
   -- Refusals come late, and in crowds. Each speaks only of the rate at which its
@@ -38,15 +40,19 @@ else
     rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end
   rate = math.min(rate, args.most or rate)
-  free_at = free_at + 1000 / rate
+  if not args.most and now - throttled_at > CALM_MS then
+    turns = math.max(1, math.min(MOST_TURNS, math.floor((now - free_at) * rate / 2000)))
+  end
+  free_at = free_at + turns * 1000 / rate
   in_a_row = args.express and in_a_row + 1 or 0
   if args.express and wait_ms > 0 then
     kept_until = math.ceil(free_at) -- The next turn is kept for its next call.
   end
-  remember('grant', {api = args.api, token = args.token})
+  remember('grant', {api = args.api, token = args.token, turns = turns,
+    expires = now + wait_ms + BURST_MS})
 end
 
 redis.call('HSET', name, 'rate', rate, 'free_at', string.format('%.3f', free_at),
   'throttled_at', throttled_at, 'kept_until', kept_until, 'in_a_row', in_a_row)
 redis.call('PEXPIRE', name, FORGET_MS)
-return cjson.encode({wait_ms = wait_ms, rate = rate})
+return cjson.encode({wait_ms = wait_ms, rate = rate, turns = turns})

@@ -2,6 +2,7 @@
 --
 -- rf:owner holds the owner's uid and namespace, when any of its processes was
 -- last seen, and when its leader was. rf:refused holds the fleets that wait.
+-- Every Redis format shares these keys.
 
 local FORGET_MS = 10000 -- a refused watcher asks every second or two
 
@@ -27,10 +28,10 @@ end
 
 -- A flush or an outage silences the owner too. So a fleet that was refused
 -- must itself have been asking for the whole wait, which gives the owner time.
-local function claim()
+local function take()
   local uid = args.uids[#args.uids]
-  local since = not args.occupied and refused[uid] and refused[uid].since or now
-  local is_free = not (owner.uid or args.occupied or args.was_refused)
+  local since = refused[uid] and refused[uid].since or now
+  local is_free = not (owner.uid or args.was_refused)
   if is_ours() or is_free or now - math.max(since, owner.seen or 0) > args.silence_ms then
     owner = {uid = uid, namespace = args.namespace, seen = now, led = now}
     redis.call('SET', 'rf:owner', cjson.encode(owner))
@@ -42,8 +43,8 @@ local function claim()
   end
 end
 
-if args.op == 'claim' then
-  claim()
+if args.op == 'take' then
+  take()
 elseif args.op == 'renew' and is_ours() then
   owner.seen = now
   redis.call('SET', 'rf:owner', cjson.encode(owner))

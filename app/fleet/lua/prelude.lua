@@ -14,17 +14,21 @@ local function remember(op, fields)
 end
 
 -- Return the epoch's id, and when it starts to grant holds.
--- A flush loses the stored epoch. A restart from a snapshot or a failover
--- keeps it but may lose holds, and shows only in the server's run_id.
+-- A flush loses the stored epoch. A restart from a dump or a failover keeps it
+-- but may lose holds, and shows only in the server's run_id, which each new
+-- connection and the timer ask us to check.
 -- Either way, live holders get the longest lease time to reassert theirs.
 local function epoch()
-  local run_id = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
-  local known = redis.call('HMGET', 'rf:epoch', 'run_id', 'id', 'opens')
+  local known = redis.call('HMGET', 'rf3:epoch', 'run_id', 'id', 'opens')
+  local run_id = known[1]
+  if args.check_server or not run_id then
+    run_id = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+  end
   if known[1] == run_id then
     return known[2], tonumber(known[3])
   end
   local id, opens = string.sub(run_id, 1, 8) .. '-' .. now, now + args.pause_ms
-  redis.call('HSET', 'rf:epoch', 'run_id', run_id, 'id', id, 'opens', opens)
+  redis.call('HSET', 'rf3:epoch', 'run_id', run_id, 'id', id, 'opens', opens)
   remember('epoch', {epoch = id, opens = opens})
   return id, opens
 end

@@ -11,8 +11,8 @@ import pytest
 from app.cli import main
 from app.core.keys import SHARDS, Kind
 from app.core.priority import Priority
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.queue import WorkQueue
-from app.fleet.routes import KindRouting, publish_routes
 from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
@@ -89,7 +89,6 @@ def test_a_worker_takes_an_express_key_before_older_urgent_ones(probes, fleet):
     for name in "abcz":
         probes.put(name, value=1)
     until(lambda: Survey(store).depth("probe") == 4)
-    store.redis.delete("rf:claims")  # So that no key's turn to be promoted comes.
     key = Kind("test.reconfleet.io", "Probe").key(probes.namespace, "z")
     WorkQueue(store).add(key, Priority.EXPRESS)
     probes.open("g")
@@ -154,7 +153,7 @@ def test_routing_that_another_watcher_overwrote_is_put_back_with_the_dropped_key
     store = RedisStore(Settings(redis_url=fleet.env["REDIS_URL"]))
     probes.put("a", value=1)
     probes.settle()
-    publish_routes(store, {Kind("example.org", "Theirs"): KindRouting("theirs", "theirs")})
+    publish_placements(store, {Kind("example.org", "Theirs"): Placement("theirs", "theirs")})
     probes.put("a", value=2)
     probes.settle()
     assert "lacks Theirs.example.org, whose keys are dropped" in fleet.watchers[0].log_text()

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from app.core.priority import Priority
+from app.fleet.permits import refuse_permit
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.queue import RunRequest
-from app.fleet.routes import KindRouting, publish_routes, refuse_permit
 from app.sandbox.fleet import fetch
 from tests.support.page import HTML, THING, bare_flower, refusal, text
 from tests.support.waiting import until
@@ -60,7 +61,7 @@ def test_a_run_that_reads_two_locks_is_one_reader_with_its_name(flower):
     flower.fleet.queue.add(THING.key("team", "a"))
     run = {"run": flower.fleet.queue.claim(THING.key("team", "a")).token, "wait_seconds": 5}
     lock = flower.fleet.lock
-    with lock.holding("read", name="x", **run), lock.holding("read", name="y", **run):
+    with lock.holding("read", names=["x"], **run), lock.holding("read", names=["y"], **run):
         shows(flower, "Readers 1 Thing team/a Writers 0")
 
 
@@ -73,7 +74,7 @@ def test_throttling_is_a_warning(flower):
 def test_a_replaced_controller_and_a_full_redis_are_causes(flower):
     store = flower.fleet.store
     flower.pose_as_a_fleet("one")
-    publish_routes(store, {THING: KindRouting("thing", "thing", permit="old")})
+    publish_placements(store, {THING: Placement("thing", "thing", permit="old")})
     refuse_permit(store, "old", "The old controller still runs.")
     until(lambda: "Unhealthy The old controller still runs." in text(fetch(flower.url)))
     store.redis.config_set("maxmemory", 1)

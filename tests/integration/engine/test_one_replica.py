@@ -125,17 +125,15 @@ def test_messages_that_share_a_tag_cannot_exceed_the_limit(probes, sandbox):
     for name in "ab":
         probes.put(name, "Other", value=1, gate="first")
     until(lambda: probes.peak(kind="Other") == 2)
-    broker, lists = redis.Redis.from_url(sandbox.env["REDIS_URL"]), []
+    broker = redis.Redis.from_url(sandbox.env["REDIS_URL"])
     for name in "cdef":
         probes.put(name, "Other", value=1, gate="second")
-        lists.append(f"other.{Key('test.reconfleet.io', 'Other', probes.namespace, name).shard}")
-    until(lambda: sum(map(broker.llen, set(lists))) == 4)
-    for queue in lists:
-        message = json.loads(broker.rpop(queue))
-        message["properties"]["delivery_tag"] = "shared"
-        broker.lpush(queue, json.dumps(message))
+    until(lambda: broker.hget("rf3:depth", "other") == b"4")
+    message = json.loads(broker.lindex(broker.keys("other.*")[0], 0))
+    message["properties"]["delivery_tag"] = "shared"
+    broker.lpush("other.0", *[json.dumps(message)] * 4)
     probes.open("first")
-    until(lambda: not broker.exists(*lists) and len(probes.runs("start")) >= 4)
+    until(lambda: len(probes.runs("start")) >= 4)
     probes.open("second")
     probes.settle("Other")
     assert probes.peak(kind="Other") == 2

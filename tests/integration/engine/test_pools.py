@@ -10,7 +10,7 @@ from app.api.fleet import Fleet
 from app.core.keys import Kind
 from app.core.priority import Priority
 from app.fleet.epoch import current_epoch, open_epoch
-from app.fleet.routes import KindRouting, publish_routes
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.store import CONNECTIONS
 from app.settings import Settings
 from tests.chaos.redises import SentinelRedis, SingleRedis
@@ -30,7 +30,7 @@ def fleet(redis):
     redis.flush()
     made = Fleet(Settings(redis_url=redis.url(0), redis_sentinel_master="mymaster"))
     open_epoch(made.store, current_epoch(made.store))
-    publish_routes(made.store, {KEY.type: KindRouting("thing", "things")})
+    publish_placements(made.store, {KEY.type: Placement("thing", "things")})
     made.queue.add(KEY, Priority.URGENT)
     yield made
     made.stopping.set()
@@ -39,20 +39,22 @@ def fleet(redis):
 
 @contextmanager
 def every_connection_taken(fleet):
-    pool = fleet.store.redis.connection_pool
+    idle = fleet.store._calls._idle
     with ExitStack() as stack:
-        for _ in range(CONNECTIONS):
-            stack.callback(pool.release, pool.get_connection())
+        while not idle.empty():
+            stack.callback(idle.put, idle.get())
         yield
 
 
 def test_more_threads_than_connections_take_turns(fleet):
     def use(_):
-        with fleet.store.redis.pipeline(transaction=False) as commands:
-            return commands.blpop("empty", 0.1).client_id().execute()[-1]
+        fleet.store._calls.send([fleet.store._call("epoch", {})], after=("BLPOP", "empty", 0.1))
+        fleet.store.redis.blpop("empty", 0.01)
 
-    with ThreadPoolExecutor(3 * CONNECTIONS) as threads:
-        assert 1 < len(set(threads.map(use, range(3 * CONNECTIONS)))) <= CONNECTIONS
+    before = fleet.store.redis.info("stats")["total_connections_received"]
+    with ThreadPoolExecutor(2 * CONNECTIONS) as threads:
+        list(threads.map(use, range(2 * CONNECTIONS)))
+    assert 1 < fleet.store.redis.info("stats")["total_connections_received"] - before <= CONNECTIONS
 
 
 def test_a_lease_and_a_lock_are_renewed_while_runs_hold_every_connection(fleet):
@@ -62,16 +64,12 @@ def test_a_lease_and_a_lock_are_renewed_while_runs_hold_every_connection(fleet):
         assert lock.renew()
 
 
-def test_the_first_renewal_needs_no_new_connection(fleet, redis, monkeypatch):
+def test_the_first_renewal_needs_no_new_connection(fleet, monkeypatch):
     def no_dns(*_, **__):
         raise socket.gaierror("DNS is away")
 
-    def pinged():
-        with redis.client() as client:
-            return {c["id"] for c in client.client_list() if c["cmd"] == "ping" and not c["name"]}
-
-    lease, before = fleet.queue.claim(KEY), pinged()
+    lease = fleet.queue.claim(KEY)
     fleet.keep_renewal_connection_open()
-    until(lambda: pinged() - before)
+    until(lambda: any(fleet.store._renewals._idle.queue))
     monkeypatch.setattr(socket, "getaddrinfo", no_dns)
     assert lease.hold.renew()

@@ -3,7 +3,7 @@
 import threading
 
 from app.api.fleet import Fleet
-from app.fleet.routes import why_refused
+from app.fleet.permits import why_refused
 from app.kube.lease import LEASE, KubeLease
 from app.settings import Settings
 from app.watcher.predecessors import ReplacedControllers

@@ -6,8 +6,9 @@ from rich.console import Console
 from app.api.fleet import Fleet
 from app.cli.status import render_status
 from app.core.keys import Kind
+from app.fleet.permits import refuse_permit
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.roster import Replica
-from app.fleet.routes import KindRouting, publish_routes, refuse_permit
 from app.kube.lease import KubeLease
 from app.reports.status import read_status
 from app.settings import Settings
@@ -29,7 +30,7 @@ def lease(sandbox, kube):
 def fleet(sandbox, lease):
     env = sandbox.env
     made = Fleet(Settings(redis_url=env["REDIS_URL"], kubeconfig=env["KUBECONFIG"]))
-    publish_routes(made.store, {THING: KindRouting("thing", "thing")})
+    publish_placements(made.store, {THING: Placement("thing", "thing")})
     assert problems(made) == []
     return made
 
@@ -59,11 +60,7 @@ def test_controllers_that_only_one_side_has_are_named(fleet):
     assert "w has a controller for Thing.example.com, which no watcher has" in unwatched
 
 
-def test_a_worker_that_lists_no_kinds_is_taken_to_run_its_lanes(fleet):
-    assert problems(fleet, []) == []
-
-
 def test_a_replaced_controller_that_runs_is_a_problem(fleet):
-    publish_routes(fleet.store, {THING: KindRouting("thing", "thing", permit="old")})
+    publish_placements(fleet.store, {THING: Placement("thing", "thing", permit="old")})
     refuse_permit(fleet.store, "old", "Scale it to zero.")
     assert problems(fleet) == ["Scale it to zero."]

@@ -6,7 +6,7 @@ import pytest
 
 from app.api import Controller, PermanentError
 from app.core.keys import Key
-from app.fleet.routes import KindRouting, publish_routes
+from app.fleet.placement import Placement, publish_placements
 from app.fleet.survey import Survey
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
@@ -77,7 +77,9 @@ def test_a_permanent_error_is_a_stall_until_the_object_is_gone(run, key, probes)
 
 def test_a_run_stops_writing_when_its_permit_lapses(run, key, probes):
     def write(ctx):
-        publish_routes(ctx._fleet.store, {key.type: KindRouting("probe", "probe", permit="lapsed")})
+        publish_placements(
+            ctx._fleet.store, {key.type: Placement("probe", "probe", permit="lapsed")}
+        )
         ctx._lease.hold.renew()
         ctx.set_status(value=1)
 
@@ -89,7 +91,7 @@ def test_a_run_that_waits_for_the_budget_ends_at_its_deadline_and_not_at_its_tur
     turn_at = time.time() + 60
 
     def wait(ctx):
-        ctx._fleet.store.redis.hset("rf:limit:slow", "free_at", turn_at * 1000)
+        ctx._fleet.store.redis.hset("rf3:limit:slow", "free_at", turn_at * 1000)
         ctx._run._deadline = time.monotonic() + 0.1
         ctx.rate_limit("slow")
 

@@ -1,21 +1,18 @@
 """Our Lua on a real Redis, which each test may flush or restart."""
 
-import json
-from collections import namedtuple
-
 import pytest
 
-from app.core.keys import Key, Kind
+from app.core.keys import SHARDS, Kind
 from app.fleet.epoch import current_epoch, open_epoch
-from app.fleet.queue import WorkQueue
-from app.fleet.routes import KindRouting, publish_routes
+from app.fleet.placement import Placement, publish_placements
+from app.fleet.queue import Drainer, Outcome, WorkQueue
+from app.fleet.roster import Replica, Roster
 from app.fleet.store import RedisStore
 from app.sandbox import servers
 from app.sandbox.ports import Ports
 from app.settings import Settings
 
-ROUTES = {Kind("example.org", "Thing"): KindRouting("thing", "things")}
-Message = namedtuple("Message", "key queue priority")
+PLACEMENTS = {Kind("example.org", "Thing"): Placement("thing", "things")}
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +33,7 @@ def connect(redis_server):
         store = RedisStore(Settings(redis_url=redis_server.url), lease_seconds=lease_seconds)
         store.redis.flushall()
         open_epoch(store, current_epoch(store))
-        publish_routes(store, ROUTES)
+        publish_placements(store, PLACEMENTS)
         return store
 
     return make
@@ -48,19 +45,32 @@ def store(connect):
 
 
 @pytest.fixture
-def take(store):
-    """Empties the broker, and returns each message's key, queue and priority, urgent first."""
+def join(store, redis_server):
+    """Puts a replica with these shards in the roster, and returns its store."""
 
-    def take_all():
-        taken = []
-        for name in store.redis.keys("things.*"):
-            queue, _, priority = name.partition("\x06\x16")
-            for text in store.redis.rpop(name, 1000):
-                [key], _, _ = json.loads(json.loads(text)["body"])
-                taken.append(Message(Key.parse(key), queue, int(priority or 0)))
-        return sorted(taken, key=lambda message: (message.priority, message.key))
+    def join_as(name="w", shards=range(SHARDS), timeout=600):
+        own = RedisStore(Settings(redis_url=redis_server.url, pod_name=name))
+        kinds = list(map(str, PLACEMENTS))
+        entry = Replica(name, {"things": list(shards)}, {"things": 1}, kinds=kinds)
+        Roster(own).beat(entry, dict.fromkeys(kinds, timeout))
+        own.redis.persist(f"rf3:share:{name}")
+        return own
 
-    return take_all
+    return join_as
+
+
+@pytest.fixture
+def drain(join):
+    """Runs keys as one slot would, and returns their leases in order. `run` gives each outcome."""
+
+    def drain_all(store=None, run=lambda lease: None):
+        drainer, leases = Drainer(store or join(), "things", 0), []
+        while lease := drainer.next():
+            leases.append(lease)
+            drainer.finish(lease, run(lease) or Outcome())
+        return leases
+
+    return drain_all
 
 
 @pytest.fixture

@@ -3,8 +3,7 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
@@ -16,27 +15,19 @@ from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
 from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
+from app.sandbox import servers
+from app.sandbox.ports import Ports
 from app.settings import Settings
 from tests.support.waiting import until
 
 
 @pytest.fixture
 def lock(store):
-    return ReaderWriterLock(store, HoldRenewer(store.lease_seconds))
+    return ReaderWriterLock(store, HoldRenewer(store))
 
 
-@pytest.fixture
-def released(connect):
-    """A store that runs the lock script of 92d1726, of which released_lock.lua is a copy."""
-    store = connect()
-    prelude = (resources.files("app.fleet") / "lua/prelude.lua").read_text()
-    script = Path(__file__).with_name("released_lock.lua").read_text()
-    store._scripts["lock"] = store.redis.register_script(prelude + script)
-    return store
-
-
-def ask(store, side, token, **options):
-    return bool(store.run("lock", op="acquire", side=side, token=token, **options))
+def ask(store, side, token, names=("",), run="", op="acquire"):
+    return bool(store.run("lock", op=op, side=side, token=token, names=names, run=run))
 
 
 def is_free(lock, side, **options):
@@ -80,21 +71,16 @@ def test_readers_overlap_each_other_and_never_a_writer(lock):
 
 def test_a_waiting_writer_stops_new_readers_until_it_vanishes(lock, store):
     with lock.holding("read", wait_seconds=0):
-        until(
-            lambda: (
-                store.run("lock", op="acquire", side="write", token="w") == {}
-                and not is_free(lock, "read")
-            )
-        )
+        until(lambda: not ask(store, "write", "w") and not is_free(lock, "read"))
         until(lambda: is_free(lock, "read"))
 
 
 def test_a_dead_holders_hold_expires(connect):
     store = connect(lease_seconds=1)
-    lock = ReaderWriterLock(store, HoldRenewer(1))
-    assert store.run("lock", op="acquire", side="write", token="dead")
+    lock = ReaderWriterLock(store, HoldRenewer(store))
+    assert ask(store, "write", "dead")
     until(lambda: is_free(lock, "read"))
-    assert not store.run("lock", op="renew", side="write", token="dead")
+    assert not ask(store, "write", "dead", op="renew")
 
 
 def test_a_flush_does_not_let_a_writer_in_beside_a_reader(lock, store):
@@ -109,73 +95,27 @@ SIDES = list(itertools.product(["read", "write"], repeat=2))
 
 
 @pytest.mark.parametrize(("held", "asked"), SIDES)
-def test_a_named_hold_excludes_its_name_and_the_lock_with_no_name(lock, held, asked):
-    with lock.holding(held, name="a", wait_seconds=0):
-        assert is_free(lock, asked, name="b")
-        assert is_free(lock, asked, name="a") == (held == asked == "read")
-        assert is_free(lock, asked) == (held == asked == "read")
+def test_a_hold_excludes_only_its_own_names(lock, held, asked):
+    with lock.holding(held, names=["a", "b"], wait_seconds=0):
+        assert is_free(lock, asked, names=["c", ""])
+        assert is_free(lock, asked, names=["b"]) == (held == asked == "read")
 
 
-@pytest.mark.parametrize(("held", "asked"), SIDES)
-def test_a_named_hold_excludes_the_last_release(lock, released, held, asked):
-    with lock.holding(held, name="a", wait_seconds=0):
-        assert ask(released, asked, "old") == (held == asked == "read")
-    until(lambda: ask(released, asked, "old"))
+def test_several_names_are_taken_all_or_none(lock, store):
+    with lock.holding("write", names=["b"], wait_seconds=0):
+        assert not ask(store, "read", "r", ["a", "b"])
+        assert is_free(lock, "write", names=["a"])
 
 
-@pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize(("held", "asked"), SIDES)
-def test_the_last_release_excludes_a_named_hold(lock, released, held, asked, nested):
-    assert ask(released, held, "old")
-    assert is_free(lock, asked, name="a", nested=nested) == (held == asked == "read")
-    released.run("lock", op="release", side=held, token="old")
-    until(lambda: is_free(lock, asked, name="a"))
-
-
-def test_an_old_writer_that_waits_stops_new_runs_but_not_one_that_it_waits_for(
-    lock, store, released
-):
-    with lock.holding("read", name="a", wait_seconds=0):
-        assert not ask(released, "write", "old")
-        assert store.redis.persist("rf:lock:intent")
-        assert not is_free(lock, "read", name="b")
-        assert is_free(lock, "read", name="b", nested=True)
-    assert ask(released, "write", "old")
-
-
-def test_a_named_writer_that_waits_stops_old_readers_and_those_of_its_name(lock, store, released):
-    assert ask(released, "read", "old")
-    assert not ask(store, "write", "w", name="a")
-    assert store.redis.persist("rf:lock:intent")
-    assert store.redis.persist("rf:lock:a:intent")
-    assert not ask(released, "read", "later")
-    assert not is_free(lock, "read", name="a", nested=True)
-    assert is_free(lock, "read", name="b")
-    released.run("lock", op="release", side="read", token="old")
-    assert ask(store, "write", "w", name="a")
-    store.run("lock", op="release", side="write", token="w", name="a")
-    assert store.redis.persist("rf:lock:rest")
-    assert not is_free(lock, "write", name="b")
-    assert ask(released, "read", "later")
-
-
-def test_a_named_hold_excludes_the_last_release_again_after_a_flush(lock, store, released):
-    with lock.holding("read", name="a", wait_seconds=0) as hold:
-        store.redis.flushall()
-        assert hold.renew()
-        store.redis.hset("rf:epoch", "opens", 0)
-        assert not ask(released, "write", "old")
-
-
-def test_a_dead_holder_of_a_name_leaves_nothing_behind(connect, released):
-    store = connect(lease_seconds=1)
-    assert ask(store, "write", "dead", name="a")
-    until(lambda: ask(released, "read", "old") and not store.redis.keys("rf:lock:a:*"))
+def test_a_readers_release_arrives_although_no_other_trip_follows(lock, store):
+    with lock.holding("read", wait_seconds=0):
+        store.redis.zincrby("rf3:holds:read", 1e9, *store.redis.zrange("rf3:holds:read", 0, 0))
+    until(lambda: Survey(store).lock().readers == 0)
 
 
 def test_a_run_that_reads_several_names_is_one_reader(store):
     for run, name in ("xa", "xb", "ya"):
-        assert ask(store, "read", run + name, name=name, run=run)
+        assert ask(store, "read", run + name, [name], run)
     assert Survey(store).lock().readers == 2
 
 
@@ -186,7 +126,18 @@ def test_the_rate_falls_when_throttled_and_rises_while_calls_wait(store):
     assert 2 <= low < 15
     assert low < turns[-1]["rate"] < 100
     assert turns[-1]["wait_ms"] > 5000
-    assert store.run("limit", api="b") == {"rate": 100, "wait_ms": 0}
+    assert store.run("limit", api="b") == {"rate": 100, "wait_ms": 0, "turns": 4}
+
+
+@pytest.mark.parametrize(("most", "throttled", "spare"), [(None, 0, 3), (50, 0, 0), (None, 1, 0)])
+def test_spare_turns_are_booked_only_from_a_budget_with_no_known_limit(
+    store, most, throttled, spare
+):
+    limiter = Limiter(store)
+    if throttled:
+        store.redis.hset("rf3:limit:a", "throttled_at", store.redis.time()[0] * 1000)
+    limiter.spend("a", Priority.URGENT, most=most)
+    assert len(limiter._booked["a"]) == spare
 
 
 def test_late_refusals_of_calls_granted_at_one_rate_cut_it_only_so_far(store):
@@ -223,7 +174,7 @@ def test_a_run_that_gives_up_at_the_gate_leaves_it_to_the_others():
 
 
 def test_waiting_express_calls_get_seven_turns_in_eight(store):
-    store.redis.hset("rf:limit:a", "free_at", (store.redis.time()[0] + 60) * 1000)
+    store.redis.hset("rf3:limit:a", "free_at", (store.redis.time()[0] + 60) * 1000)
     granted = []
     for _ in range(14):
         assert "deferred" not in store.run("limit", api="a", express=True)
@@ -241,7 +192,7 @@ def test_a_replica_drops_out_when_it_leaves_or_falls_silent(store):
     a, b, c = (Replica(name, {"things": [1]}, {"things": 1}) for name in "abc")
     assert [roster.beat(replica) for replica in (c, a, b)][-1] == [a, b, c]
     roster.leave("a")
-    store.redis.zadd("rf:beats", {"b": 1})
+    store.redis.zadd("rf3:beats", {"b": 1})
     assert roster.replicas() == [c]
 
 
@@ -259,6 +210,15 @@ def test_a_redis_older_than_7_is_refused(store, monkeypatch):
     monkeypatch.setattr(store.redis, "info", lambda *_: old)
     with pytest.raises(FleetError, match=r"version 6\.2\.14\. Upgrade it to 7\.0"):
         store.check()
+
+
+def test_a_redis_in_cluster_mode_is_refused(tmp_path):
+    with closing(Ports()) as ports:
+        port, bus = ports.reserve(), ports.reserve()
+        server = servers.redis(tmp_path, port)
+        server.argv += ["--cluster-enabled", "yes", "--cluster-port", str(bus)]
+        with server, pytest.raises(FleetError, match="cluster mode disabled"):
+            RedisStore(Settings(redis_url=f"redis://127.0.0.1:{port}/0")).check()
 
 
 @pytest.mark.parametrize("rules", ["~* +@all", "&* +@all", "~* &* +@all -@scripting"])

@@ -5,9 +5,9 @@ import pytest
 from app.core.priority import Priority
 from app.fleet.queue import RunRequest, Snapshot
 from app.watcher.outbox import Outbox
-from tests.integration.fleet.conftest import ROUTES
+from tests.integration.fleet.conftest import PLACEMENTS
 
-KEY = next(iter(ROUTES)).key("default", "a")
+KEY = next(iter(PLACEMENTS)).key("default", "a")
 
 
 def at(version, **options):
@@ -29,7 +29,7 @@ def at(version, **options):
 def test_a_snapshot_is_given_only_if_it_covers_every_cause(queue, store, requests, given):
     queue.add_all(requests)
     assert queue.claim(KEY).snapshot == given
-    assert store.redis.keys("rf:snapshot:*") == []
+    assert store.redis.keys("rf3:snapshot:*") == []
 
 
 @pytest.mark.parametrize(("seen", "given"), [("7", "state 7"), ("8", None), ("none", None)])

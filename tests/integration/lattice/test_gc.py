@@ -75,7 +75,7 @@ def test_a_cached_group_that_is_collected_just_before_its_lock_is_read_again(sho
     shop.deploy(m.route("r", m.rule("a")))
     [group] = group_ids(shop)
     # The cache outlives the rule, as it does while a route waits for AWS.
-    [name] = shop.redis.keys("rf:lattice:*:memory:*")
+    [name] = shop.redis.keys("rf3:store:lattice:*:memory:*")
     facts = json.loads(shop.redis.hget(name, "facts"))
     shop.deploy(m.route("r", m.rule("b")))
     about_group = {key: fact for key, fact in facts.items() if key.startswith(("group", "targets"))}
@@ -119,17 +119,6 @@ def test_a_service_stays_while_its_route_is_running(shop, monkeypatch):
         shop.deploy(m.route("r", m.rule("b")))
     assert [found["id"] for found in shop.state("services")] == [service["id"]]
     until(lambda: shop.collect() or not shop.state("services"))
-
-
-def test_a_run_takes_a_group_although_an_unnamed_writer_waits_for_that_run(shop):
-    def wait_as_the_last_release_does(lock):
-        if "tg-" in lock:
-            shop.redis.set("rf:lock:intent", "old")
-
-    with shop.before_lock("read", wait_as_the_last_release_does):
-        shop.deploy(m.route("r", m.rule("a")))
-    assert shop.redis.delete("rf:lock:intent")
-    assert shop.reaches("r") == {"10.0.0.1:8080"}
 
 
 @pytest.mark.parametrize(

@@ -293,7 +293,7 @@ class World:
 
     def snapshot_redis(self):
         """Return a function that rewinds our records, as a restart from a snapshot would."""
-        saved = {key: self.redis.dump(key) for key in self.redis.keys("rf:lattice:*")}
+        saved = {key: self.redis.dump(key) for key in self.redis.keys("rf3:store:lattice:*")}
 
         def restore():
             self.lose_redis()
@@ -341,8 +341,8 @@ class World:
         holding = self.lock.holding
 
         def late(side, **options):
-            if side == wanted:
-                action(options["name"])
+            for name in options["names"] if side == wanted else ():
+                action(name)
             return holding(side, **options)
 
         return mock.patch.object(self.lock, "holding", late)

@@ -45,7 +45,7 @@ def applies(project):
 
 def waiting(project):
     with redis.Redis.from_url(project.sandbox.env["REDIS_URL"]) as client:
-        return client.zcard("rf:ready:workspace")
+        return int(client.hget("rf3:depth", "workspace") or 0)
 
 
 def test_with_sharding_every_replica_works_and_each_workspace_is_applied_once(project, start_fleet):

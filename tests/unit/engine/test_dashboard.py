@@ -7,7 +7,7 @@ from app.dashboard.charts import charts
 from app.dashboard.history import Sample
 from app.dashboard.permissions import flower_needs
 from app.dashboard.shards import deal_badges, lanes
-from app.fleet.routes import KindRouting
+from app.fleet.placement import Placement
 
 
 def test_an_outage_and_a_flush_are_gaps_in_a_chart_and_not_dips():
@@ -32,7 +32,7 @@ def test_an_unsharded_lane_has_its_whole_backlog_on_shard_0():
     kind = Kind("example.org", "Thing")
     status = {"replicas": [{"name": "w", "shards": {"thing": [1]}}]}
     waiting = [kind.key("", str(number)) for number in range(5)]
-    [lane] = lanes(status, {kind: KindRouting("thing", "thing", sharded=False)}, waiting)
+    [lane] = lanes(status, {kind: Placement("thing", "thing", sharded=False)}, waiting)
     assert [cell.description for cell in lane.cells if cell.used] == [
         "Shard 0: no owner, 5 waiting"
     ]

@@ -9,13 +9,12 @@ from unittest import mock
 
 import pytest
 
-from app.api.lanes import chosen_lanes
+from app.api.lanes import chosen_lanes, lane_limits, placements_of
 from app.api.loading import load_controllers, setting_names
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.store import RedisStore
 from app.settings import Settings, near_misses
-from app.worker.runner import Runner
 
 BIN = Path(sys.executable).parent
 LATTICE = {
@@ -108,14 +107,13 @@ def test_a_good_redis_url_is_shown_without_its_password(url, shown):
 def test_a_plug_in_keeps_its_lane_unless_another_controller_has_it():
     Path("namesake.py").write_text(CONTROLLER.replace('"Thing"', '"Workspace", concurrency=50'))
     alone, together = (load_controllers(f"namesake:things,{more}") for more in ("", "terraform"))
-    assert Runner(None, alone).limits == {"workspace": 50}
-    limits = Runner(None, together).limits
+    assert lane_limits(alone) == {"workspace": 50}
+    limits = lane_limits(together)
     assert (limits["workspace"], limits["workspace.example.org"]) == (1, 50)
 
     kind = Kind("example.org", "Workspace")
     for worker, watcher in ((alone, together), (together, alone)):
-        routes = {kind: watcher[kind].route}
-        assert chosen_lanes(worker, routes)[kind] == watcher[kind].lane
+        assert chosen_lanes(worker, placements_of(watcher))[kind] == watcher[kind].lane
 
 
 def test_a_near_miss_gets_a_warning_and_an_ordinary_variable_none():

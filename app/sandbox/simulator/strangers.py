@@ -31,6 +31,10 @@ def _cluster_tags(cluster: str, vpc: str) -> dict[str, str]:
 _NEIGHBOUR = _cluster_tags("neighbour", _HOME_VPC)
 _NAMESAKE = _cluster_tags("sandbox", _OTHER_VPC)
 _HALF_TAGGED = {_PREFIX + "ManagedBy": "terraform", _PREFIX + "SourceTypeKey": "Ingress"}
+_UNLISTED_CERTIFICATES = {
+    "acme.strangers.test": {"CertificateKeyPairOrigin": "ACME"},
+    "n2.strangers.test": {"RootHierarchyType": "N2_AMAZON_MANAGED"},
+}
 
 
 class Strangers:
@@ -72,6 +76,8 @@ class Strangers:
             self.group({}, kind)
         for key_type in ("RSA_4096", "EC_prime256v1"):
             self.certificate(key_type)
+        for name, unlisted in _UNLISTED_CERTIFICATES.items():
+            certificates.request_certificate(self._account, {"DomainName": name}).update(unlisted)
         for fields in (self.service({}), self.network({})):
             shared = self._account.by_id[fields["id"]]
             shared.arn = fields["arn"] = shared.arn.replace(ACCOUNT_ID, _OTHER_ACCOUNT)

@@ -14,7 +14,10 @@ def discover_certificate(inventory: Inventory, domain: str) -> str:
         return arn
     problem = f"ACM has no issued RSA-2048 certificate for {domain}."
     if unusable := _best(inventory, UNUSABLE_CERTIFICATES, domain):
-        problem += f" {unusable} was passed over, because Lattice takes no other key type."
+        problem += (
+            f" {unusable} was passed over, because it has another key type, or comes from ACME or "
+            "an N2 root."
+        )
     raise Refusal(
         "CertificateNotFound",
         f"{problem} Request an RSA-2048 one, or name one in the listener's tls.options under "

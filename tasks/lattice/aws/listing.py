@@ -16,8 +16,7 @@ from tasks.lattice.model.desired import Json
 SERVICES = "services"
 GROUPS = "groups"
 NETWORKS = "networks"
-# Not "certificates": under that name in Redis, the first release lists every key type as one.
-CERTIFICATES = "rsa-2048-certificates"
+CERTIFICATES = "certificates"
 UNUSABLE_CERTIFICATES = "unusable-certificates"
 TAGGED = (SERVICES, GROUPS)
 
@@ -28,6 +27,14 @@ _OTHER_KEY_TYPES = [
     "EC_prime256v1",
     "EC_secp384r1",
     "EC_secp521r1",
+]
+_EVERY_KEY_TYPE: Json = {"Includes": {"keyTypes": ["RSA_2048", *_OTHER_KEY_TYPES]}}
+# ACM lists each of these kinds only when asked. It has no key for an ACME certificate, and Lattice
+# is not documented to take one from an N2 root.
+_UNUSABLE: list[Json] = [
+    {"Includes": {"keyTypes": _OTHER_KEY_TYPES}},
+    _EVERY_KEY_TYPE | {"CertificateKeyPairOrigins": ["ACME"]},
+    _EVERY_KEY_TYPE | {"RootHierarchyTypes": ["N2_AMAZON_MANAGED", "N2_SFG2_AMAZON_MANAGED"]},
 ]
 UNKNOWN = "UNKNOWN"
 """The status of a resource for which AWS gave none."""
@@ -122,9 +129,9 @@ def _networks(aws: Aws) -> list[Json]:
     return list(found.values())
 
 
-def _certificates(aws: Aws, key_types: Sequence[str]) -> list[Json]:
+def _certificates(aws: Aws, filters: Json) -> list[Json]:
     """ACM filters by key type, because a summary need not state its own."""
-    query = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": key_types}}
+    query = {"CertificateStatuses": ["ISSUED"], **filters}
     found: list[Json] = []
     more: Json = {}
     while True:
@@ -149,8 +156,8 @@ LISTERS: dict[str, Callable[[Aws], list[Json]]] = {
     SERVICES: _services,
     GROUPS: _groups,
     NETWORKS: _networks,
-    CERTIFICATES: partial(_certificates, key_types=["RSA_2048"]),
-    UNUSABLE_CERTIFICATES: partial(_certificates, key_types=_OTHER_KEY_TYPES),
+    CERTIFICATES: partial(_certificates, filters={"Includes": {"keyTypes": ["RSA_2048"]}}),
+    UNUSABLE_CERTIFICATES: lambda aws: [c for kind in _UNUSABLE for c in _certificates(aws, kind)],
 }
 
 

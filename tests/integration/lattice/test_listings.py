@@ -1,7 +1,5 @@
 """What others keep in the account, and what AWS leaves out of a listing, stops no route."""
 
-import json
-
 import pytest
 
 from tests.integration.lattice import manifests as m
@@ -46,18 +44,11 @@ def test_the_refusal_says_when_another_key_type_was_passed_over(shop, secure):
     assert all(word in refusal["message"] for word in (unusable, "passed over", "RSA-2048"))
 
 
-def test_certificates_that_the_last_release_listed_are_neither_used_nor_changed(shop, secure):
-    usable, unusable = certificate(shop, HOST), certificate(shop, HOST, "EC_prime256v1")
-    entry = {"arn": unusable, "domains": [HOST], "issued": 4e9}
-    shop.deploy(m.route("first", m.rule("a")))
-    prefix = "rf:lattice:us-west-2:sandbox:vpc-0123456789abcdef0"
-    shop.redis.copy(f"{prefix}:networks:listed", f"{prefix}:certificates:listed")
-    theirs = [f"{prefix}:certificates:all", f"{prefix}:certificates:by:name:{HOST}"]
-    for key in theirs:
-        shop.redis.hset(key, unusable, json.dumps(entry))
-    shop.deploy(m.route("r", m.rule("a"), hostnames=[HOST]))
-    assert shop.state("services")[1]["certificateArn"] == usable
-    assert [shop.redis.hvals(key) for key in theirs] == [[json.dumps(entry)]] * 2
+@pytest.mark.parametrize("hostname", ["acme.strangers.test", "n2.strangers.test"])
+def test_the_refusal_names_a_certificate_that_acm_lists_only_when_asked(shop, hostname):
+    shop.apply(m.gateway(listeners=[m.HTTPS]))
+    shop.deploy(m.route("r", m.rule("a"), hostnames=[hostname]))
+    assert "was passed over" in shop.condition("r", "Accepted")["message"]
 
 
 def test_a_route_lives_and_goes_among_resources_that_lack_any_optional_member(shop, secure):

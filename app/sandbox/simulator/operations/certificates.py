@@ -40,6 +40,7 @@ def request_certificate(account: Account, params: Json) -> Json:
         "Status": "ISSUED",
         "Type": "AMAZON_ISSUED",
         "KeyAlgorithm": params.get("KeyAlgorithm", "RSA_2048"),
+        "CertificateKeyPairOrigin": "AWS_MANAGED",
         "CreatedAt": now,
         "IssuedAt": now,
         "NotBefore": now,
@@ -56,12 +57,18 @@ def describe_certificate(account: Account, params: Json) -> Json:
 
 def list_certificates(account: Account, params: Json) -> Json:
     statuses = params.get("CertificateStatuses") or ["ISSUED"]
-    # ACM hides other key types from callers who do not ask for them.
-    key_types = params.get("Includes", {}).get("keyTypes") or ["RSA_1024", "RSA_2048"]
+    # ACM hides other key types, ACME's certificates and N2 roots unless they are asked for.
+    shown = {
+        "Status": statuses,
+        "KeyAlgorithm": params.get("Includes", {}).get("keyTypes") or ["RSA_1024", "RSA_2048"],
+        "CertificateKeyPairOrigin": params.get("CertificateKeyPairOrigins")
+        or ["AWS_MANAGED", "CUSTOMER_PROVIDED"],
+        "RootHierarchyType": params.get("RootHierarchyTypes") or [None],
+    }
 
     def after(serial: int) -> Iterator[StoredCertificate]:
         for each in account.certificates.after(serial):
-            if each.fields["Status"] in statuses and each.fields["KeyAlgorithm"] in key_types:
+            if all(each.fields.get(field) in values for field, values in shown.items()):
                 yield each
 
     size = min(params.get("MaxItems", account.config.page_size), account.config.max_page_size)

@@ -8,6 +8,8 @@ from tasks.lattice.model.desired import Json
 
 GATE = names.PREFIX + "pod-readiness-gate"
 
+NOT_SERVED = Condition(GATE, True, "NotServed", "No route sends to the pod, so nothing probes it.")
+
 _SERVING = ("HEALTHY", "UNAVAILABLE")
 _ABSENT = "ABSENT"
 _REASONS = {  # The best first.
@@ -28,9 +30,7 @@ def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Jso
     pod. A group in which no pod serves keeps no gate closed.
     """
     if not groups:
-        return Condition(
-            GATE, False, "TargetNotFound", "No route or export has a target group for it."
-        )
+        return Condition(GATE, False, "TargetNotFound", "Its target group does not exist yet.")
     states = {name: _state(addresses, targets) for name, targets in sorted(groups.items())}
     for name, state in states.items():
         others_serve = any(target["status"] in _SERVING for target in groups[name])
@@ -38,6 +38,11 @@ def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Jso
             return _condition(name, state)
     best = min(states, key=lambda name: list(_REASONS).index(states[name]))
     return _condition(best, states[best])
+
+
+def is_idle(groups: Mapping[str, Sequence[Json]]) -> bool:
+    """Whether Lattice says of each of these groups that no service uses it."""
+    return all(any(one["status"] == "UNUSED" for one in targets) for targets in groups.values())
 
 
 def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:

@@ -38,7 +38,7 @@ def _is_behind_lattice(namespace: str, labels: dict[str, str], cluster: ClusterR
         if (selector := service.spec.get("selector")) and selector.items() <= labels.items()
     }
     return bool(services) and (
-        _is_routed(namespace, services, cluster) or _is_exported(namespace, services, cluster)
+        is_routed(namespace, services, cluster) or _is_exported(namespace, services, cluster)
     )
 
 
@@ -51,7 +51,8 @@ def _is_exported(namespace: str, services: set[str], cluster: ClusterReader) -> 
     )
 
 
-def _is_routed(namespace: str, services: set[str], cluster: ClusterReader) -> bool:
+def is_routed(namespace: str, services: set[str], cluster: ClusterReader) -> bool:
+    """Whether a route sends to one of these Services, or is about to."""
     # Routes elsewhere need a grant, so the grants say which namespaces are worth listing.
     grants = cluster.list(names.GATEWAY_API, "ReferenceGrant", namespace)
     granted = (source["namespace"] for grant in grants for source in grant["spec"]["from"])

@@ -12,14 +12,17 @@ from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, list_targets
 from tasks.lattice.decide.groups import exported_service
 from tasks.lattice.decide.readiness import (
+    NOT_SERVED,
     gate_condition,
     is_gated,
+    is_idle,
     pod_endpoints,
     unready_pods,
 )
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.read.cluster import SLICE_API, SLICE_LABEL
+from tasks.lattice.reconcile.admission import is_routed
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.report.pods import write_gate
 
@@ -67,6 +70,8 @@ class _Probes:
             for entry in self._groups
             if self._service_of(entry["tags"]) in services
         }
+        if is_idle(groups) and not is_routed(self._namespace, services, self._run.cluster):
+            return NOT_SERVED
         return gate_condition({address["ip"] for address in pod.status.get("podIPs", [])}, groups)
 
     def _service_of(self, tags: Mapping[str, str]) -> str:

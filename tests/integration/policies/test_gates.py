@@ -1,5 +1,7 @@
 """A readiness gate says what Lattice's probes say, and never closes again."""
 
+import pytest
+
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 from tests.support.waiting import until
@@ -31,6 +33,7 @@ def test_the_gate_follows_the_probes_until_it_opens(shop):
         shop.reconcile(piece, "EndpointSlice")
         return condition(shop, b.GATE)["status"], condition(shop, b.GATE)["reason"]
 
+    shop.apply(m.route("r", m.rule("web")))
     assert look() == ("False", "TargetNotFound")
     shop.sim.configure(unhealthy_targets=[address])
     shop.deploy(m.route("r", m.rule("web")))
@@ -47,15 +50,27 @@ def test_the_gate_follows_the_probes_until_it_opens(shop):
     assert look() == ("True", "Healthy")
 
 
-def test_an_exported_pod_waits_until_a_route_imports_it(shop):
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_a_pod_that_no_route_sends_to_is_let_through(shop, is_exported):
     piece, _ = start_pod(shop)
+    shop.deploy(m.route("r", m.rule("a")))
+    if is_exported:
+        shop.deploy(m.export("offer", annotations={"service-name": "web"}))
+    assert shop.reconcile(piece, "EndpointSlice") is None
+    assert (condition(shop, b.GATE)["status"], condition(shop, b.GATE)["reason"]) == (
+        "True",
+        "NotServed",
+    )
+
+
+def test_a_pod_of_an_imported_export_waits_for_its_probes(shop):
+    piece, address = start_pod(shop)
+    shop.sim.configure(unhealthy_targets=[address])
     shop.deploy(m.export("offer", annotations={"service-name": "web"}))
-    shop.reconcile(piece, "EndpointSlice")
-    assert condition(shop, b.GATE)["reason"] == "Unused"
     shop.apply(m.service_import("offer"))
     shop.deploy(m.route("r", m.rule(m.imported("offer"))))
-    assert shop.reconcile(piece, "EndpointSlice") is None
-    assert condition(shop, b.GATE)["status"] == "True"
+    shop.reconcile(piece, "EndpointSlice")
+    assert condition(shop, b.GATE)["reason"] == "Unhealthy"
 
 
 def test_a_pod_without_our_gate_costs_no_call(shop):

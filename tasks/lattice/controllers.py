@@ -23,10 +23,10 @@ from tasks.lattice.read.policy_watches import (
 from tasks.lattice.read.snapshot import is_new
 from tasks.lattice.reconcile.collector import collect
 from tasks.lattice.reconcile.context import LatticeContext
-from tasks.lattice.reconcile.default_network import ensure_default_network
 from tasks.lattice.reconcile.exports import reconcile_export, release_import, release_services
 from tasks.lattice.reconcile.gateways import reconcile_class, reconcile_gateway
 from tasks.lattice.reconcile.policies import (
+    ensure_default_network,
     reconcile_group_policy,
     reconcile_network,
     reconcile_policy,
@@ -69,12 +69,8 @@ def controllers() -> list[Controller | Job]:
         _job("TargetGroupGC", settings, collect),
     ]
     if settings.default_service_network:
-        found.append(_job("DefaultServiceNetwork", settings, _default_network))
+        found.append(_job("DefaultServiceNetwork", settings, ensure_default_network))
     return found
-
-
-def _default_network(run: LatticeContext) -> None:
-    ensure_default_network(run.aws, run.inventory, run.cluster)
 
 
 def _policy_controllers(settings: LatticeSettings) -> list[Controller]:

@@ -1,15 +1,20 @@
-"""IAMAuthPolicy: put the document first and require authentication second. Undo in reverse."""
+"""IAMAuthPolicy: read a resource's auth, for `decide/auth.py` to judge."""
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
-from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.session import SyncSession
+from tasks.lattice.act.account import Account
+from tasks.lattice.act.policy_handler import Applying, PolicyHandler
+from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.decide.bounds import check_text
+from tasks.lattice.decide import auth
+from tasks.lattice.decide.auth import Auth, Holder
+from tasks.lattice.decide.targeting import has_target
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.names import PREFIX, is_id
 from tasks.lattice.model.policies import IAMAuthPolicy, TargetResource
+from tasks.lattice.model.writes import Write
 
 RESOURCE_ID = PREFIX + "iam-auth-policy-resource-id"
 RESOURCE_TYPE = PREFIX + "iam-auth-policy-resource-type"
@@ -20,80 +25,94 @@ class AuthHandler(PolicyHandler[IAMAuthPolicy]):
     model = IAMAuthPolicy
     finalizer = PREFIX + "iam-auth-policy"
     annotations = (RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME)
+    guards = True
 
     def check(self, policy: IAMAuthPolicy) -> None:
-        text = _on_one_line(document(policy.spec.policy))
-        check_text("AuthPolicyString", text, "spec.policy", "Invalid")
+        auth.parse_document(policy.spec.policy)
 
-    def recorded(self, session: SyncSession, policy: IAMAuthPolicy) -> str | None:
+    def recorded(self, account: Account, policy: IAMAuthPolicy) -> str | None:
         id_ = policy.metadata.annotations.get(RESOURCE_ID, "")
         return id_ if is_id(id_) else None
 
-    def apply(
-        self, session: SyncSession, policy: IAMAuthPolicy, resource: TargetResource
-    ) -> AppliedAnnotations:
-        wanted = document(policy.spec.policy)
-        if _current_document(session, resource) != wanted:
-            session.write(
-                "PutAuthPolicy",
-                f"auth policy of {resource}",
-                resourceIdentifier=resource.id,
-                policy=_on_one_line(wanted),
-            )
-        if not requires_auth(session, resource):
-            _set_auth_type(session, resource, "AWS_IAM")
-        kind = "Service" if resource.route else "ServiceNetwork"
-        return {RESOURCE_ID: resource.id, RESOURCE_TYPE: kind, RESOURCE_NAME: resource.name}
-
-    def may_be_applied(
-        self, session: SyncSession, policy: IAMAuthPolicy, resource: TargetResource
+    def is_tagged_for(
+        self, account: Account, policy: IAMAuthPolicy, resource: TargetResource
     ) -> bool:
-        with suppress(Refusal):
-            return _current_document(session, resource) == document(policy.spec.policy)
-        return False
+        return self._held_as(account, policy, resource) is not None
 
-    def undo(self, session: SyncSession, policy: IAMAuthPolicy, resource: TargetResource) -> None:
-        if requires_auth(session, resource):
-            _set_auth_type(session, resource, "NONE")
-        if _current_document(session, resource) is not None:
-            what = f"auth policy of {resource}"
-            session.write("DeleteAuthPolicy", what, resourceIdentifier=resource.id)
-
-
-def document(text: str) -> object:
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal("Invalid", f"spec.policy is not JSON: {error}. Correct it.") from None
-    if not isinstance(parsed, dict):
-        raise Refusal("Invalid", "spec.policy is not a JSON object. Give it an IAM policy.")
-    return parsed
-
-
-def _on_one_line(parsed: object) -> str:
-    return json.dumps(parsed, separators=(",", ":"))  # Lattice refuses newlines.
-
-
-def requires_auth(session: SyncSession, resource: TargetResource) -> bool:
-    if resource.route:
-        found = session.aws.call("GetService", serviceIdentifier=resource.id)
-    else:
-        found = session.aws.call("GetServiceNetwork", serviceNetworkIdentifier=resource.id)
-    return found.get("authType") == "AWS_IAM"
-
-
-def _current_document(session: SyncSession, resource: TargetResource) -> object:
-    with tolerating(NOT_FOUND):
-        text = session.aws.call("GetAuthPolicy", resourceIdentifier=resource.id).get("policy")
-        return json.loads(text) if text else None
-    return None
-
-
-def _set_auth_type(session: SyncSession, resource: TargetResource, auth_type: str) -> None:
-    what = f"auth type of {resource}: {auth_type}"
-    if resource.route:
-        session.write("UpdateService", what, serviceIdentifier=resource.id, authType=auth_type)
-    else:
-        session.write(
-            "UpdateServiceNetwork", what, serviceNetworkIdentifier=resource.id, authType=auth_type
+    def applying(
+        self, account: Account, policy: IAMAuthPolicy, resource: TargetResource
+    ) -> Applying:
+        writes = auth.applying(
+            _read(account, resource),
+            _holder(account, policy),
+            auth.parse_document(policy.spec.policy),
+            self._is_recorded(account, policy, resource),
         )
+        kind = "Service" if resource.route else "ServiceNetwork"
+        record = {RESOURCE_ID: resource.id, RESOURCE_TYPE: kind, RESOURCE_NAME: resource.name}
+        return Applying(writes, record)
+
+    def undoing(
+        self, account: Account, policy: IAMAuthPolicy, resource: TargetResource
+    ) -> list[Write]:
+        holder = self._held_as(account, policy, resource)
+        return auth.undoing(_read(account, resource), holder) if holder else []
+
+    def handing_over(
+        self,
+        account: Account,
+        policy: IAMAuthPolicy,
+        resource: TargetResource,
+        successor: IAMAuthPolicy,
+    ) -> list[Write]:
+        if (holder := self._held_as(account, policy, resource)) is None:
+            return []
+        heir = replace(_holder(account, successor), is_adopter=holder.is_adopter)
+        return auth.holding(_read(account, resource), heir)
+
+    def _held_as(
+        self, account: Account, policy: IAMAuthPolicy, resource: TargetResource
+    ) -> Holder | None:
+        document = None
+        with suppress(Refusal):
+            document = auth.parse_document(policy.spec.policy)
+        is_recorded = self._is_recorded(account, policy, resource)
+        return auth.held_as(
+            _read(account, resource), _holder(account, policy), document, is_recorded
+        )
+
+    def _is_recorded(
+        self, account: Account, policy: IAMAuthPolicy, resource: TargetResource
+    ) -> bool:
+        """Whether both the policy's record and its targetRef name the resource."""
+        ref = policy.spec.target_ref
+        if route := resource.route:
+            is_target = has_target(policy, route.kind, route.name)
+        else:
+            network = account.settings.network_of(ref.name)
+            is_target = ref.kind == "Gateway" and network in (resource.name, resource.id)
+        return is_target and self.recorded(account, policy) == resource.id
+
+
+def requires_auth(aws: Aws, resource: TargetResource) -> bool:
+    operation, params = _describing(resource)
+    return aws.call(operation, **params).get("authType") == "AWS_IAM"
+
+
+def _describing(resource: TargetResource) -> tuple[str, dict[str, str]]:
+    if resource.route:
+        return "GetService", {"serviceIdentifier": resource.id}
+    return "GetServiceNetwork", {"serviceNetworkIdentifier": resource.id}
+
+
+def _holder(account: Account, policy: IAMAuthPolicy) -> Holder:
+    return Holder.of(account.settings.cluster_name, policy.metadata)
+
+
+def _read(account: Account, resource: TargetResource) -> Auth:
+    (operation, params), text = _describing(resource), None
+    is_required = account.get(operation, **params).get("authType") == "AWS_IAM"
+    with tolerating(NOT_FOUND):
+        text = account.get("GetAuthPolicy", resourceIdentifier=resource.id).get("policy")
+    document = json.loads(text) if text else None
+    return Auth(resource, is_required, document, account.tags(resource.arn))

@@ -1,20 +1,19 @@
 """Find where in Lattice a policy acts: on a route's service, or on a Gateway's network."""
 
-from tasks.lattice.act.associations import find_network
-from tasks.lattice.act.service import candidates, read_service
-from tasks.lattice.act.session import SyncSession
+from app.api import Key
+from tasks.lattice.act.account import Account
+from tasks.lattice.act.networks import find_network
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
-from tasks.lattice.decide.ownership import Claim, ownership_of
+from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, Inventory
+from tasks.lattice.aws.listing import SERVICES, named, owned
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.policies import TargetResource
 
 
-def network_of(session: SyncSession, gateway: str) -> TargetResource:
-    name = session.settings.network_of(gateway)
+def network_named(inventory: Inventory, name: str) -> TargetResource:
     try:
-        found = find_network(session.inventory, name, MISS_AGE_SECONDS)
+        found = find_network(inventory, name, MISS_AGE_SECONDS)
     except Refusal as refusal:
         if refusal.reason == "Pending":
             return TargetResource(name)
@@ -22,33 +21,36 @@ def network_of(session: SyncSession, gateway: str) -> TargetResource:
     return TargetResource(found["name"], None, found["id"], found["arn"])
 
 
-def service_of(session: SyncSession, name: str) -> TargetResource:
-    route = session.owner
-    for entry in candidates(session, name, USUAL_AGE_SECONDS):
-        if ownership_of(name, entry["tags"], route, session.aws.managed_by) is not Claim.OURS:
-            continue
-        # Without the route's tags, the service may yet go to another route of a similar name.
-        if names.service_owner(entry["tags"]) != route:
-            continue
-        if entry["status"] == "ACTIVE" or read_service(session, entry)["status"] == "ACTIVE":
-            return TargetResource(entry["name"], route, entry["id"], entry["arn"])
+def service_of(account: Account, route: Key, name: str) -> TargetResource:
+    """Find the active service whose tags name this cluster and this route."""
+    for key in (owned(account.aws.managed_by, route), named(name)):
+        for entry in account.inventory.find(SERVICES, key):
+            if (found := _our_service(account, entry["id"])) and found.route == route:
+                status = account.get("GetService", serviceIdentifier=found.id).get("status")
+                if status == "ACTIVE":
+                    return found
     return TargetResource(name, route)
 
 
-def resource_by_id(session: SyncSession, id_: str) -> TargetResource | None:
-    """Return the resource with this id, unless it has gone or is a service that is not ours.
+def resource_by_id(account: Account, id_: str, namespace: str) -> TargetResource | None:
+    """Return the resource with this id, unless it has gone or is another namespace's service.
 
-    The id comes from an annotation, which anyone who may edit the policy can set. So a service must
-    belong to the policy's own namespace.
+    The id comes from an annotation, which anyone who may edit the policy can set. So it says only
+    where to look, and tags say what may be undone there.
     """
+    if id_.startswith("sn-"):
+        with tolerating(NOT_FOUND):
+            network = account.get("GetServiceNetwork", serviceNetworkIdentifier=id_)
+            return TargetResource(network["name"], None, network["id"], network["arn"])
+        return None
+    found = _our_service(account, id_)
+    return found if found and found.route and found.route.namespace == namespace else None
+
+
+def _our_service(account: Account, id_: str) -> TargetResource | None:
     with tolerating(NOT_FOUND):
-        if id_.startswith("sn-"):
-            found = session.aws.call("GetServiceNetwork", serviceNetworkIdentifier=id_)
-            return TargetResource(found["name"], None, found["id"], found["arn"])
-        found = read_service(session, {"id": id_})
-        tags = session.tags_of(found["arn"])
-        route = names.service_owner(tags)
-        is_ours = tags.get(names.MANAGED_BY) == session.aws.managed_by
-        if route and route.namespace == session.owner.namespace and is_ours:
-            return TargetResource(found["name"], route, found["id"], found["arn"])
+        found = account.get("GetService", serviceIdentifier=id_)
+        if not account.is_shared(arn := found["arn"]) and account.is_ours(arn):
+            route = names.service_owner(account.tags(arn))
+            return TargetResource(found["name"], route, id_, arn) if route else None
     return None

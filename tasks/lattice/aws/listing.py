@@ -174,13 +174,6 @@ def list_targets(aws: Aws, group: Json) -> list[Json]:
     ]
 
 
-def list_vpc_associations(aws: Aws) -> list[Json]:
-    """Return the associations of the cluster's VPC with networks."""
-    vpc = aws.settings.cluster_vpc_id
-    items = aws.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
-    return [association_entry(item) for item in items]
-
-
 def association_entry(item: Json) -> Json:
     """Describe a network's association with a service or a VPC. An unknown id or ARN is None."""
     network_id = item.get("serviceNetworkId") or _id_in(item.get("serviceNetworkArn"))

@@ -12,7 +12,7 @@ from typing import Any
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json, Refusal
 
-_TAGS_PER_RESOURCE = 50  # A quota that AWS does not raise. The model allows more.
+TAGS_PER_RESOURCE = 50  # A quota that AWS does not raise. The model allows more.
 
 
 def check_text(shape: str, text: str, what: str, reason: str = "UnsupportedValue") -> None:
@@ -52,11 +52,11 @@ def check_tags(
     tags: Mapping[str, str], ours: int, resource: str, reason: str = "QuotaExceeded"
 ) -> None:
     """Refuse more user tags than fit on a resource beside `ours`, the number that we add."""
-    if len(tags) > (room := _TAGS_PER_RESOURCE - ours):
+    if len(tags) > (room := TAGS_PER_RESOURCE - ours):
         raise Refusal(
             reason,
             f"Annotation {names.USER_TAGS} has {len(tags)} tags, and {room} fit: {resource} "
-            f"takes {_TAGS_PER_RESOURCE}, and the controller needs {ours}. Use fewer.",
+            f"takes {TAGS_PER_RESOURCE}, and the controller needs {ours}. Use fewer.",
         )
 
 

@@ -62,6 +62,11 @@ class ClusterReader:
             names.api_version_of(owner.kind), owner.kind, owner.namespace, owner.name
         )
 
+    def is_leaving(self, owner: Key) -> bool:
+        """Whether a route or an export is being deleted, or has gone."""
+        found = self.get(names.api_version_of(owner.kind), owner.kind, owner.namespace, owner.name)
+        return found is None or "deletionTimestamp" in found["metadata"]
+
     def our_class(self, name: str) -> Json | None:
         found = self._get_strictly(names.GATEWAY_API, "GatewayClass", "", name)
         is_ours = found and found["spec"].get("controllerName") == names.CONTROLLER_NAME

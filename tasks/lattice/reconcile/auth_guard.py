@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from app.api import Pending
 from tasks.lattice.act.auth import requires_auth
-from tasks.lattice.act.policy_resources import network_of
+from tasks.lattice.act.policy_resources import network_named
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.decide.targeting import GATEWAY, has_target, label
 from tasks.lattice.model.desired import Json
@@ -31,7 +31,9 @@ def require_auth(
     _require(session, own, TargetResource(service["name"], route, service["id"]))
     if any(policy.spec.target_ref.kind == GATEWAY for policy in listed):
         for gateway in gateways:
-            network = network_of(session, gateway.metadata.name)
+            network = network_named(
+                session.inventory, session.settings.network_of(gateway.metadata.name)
+            )
             _require(
                 session, policies_for(session.settings, cluster, IAMAuthPolicy, network), network
             )
@@ -45,5 +47,5 @@ def _require(
     A policy with a mistake in it counts too: whoever wrote it did not want the target open.
     """
     policy = next((policy for policy in targeted if not policy.metadata.deletion_timestamp), None)
-    if policy and not (resource.id and requires_auth(session, resource)):
+    if policy and not (resource.id and requires_auth(session.aws, resource)):
         raise Pending(f"Waiting for {label(policy)} to apply. Its status says more.")

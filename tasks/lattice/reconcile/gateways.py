@@ -1,7 +1,7 @@
 """Reconcile GatewayClasses and Gateways. Neither makes anything in AWS."""
 
 from app.api import Condition, Object, Requeue
-from tasks.lattice.act.associations import find_network
+from tasks.lattice.act.networks import find_network
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS
 from tasks.lattice.aws.listing import NETWORKS
@@ -42,7 +42,7 @@ def reconcile_gateway(found: Object, run: LatticeContext) -> Requeue | None:
         run.ctx.debounce(min(listed * _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS))
     if not gateway.metadata.deletion_timestamp:
         run.ctx.set_finalizer(finalizer, present=True)
-    elif not children.references:
+    elif not children.references or run.ctx.kube.is_uninstalled(names.GATEWAY_API, "Gateway"):
         run.ctx.set_finalizer(finalizer, present=False)
         return None
     try:

@@ -36,9 +36,8 @@ from tasks.lattice.model.result import SyncResult
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.routes import read_parents
 from tasks.lattice.reconcile.converge import converge_export, converge_route, keep_route
-from tasks.lattice.reconcile.default_network import ensure_default_network
 from tasks.lattice.reconcile.in_use import is_wanted, our_services
-from tasks.lattice.reconcile.policy_plan import Steps, network_steps, policy_steps
+from tasks.lattice.reconcile.policy_plan import policy_plans
 from tasks.lattice.settings import LatticeSettings
 
 
@@ -57,16 +56,13 @@ class Plan:
 def make_plans(settings: LatticeSettings, cluster: ClusterReader) -> list[Plan]:
     """One plan for each route, export, network and policy, and for each owner of garbage."""
     planner = _Planner(settings, cluster)
-    if name := settings.default_service_network:
-        planner.default_network(name)
-    planner.dry_run(network_steps(cluster))
     # Exports go first, so that a route can import one that does not exist yet.
     for found in cluster.list(names.AWS_API, names.EXPORT):
         planner.guarded(names.EXPORT, found, planner.export)
     for kind in names.ROUTE_KINDS:
         for found in cluster.list(names.GATEWAY_API, kind):
             planner.guarded(kind, found, planner.route)
-    planner.dry_run(policy_steps(cluster))
+    planner.policies()
     planner.collect()
     planner.note_the_breaker()
     return sorted(planner.plans.values(), key=lambda plan: (plan.kind, plan.namespace, plan.name))
@@ -96,14 +92,12 @@ class _Planner:
                 error
             )
 
-    def dry_run(self, steps: Steps) -> None:
-        for owner, step in steps:
-            with self._session(owner) as (session, _):
-                step(session)
-
-    def default_network(self, name: str) -> None:
-        with self._session(names.owner_key("DefaultServiceNetwork", "", name)):
-            ensure_default_network(self._aws, self._inventory, self._cluster)
+    def policies(self) -> None:
+        for found in policy_plans(self._aws, self._inventory, self._cluster):
+            plan = self._plan(found.owner)
+            plan.notes, plan.error, self._aws.changes = found.notes, found.error, plan.changes
+            for write in found.writes:
+                self._aws.write(write.operation, write.what, **write.params)
 
     def route(self, found: Json) -> None:
         route = Route.parse_leniently(found)

@@ -3,21 +3,14 @@
 `Accepted` says whether the object can apply, and `Programmed` whether AWS now matches it.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
-from app.api import (
-    Condition,
-    Conflict,
-    Context,
-    NotFound,
-    Object,
-    Pending,
-    Requeue,
-)
+from app.api import Condition, Conflict, Context, NotFound, Object, Pending, Requeue
 from tasks.lattice.act import networks
+from tasks.lattice.act.account import Account
 from tasks.lattice.act.policy_handler import PolicyHandler
-from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.decide.groups import check_probe, policy_problem
 from tasks.lattice.decide.targeting import label, ranked, require_first
@@ -27,71 +20,104 @@ from tasks.lattice.model.base import KubeObject
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
 from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.policies import AttachedPolicy, P
-from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.policies import require_target
 from tasks.lattice.reconcile.context import LatticeContext
-from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Lifecycle, Rejected, inherited
-from tasks.lattice.report.policies import write_policy_status
+from tasks.lattice.reconcile.networks import default_network_diff, network_diff
+from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Diff, Lifecycle, inherited
+from tasks.lattice.report.policies import report_drift, write_policy_status
 
 _ACCEPTED = Condition(ACCEPTED, True, "Accepted")
 _PROGRAMMED = Condition(PROGRAMMED, True, "Programmed")
 _NOT_ACCEPTED = Condition(PROGRAMMED, False, "Invalid", "What was applied before is unchanged.")
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
+_MOST_ROUNDS = 3  # A VPC leaves one network, joins another, and is found to be in it.
 
 
-class _KubePolicyWriter:
-    def __init__(self, ctx: Context, finalizer: str) -> None:
-        self._ctx, self._finalizer = ctx, finalizer
-
-    def add_finalizer(self) -> None:
-        self._ctx.set_finalizer(self._finalizer, present=True)
-
-    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
-        def change(found: Object) -> Json | None:
-            left = ",".join(sorted(inherited(found.annotations).difference(settled)))
-            wanted = {**annotations, INHERITED: left or None}
-            differing = {k: v for k, v in wanted.items() if found.annotations.get(k) != v}
-            return {"metadata": {"annotations": differing}} if differing else None
-
-        self._ctx.edit(change)
-
-    def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
-        meta = successor.metadata
-        patch = {
-            "resourceVersion": meta.resource_version,
-            "annotations": {INHERITED: ",".join(sorted(inherited(meta.annotations) | {id_}))},
-            "finalizers": list(dict.fromkeys([*meta.finalizers, self._finalizer])),
-        }
-        where = (names.AWS_API, successor.kind, meta.namespace, meta.name)
-        try:
-            self._ctx.kube.patch(*where, {"metadata": patch})
-        except (Conflict, NotFound):
-            raise Pending(f"Handing over to {label(successor)}.") from None
+class _Rejected(Refusal):
+    """AWS found the object invalid. It may relent, once a role or a bucket exists."""
 
 
 def reconcile_policy(
     handler: PolicyHandler[P], found: Object, run: LatticeContext
 ) -> Requeue | None:
-    policy, writer = (
-        handler.model.model_validate(found),
-        _KubePolicyWriter(run.ctx, handler.finalizer),
-    )
-    lifecycle = Lifecycle(handler, policy, _session(found, run), run.cluster, writer)
-    return _reported(found, run.ctx, handler.finalizer, lifecycle.converge)
+    ctx, account = run.ctx, Account(run.aws, run.inventory)
+    lifecycle = Lifecycle(handler, handler.model.model_validate(found), account, run.cluster)
+
+    def work_out() -> Diff:
+        diff = lifecycle.diff()
+        if "deletionTimestamp" not in found.metadata:
+            ctx.set_finalizer(handler.finalizer, present=True)
+        return diff
+
+    def converge() -> None:
+        diff = _converge(ctx, account, work_out)
+        for id_, heir in diff.heirs.items():
+            _hand_over(ctx, heir, id_, handler.finalizer)
+        if diff.record:
+            ctx.edit(partial(_recording, diff, inherited(found.annotations)))
+        if diff.delayed:
+            raise Pending(diff.wait)
+
+    return _reported(found, ctx, handler.finalizer, converge)
 
 
 def reconcile_network(found: Object, run: LatticeContext) -> Requeue | None:
-    meta, session = KubeObject.model_validate(found).metadata, _session(found, run)
+    meta, account = KubeObject.model_validate(found).metadata, Account(run.aws, run.inventory)
 
     def converge() -> None:
         if not meta.deletion_timestamp:
             run.ctx.set_finalizer(networks.FINALIZER, present=True)
-            network = networks.ensure_network(session, meta)
+        _converge(run.ctx, account, partial(network_diff, account, run.cluster, meta))
+        if not meta.deletion_timestamp and (network := networks.local_network(account, meta.name)):
             run.ctx.set_status(serviceNetworkARN=network["arn"], serviceNetworkID=network["id"])
-        elif networks.FINALIZER in meta.finalizers:
-            remove_network(session, run.cluster, meta.name)
 
     return _reported(found, run.ctx, networks.FINALIZER, converge)
+
+
+def ensure_default_network(run: LatticeContext) -> None:
+    account = Account(run.aws, run.inventory)
+    _converge(run.ctx, account, partial(default_network_diff, account, run.cluster))
+
+
+def _converge(ctx: Context, account: Account, work_out: Callable[[], Diff]) -> Diff:
+    """Make the writes and look again, until a diff has none. Return that diff."""
+    for _ in range(_MOST_ROUNDS):
+        if not (diff := work_out()).writes:
+            for message in diff.kept:
+                ctx.event("LeftAsItIs", message, warning=True)
+            return diff
+        try:
+            account.apply(diff.writes)
+        except AwsError as error:
+            if error.code == "ValidationException":
+                raise _Rejected("Invalid", str(error)) from None
+            raise
+        report_drift(ctx, diff.writes)
+        if diff.failure:
+            raise diff.failure
+    raise Pending(f"AWS does not show the change to the {diff.writes[0].what} yet.")
+
+
+def _hand_over(ctx: Context, heir: AttachedPolicy, id_: str, finalizer: str) -> None:
+    """Give another policy the finalizer and an inherited id, unless it has changed."""
+    meta = heir.metadata
+    patch = {
+        "resourceVersion": meta.resource_version,
+        "annotations": {INHERITED: ",".join(sorted(inherited(meta.annotations) | {id_}))},
+        "finalizers": list(dict.fromkeys([*meta.finalizers, finalizer])),
+    }
+    try:
+        ctx.kube.patch(names.AWS_API, heir.kind, meta.namespace, meta.name, {"metadata": patch})
+    except (Conflict, NotFound):
+        raise Pending(f"Handing over to {label(heir)}.") from None
+
+
+def _recording(diff: Diff, settled: set[str], found: Object) -> Json | None:
+    """What another policy has handed over since this run began stays in the annotation."""
+    owed = (inherited(found.annotations) - settled) | {resource.id for resource in diff.delayed}
+    wanted = diff.record | {INHERITED: ",".join(sorted(owed)) or None}
+    differing = {key: value for key, value in wanted.items() if found.annotations.get(key) != value}
+    return {"metadata": {"annotations": differing}} if differing else None
 
 
 def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
@@ -114,22 +140,21 @@ def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
     write_policy_status(found, run.ctx, condition)
 
 
-def _session(found: Object, run: LatticeContext) -> SyncSession:
-    return run.session(names.owner_key(found["kind"], found.namespace, found.name))
-
-
 def _reported(
     found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
 ) -> Requeue | None:
     def report(accepted: Condition, programmed: Condition) -> None:
         write_policy_status(found, ctx, accepted, programmed)
 
+    is_deleted = "deletionTimestamp" in found.metadata
     try:
-        converge()
+        # An object that goes with its CRD orders nothing.
+        if not (is_deleted and ctx.kube.is_uninstalled(found["apiVersion"], found["kind"])):
+            converge()
     except Refusal as refusal:
         report(Condition(ACCEPTED, False, refusal.reason, str(refusal)), _NOT_ACCEPTED)
         # The cause may lie in AWS, where no Kubernetes event announces its end.
-        may_pass = isinstance(refusal, Rejected) or refusal.reason == "Conflicted"
+        may_pass = isinstance(refusal, _Rejected) or refusal.reason == "Conflicted"
         return Requeue(_MOST_POLL_SECONDS) if may_pass else None
     except Pending as pending:
         report(_ACCEPTED, Condition(PROGRAMMED, False, "Pending", str(pending)))
@@ -138,7 +163,7 @@ def _reported(
         report(_ACCEPTED, Condition(PROGRAMMED, False, "Failed", str(error)))
         ctx.event("FailedReconcile", str(error), warning=True)
         raise
-    if "deletionTimestamp" in found.metadata:
+    if is_deleted:
         ctx.set_finalizer(finalizer, present=False)
     else:
         report(_ACCEPTED, _PROGRAMMED)
@@ -151,15 +176,3 @@ def _poll_seconds(found: Object) -> float:
     since = max(programmed["lastTransitionTime"], found.metadata.get("deletionTimestamp", ""))
     waited = datetime.now(UTC) - datetime.fromisoformat(since)
     return min(max(waited.total_seconds() / 5, _LEAST_POLL_SECONDS), _MOST_POLL_SECONDS)
-
-
-def remove_network(session: SyncSession, cluster: ClusterReader, name: str) -> None:
-    """Delete a ServiceNetwork's network if it is ours. Raises Pending while it is in use."""
-    if (found := networks.find_own_network(session, name)) is None:
-        return
-    for gateway in cluster.list(names.GATEWAY_API, "Gateway"):
-        meta = gateway["metadata"]
-        means_it = session.settings.network_of(meta["name"]) in (name, found["id"])
-        if means_it and cluster.our_class(gateway["spec"]["gatewayClassName"]):
-            raise Pending(f"Gateway {meta['namespace']}/{meta['name']} uses it. Delete that first.")
-    networks.delete_network(session, name, found)

@@ -1,45 +1,64 @@
-"""Apply, move and remove a policy of any kind.
+"""Work out what applying, moving or removing a policy takes. Nothing here writes.
 
 A policy is undone only when it is deleted, or once it has applied somewhere else. One whose target
-vanishes, or whose edit is refused, leaves what it applied. Kubernetes is written only through a
-`PolicyWriter`, so a plan runs this very code.
+vanishes, or whose edit is refused, leaves what it applied.
 """
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Generic, Protocol
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Generic
 
-from app.api import Key, Pending
-from tasks.lattice.act.policy_handler import AppliedAnnotations, PolicyHandler
-from tasks.lattice.act.policy_resources import network_of, resource_by_id, service_of
-from tasks.lattice.act.session import SyncSession
+from app.api import Pending
+from tasks.lattice.act.account import Account
+from tasks.lattice.act.policy_handler import PolicyHandler
+from tasks.lattice.act.policy_resources import network_named, resource_by_id, service_of
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import NETWORKS
 from tasks.lattice.decide.targeting import GATEWAY, in_order, label, others, require_first
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.policies import AttachedPolicy, P, TargetResource
+from tasks.lattice.model.writes import Write
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.read.policies import policies_for, require_target
+from tasks.lattice.read.policies import (
+    policies_for,
+    reason_to_keep_auth,
+    require_target,
+    targets_our_gateway,
+)
 
 INHERITED = "reconfleet.io/inherited"
-"""Annotation: the ids of resources that another policy handed to this one, which must undo them."""
+"""Annotation: the ids of the resources, beside its target, on which a policy must be undone."""
+MOVED_AT = "reconfleet.io/moved-at"
+"""Annotation: when a policy applied to its new target, while it still guards its earlier one."""
+UNDO_DELAY_SECONDS = 60
+"""Auth outlasts its policy by this, so that a target that is deleted next is never open."""
 
 
-class Rejected(Refusal):
-    """AWS found the policy invalid. It may relent, once a role or a bucket exists."""
+@dataclass
+class Diff:
+    """What is left to do for a policy or a network. `record` holds once no write is left."""
 
+    writes: list[Write] = field(default_factory=list)
+    heirs: dict[str, AttachedPolicy] = field(default_factory=dict)
+    """The policy that takes over each resource that this one leaves, by the resource's id."""
+    record: dict[str, str | None] = field(default_factory=dict)
+    failure: AwsError | None = None
+    delayed: list[TargetResource] = field(default_factory=list)
+    """The resources whose undo waits for UNDO_DELAY_SECONDS to pass."""
+    kept: list[str] = field(default_factory=list)
+    """Says what is left in place for good, and why."""
 
-class PolicyWriter(Protocol):
-    def add_finalizer(self) -> None:
-        """Add the finalizer."""
-
-    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
-        """Set these annotations, where None removes one, and remove these inherited ids."""
-
-    def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
-        """Give another policy the finalizer and an inherited id, unless it has changed."""
+    @property
+    def wait(self) -> str:
+        """Say what is delayed, if anything."""
+        return " ".join(
+            f"The {resource} keeps its auth for {UNDO_DELAY_SECONDS} s, in case its deletion or "
+            "another policy follows."
+            for resource in self.delayed
+        )
 
 
 def inherited(annotations: Mapping[str, str]) -> set[str]:
@@ -50,35 +69,30 @@ def inherited(annotations: Mapping[str, str]) -> set[str]:
 class Lifecycle(Generic[P]):
     handler: PolicyHandler[P]
     policy: P
-    session: SyncSession
+    account: Account
     cluster: ClusterReader
-    writer: PolicyWriter
 
-    def converge(self) -> None:
-        """Apply the policy, or undo it if it is being deleted.
-
-        Raises Refusal if the policy is not accepted, and Pending until it is done.
-        """
-        if self.policy.metadata.deletion_timestamp:
-            if self.handler.finalizer in self.policy.metadata.finalizers:
-                self._withdraw()
-            return
-        resource = _locate(self.session, self.cluster, self.policy)
-        self._require_precedence(resource)
+    def diff(self) -> Diff:
+        """Raises Refusal if the policy is not accepted, and Pending if it must wait."""
+        if (meta := self.policy.metadata).deletion_timestamp:
+            return self._withdrawing() if self.handler.finalizer in meta.finalizers else Diff()
+        resource = self._locate()
         self.handler.check(self.policy)
-        self.writer.add_finalizer()
-        held = self._held(self.policy)
-        earlier = held - {resource.id}
-        if earlier and self.handler.must_leave_first(self.session, self.policy, resource):
-            self._leave(earlier)
-            earlier = set()
-        record = self._apply(resource)
-        self._leave(earlier)
-        self.writer.record({key: record.get(key) for key in self.handler.annotations}, held)
+        try:
+            self._require_precedence(resource)
+            return self._applying(resource)
+        except AwsError as error:
+            if error.code == NOT_FOUND and not resource.route:
+                network = {"id": resource.id, "arn": resource.arn, "name": resource.name}
+                self.account.inventory.drop(NETWORKS, network)
+            raise
 
     def _require_precedence(self, resource: TargetResource) -> None:
-        rivals = self._rivals(resource)
-        require_first(self.policy, rivals)
+        rivals, home = self._rivals(resource), self.policy.metadata.namespace
+        local = [rival for rival in rivals if rival.metadata.namespace == home]
+        is_contested = bool(resource.id) and local != rivals
+        is_held = is_contested and self.handler.is_tagged_for(self.account, self.policy, resource)
+        require_first(self.policy, local if is_held else rivals)
         if not resource.id:
             raise Pending(f"Waiting for the {resource} to exist.")
         for rival in rivals:
@@ -87,76 +101,104 @@ class Lifecycle(Generic[P]):
             if meta.deletion_timestamp and self.handler.finalizer in meta.finalizers:
                 raise Pending(f"Waiting for {label(rival)} to be deleted.")
 
-    def _apply(self, resource: TargetResource) -> AppliedAnnotations:
-        try:
-            return self.handler.apply(self.session, self.policy, resource)
-        except AwsError as error:
-            if error.code == "ValidationException":
-                raise Rejected("Invalid", str(error)) from None
-            if error.code == NOT_FOUND and not resource.route:
-                network = {"id": resource.id, "arn": resource.arn, "name": resource.name}
-                self.session.inventory.drop(NETWORKS, network)
-            raise
+    def _applying(self, resource: TargetResource) -> Diff:
+        diff, annotations = Diff(), self.policy.metadata.annotations
+        earlier = self._held(self.policy) - {resource.id}
+        is_new_move = self.handler.recorded(self.account, self.policy) != resource.id
+        moved_at = None if is_new_move else annotations.get(MOVED_AT)
+        self._leave(earlier, moved_at, diff)
+        if diff.writes and self.handler.must_leave_first(self.account, self.policy, resource):
+            return diff
+        applying = self.handler.applying(self.account, self.policy, resource)
+        diff.writes[:0], diff.failure = applying.writes, applying.failure
+        diff.record = {key: applying.record.get(key) for key in self.handler.annotations}
+        since = _time(moved_at) or datetime.now(UTC)
+        diff.record[MOVED_AT] = since.isoformat(timespec="seconds") if diff.delayed else None
+        return diff
 
-    def _withdraw(self) -> None:
-        held = self._held(self.policy)
-        self._leave(held)
+    def _withdrawing(self) -> Diff:
+        diff, held = Diff(), self._held(self.policy)
+        deleted_at = self.policy.metadata.deletion_timestamp
+        self._leave(held, deleted_at, diff)
         # A run may have been killed between applying the policy and recording that it had.
         targeted = None
         with suppress(Refusal):
-            targeted = _locate(self.session, self.cluster, self.policy)
+            targeted = self._locate()
         if targeted and targeted.id and targeted.id not in held:
-            # What another account will not even let us read, we cannot have written.
-            is_foreign = targeted.arn.split(":")[4] != self.session.aws.account
-            with tolerating(NOT_FOUND, DENIED) if is_foreign else tolerating(NOT_FOUND):
-                if self.handler.may_be_applied(self.session, self.policy, targeted):
-                    self._release(targeted)
+            self._release(targeted, deleted_at, diff)
+        return diff
 
     def _held(self, policy: P) -> set[str]:
-        """Return the ids of the resources on which a policy is known to have something to undo."""
-        recorded = self.handler.recorded(self.session, policy)
+        """Return the ids of the resources on which a policy says that it has something to undo."""
+        recorded = self.handler.recorded(self.account, policy)
         return inherited(policy.metadata.annotations) | ({recorded} if recorded else set())
 
-    def _leave(self, ids: Collection[str]) -> None:
+    def _leave(self, ids: Collection[str], since: str | None, diff: Diff) -> None:
         for id_ in sorted(ids):
-            if resource := resource_by_id(self.session, id_):
-                self._release(resource)
+            if resource := resource_by_id(self.account, id_, self.policy.metadata.namespace):
+                self._release(resource, since, diff)
 
-    def _release(self, resource: TargetResource) -> None:
-        if resource.route and self._is_leaving(resource.route):
+    def _release(self, resource: TargetResource, since: str | None, diff: Diff) -> None:
+        if resource.route and self.cluster.is_leaving(resource.route):
             return  # All goes with the service, and undoing would leave it open until then.
-        successors = in_order(self._rivals(resource))
-        if not successors:
-            with tolerating(NOT_FOUND):
-                self.handler.undo(self.session, self.policy, resource)
-        elif resource.id not in self._held(successors[0]):
-            self.writer.hand_over(
-                successors[0], resource.id
-            )  # Nothing is undone, so there is no gap.
+        # What another account will not even let us read, we cannot have written.
+        with tolerating(NOT_FOUND, *[DENIED] * self.account.is_shared(resource.arn)):
+            if successors := in_order(self._rivals(resource)):
+                self._hand_over(resource, successors[0], diff)
+            elif writes := self.handler.undoing(self.account, self.policy, resource):
+                self._undo(resource, writes, since, diff)
 
-    def _is_leaving(self, route: Key) -> bool:
-        found = self.cluster.get(names.GATEWAY_API, route.kind, route.namespace, route.name)
-        return found is None or "deletionTimestamp" in found["metadata"]
+    def _hand_over(self, resource: TargetResource, successor: P, diff: Diff) -> None:
+        """Nothing is undone, so there is no gap."""
+        home = self.policy.metadata.namespace
+        if successor.metadata.namespace != home and self._keeps_auth(resource, diff):
+            return  # A teardown gives no other namespace the right to replace the document.
+        diff.writes += self.handler.handing_over(self.account, self.policy, resource, successor)
+        if resource.id not in self._held(successor):
+            diff.heirs[resource.id] = successor
+
+    def _undo(
+        self, resource: TargetResource, writes: list[Write], since: str | None, diff: Diff
+    ) -> None:
+        if self._keeps_auth(resource, diff):
+            return
+        now = datetime.now(UTC)
+        waited = (now - (_time(since) or now)).total_seconds()
+        if self.handler.guards and waited < UNDO_DELAY_SECONDS:
+            diff.delayed.append(resource)
+        else:
+            diff.writes += writes
+
+    def _keeps_auth(self, resource: TargetResource, diff: Diff) -> bool:
+        query = self.account.settings, self.cluster, self.policy, resource
+        if reason := self.handler.guards and reason_to_keep_auth(*query):
+            diff.kept.append(f"The {resource} keeps its auth, because {reason}.")
+        return bool(reason)
 
     def _rivals(self, resource: TargetResource) -> list[P]:
         if not self.handler.exclusive:
             return []
-        found = policies_for(self.session.settings, self.cluster, self.handler.model, resource)
+        found = policies_for(self.account.settings, self.cluster, self.handler.model, resource)
         return others(self.policy, found)
 
+    def _locate(self) -> TargetResource:
+        """Find the resource that the policy acts on. Raises Refusal if it has no target of ours."""
+        target = require_target(self.policy, self.cluster)
+        ref, namespace = self.policy.spec.target_ref, self.policy.metadata.namespace
+        if ref.kind != GATEWAY:
+            route = names.owner_key(ref.kind, namespace, ref.name)
+            override = (target["metadata"].get("annotations") or {}).get(names.NAME_OVERRIDE)
+            return service_of(self.account, route, override or names.service_name(route))
+        if not targets_our_gateway(self.policy, self.cluster):
+            raise Refusal(
+                "TargetNotFound",
+                f"Gateway {namespace}/{ref.name} is not of a GatewayClass whose controller is "
+                f"{names.CONTROLLER_NAME}. Correct its class, or targetRef.",
+            )
+        return network_named(self.account.inventory, self.account.settings.network_of(ref.name))
 
-def _locate(session: SyncSession, cluster: ClusterReader, policy: AttachedPolicy) -> TargetResource:
-    """Find the resource that a policy acts on. Raises Refusal if it has no target of ours."""
-    target = require_target(policy, cluster)
-    ref, namespace = policy.spec.target_ref, policy.metadata.namespace
-    if ref.kind != GATEWAY:
-        route = names.owner_key(ref.kind, namespace, ref.name)
-        override = (target["metadata"].get("annotations") or {}).get(names.NAME_OVERRIDE)
-        return service_of(replace(session, owner=route), override or names.service_name(route))
-    if cluster.our_gateway(namespace, ref.name) is None:
-        raise Refusal(
-            "TargetNotFound",
-            f"Gateway {namespace}/{ref.name} is not of a GatewayClass whose controller is "
-            f"{names.CONTROLLER_NAME}. Correct its class, or targetRef.",
-        )
-    return network_of(session, ref.name)
+
+def _time(stamp: str | None) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(stamp or "").astimezone(UTC)
+    return None

@@ -1,59 +1,68 @@
-"""The dry-run steps of `reconfleet plan` for networks and policies."""
+"""The part of `reconfleet plan` for networks and policies: the writes of their runs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
-from app.api import Key
+from pydantic import ValidationError
+
+from app.api import Key, Object, Pending
 from tasks.lattice.act import networks
+from tasks.lattice.act.account import Account
 from tasks.lattice.act.policy_handler import PolicyHandler
 from tasks.lattice.act.policy_kinds import HANDLERS
-from tasks.lattice.act.session import SyncSession
-from tasks.lattice.model.base import KubeObject, Metadata
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.inventory import Inventory
+from tasks.lattice.model.base import KubeObject, malformed
+from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.names import AWS_API, owner_key
-from tasks.lattice.model.policies import AttachedPolicy, P
+from tasks.lattice.model.policies import P
+from tasks.lattice.model.writes import Write
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.read.policies import read_policies
-from tasks.lattice.reconcile.policies import remove_network
-from tasks.lattice.reconcile.policy_lifecycle import Lifecycle
-
-Steps = Iterator[tuple[Key, Callable[[SyncSession], None]]]
-"""A step may raise Pending or Refusal."""
+from tasks.lattice.reconcile.networks import default_network_diff, network_diff
+from tasks.lattice.reconcile.policy_lifecycle import Diff, Lifecycle
 
 
-class _DryRunPolicyWriter:
-    """A plan writes nothing to Kubernetes."""
+@dataclass(frozen=True)
+class PolicyPlan:
+    """`notes` are what the object's status or Events would say, and `error` a failed read."""
 
-    def add_finalizer(self) -> None:
-        return
-
-    def record(self, annotations: Mapping[str, str | None], settled: Collection[str]) -> None:
-        return
-
-    def hand_over(self, successor: AttachedPolicy, id_: str) -> None:
-        return
+    owner: Key
+    writes: list[Write] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
 
 
-def network_steps(cluster: ClusterReader) -> Steps:
+def policy_plans(aws: Aws, inventory: Inventory, cluster: ClusterReader) -> Iterator[PolicyPlan]:
+    """Plan DEFAULT_SERVICE_NETWORK, each ServiceNetwork and each policy that acts on Lattice."""
+    account = Account(aws, inventory)
+    if name := aws.settings.default_service_network:
+        owner = owner_key("DefaultServiceNetwork", "", name)
+        yield _plan(owner, partial(default_network_diff, account, cluster))
     for found in cluster.list(AWS_API, networks.KIND):
         meta = KubeObject.model_validate(found).metadata
-        yield owner_key(networks.KIND, "", meta.name), partial(_network, cluster, meta)
-
-
-def policy_steps(cluster: ClusterReader) -> Steps:
+        owner = owner_key(networks.KIND, "", meta.name)
+        yield _plan(owner, partial(network_diff, account, cluster, meta))
     for handler in HANDLERS:
-        for policy in read_policies(cluster, handler.model):
-            owner = owner_key(handler.kind, policy.metadata.namespace, policy.metadata.name)
-            yield owner, partial(_policy, cluster, handler, policy)
+        for policy in map(Object, cluster.list(AWS_API, handler.kind)):
+            owner = owner_key(handler.kind, policy.namespace, policy.name)
+            yield _plan(owner, partial(_policy_diff, handler, policy, account, cluster))
 
 
-def _network(cluster: ClusterReader, meta: Metadata, session: SyncSession) -> None:
-    if not meta.deletion_timestamp:
-        networks.ensure_network(session, meta)
-    elif networks.FINALIZER in meta.finalizers:
-        remove_network(session, cluster, meta.name)
+def _policy_diff(
+    handler: PolicyHandler[P], found: Json, account: Account, cluster: ClusterReader
+) -> Diff:
+    return Lifecycle(handler, handler.model.model_validate(found), account, cluster).diff()
 
 
-def _policy(
-    cluster: ClusterReader, handler: PolicyHandler[P], policy: P, session: SyncSession
-) -> None:
-    Lifecycle(handler, policy, session, cluster, _DryRunPolicyWriter()).converge()
+def _plan(owner: Key, work_out: Callable[[], Diff]) -> PolicyPlan:
+    try:
+        diff = work_out()
+    except (Pending, Refusal) as obstacle:
+        return PolicyPlan(owner, notes=[str(obstacle)])
+    except AwsError as error:
+        return PolicyPlan(owner, error=str(error))
+    except ValidationError as error:
+        return PolicyPlan(owner, error=malformed(error))
+    return PolicyPlan(owner, diff.writes, list(filter(None, [diff.wait, *diff.kept])))

@@ -19,7 +19,7 @@ def test_a_policy_is_applied_changed_repaired_and_removed(shop):
     shop.deploy(ROUTE)
     with shop.calls() as calls:
         shop.deploy(b.auth("p"))
-    assert calls.writes == ["PutAuthPolicy", "UpdateService"]
+    assert calls.writes == ["TagResource", "PutAuthPolicy", "UpdateService"]
     assert b.in_force(shop) == b.allowing("reader")
     assert b.reason(shop, AUTH, "p") == "Programmed"
     [service], meta = shop.state("services"), shop.get(AUTH, "p")["metadata"]
@@ -37,10 +37,11 @@ def test_a_policy_is_applied_changed_repaired_and_removed(shop):
     shop.aws.delete_auth_policy(resourceIdentifier=service["id"])
     shop.reconcile("p", AUTH, verify=True)
     assert b.in_force(shop) == b.allowing("writer")
+    assert [event["reason"] for event in shop.events()] == ["DriftRepaired"]
 
     with shop.calls() as calls:
         b.remove(shop, AUTH, "p")
-    assert calls.writes == ["UpdateService", "DeleteAuthPolicy"]
+    assert calls.writes == ["UpdateService", "DeleteAuthPolicy", "UntagResource"]
     assert not shop.resolve("r")["guarded"]
     assert shop.get(AUTH, "p") is None
 
@@ -130,7 +131,7 @@ def test_two_policies_swap_targets_with_neither_route_opened(shop):
     shop.apply(b.auth("p", "HTTPRoute/s"), b.auth("q", role="writer"))
     with shop.calls() as calls:
         shop.settle()
-    assert calls.writes == ["PutAuthPolicy"] * 2
+    assert sorted(calls.writes) == ["PutAuthPolicy"] * 2 + ["TagResource"] * 2
     assert (b.in_force(shop, "r"), b.in_force(shop, "s")) == tuple(
         map(b.allowing, ["writer", "reader"])
     )
@@ -148,7 +149,7 @@ def test_the_oldest_policy_wins_and_hands_over_with_no_gap(shop):
         assert b.in_force(shop) == b.allowing("reader")
         b.remove(shop, AUTH, "p")
         shop.reconcile("q", AUTH)
-    assert calls.writes == ["PutAuthPolicy"]
+    assert calls.writes == ["TagResource", "PutAuthPolicy"]
     assert b.in_force(shop) == b.allowing("writer")
 
 
@@ -224,7 +225,7 @@ def test_a_record_copied_to_another_namespace_opens_nothing(shop):
 
 def test_a_run_killed_before_its_record_is_still_undone(shop):
     shop.deploy(ROUTE)
-    with shop.killed_after(2), pytest.raises(Killed):
+    with shop.killed_after(3), pytest.raises(Killed):
         shop.deploy(b.auth("p"))
     assert shop.resolve("r")["guarded"]
     b.remove(shop, AUTH, "p")

@@ -6,6 +6,8 @@ The worker and the webhook have only the permissions that they declare.
 import base64
 import contextlib
 
+import pytest
+
 from app.sandbox.fleet import RECONFLEET, log_lines
 from app.sandbox.process import Process
 from tasks.lattice.permissions import PERMISSIONS, WEBHOOK_RULES
@@ -13,6 +15,8 @@ from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 from tests.integration.policies.builders import AUTH, LOGS, VPC
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 INJECT = m.P + "pod-readiness-gate-inject"
 
@@ -144,7 +148,7 @@ def test_everything_applied_at_once_is_guarded_first_and_leaves_nothing(shop, tm
         with shop.calls() as calls:
             shop.delete(AUTH, "p")
             until(lambda: b.in_force(shop) == b.allowing("writer"), seconds=30)
-        assert calls.writes == ["PutAuthPolicy"]
+        assert calls.writes == ["TagResource", "PutAuthPolicy"]
 
         paths = [(found["kind"], found["metadata"]["name"]) for found in reversed(everything)]
         for path in paths:

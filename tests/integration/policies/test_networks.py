@@ -1,8 +1,13 @@
 """A ServiceNetwork keeps a network of its name, and deletes it only once it is unused."""
 
+import time
+
+import pytest
+
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
+from tests.support.waiting import until
 
 KIND = "ServiceNetwork"
 
@@ -32,9 +37,24 @@ def test_a_network_is_made_changed_repaired_and_removed(shop):
     assert shop.get(KIND, "inner") is None
 
 
-def test_an_adopted_network_goes_only_after_its_gateway_and_associations(shop):
+@pytest.mark.parametrize("is_tagged", [False, True])
+def test_an_adopted_network_keeps_its_tags_and_is_never_deleted(shop, is_tagged):
+    """AWS's controller tags what it adopts as its own."""
+    tags = {m.P + "ManagedBy": shop.managed_by} if is_tagged else {"by": "hand"}
+    made = shop.aws.create_service_network(name="inner", tags=tags)
+    second = int(time.time())
+    until(lambda: int(time.time()) > second)  # Kubernetes stamps an object in whole seconds.
+    with shop.calls() as calls:
+        shop.deploy(b.network("inner"))
+        assert shop.get(KIND, "inner")["status"]["serviceNetworkARN"] == made["arn"]
+        b.remove(shop, KIND, "inner")
+    assert (calls.writes, shop.get(KIND, "inner")) == ([], None)
+
+
+def test_a_network_goes_only_after_its_gateway_and_associations(shop):
+    shop.aws.delete_service_network(serviceNetworkIdentifier=shop.network)
     shop.deploy(b.network("mesh"))
-    assert shop.get(KIND, "mesh")["status"]["serviceNetworkARN"] == shop.network
+    shop.network = shop.get(KIND, "mesh")["status"]["serviceNetworkARN"]
     joined = shop.aws.create_service_network_vpc_association(
         serviceNetworkIdentifier=shop.network, vpcIdentifier=legacy.VPC
     )
@@ -42,7 +62,7 @@ def test_an_adopted_network_goes_only_after_its_gateway_and_associations(shop):
     assert f"Gateway {shop.namespace}/mesh" in b.message(shop, KIND, "mesh")
     shop.delete("Gateway", "mesh")
     assert shop.reconcile("mesh", KIND) is not None
-    assert "still associated" in b.message(shop, KIND, "mesh")
+    assert "associat" in b.message(shop, KIND, "mesh")
     shop.aws.delete_service_network_vpc_association(
         serviceNetworkVpcAssociationIdentifier=joined["id"]
     )

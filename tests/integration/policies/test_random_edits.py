@@ -57,6 +57,7 @@ def check(shop):
     assert len(state["vpcAssociations"]) == sum(joins)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_random_policies_converge(shop, seed):
     chance, paths = random.Random(seed), []

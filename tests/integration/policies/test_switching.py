@@ -1,4 +1,4 @@
-"""What the old controller left is adopted with no write, and cleaned up when its objects go."""
+"""What the old controller left is adopted with one tag, and cleaned up when its objects go."""
 
 import json
 
@@ -64,12 +64,12 @@ def inherited(shop):
 
 
 @b.on_both_crds
-def test_they_plan_no_change_and_get_no_write(shop, inherited):
+def test_they_get_no_write_but_the_tag_on_an_auth_policys_target(shop, inherited):
     with shop.calls() as calls:
         plans = shop.plan()
         shop.settle(verify=True)
-    assert [(plan.changes, plan.notes, plan.error) for plan in plans] == [([], [], None)] * 5
-    assert calls.writes == []
+    assert [(plan.notes, plan.error) for plan in plans] == [([], None)] * 5
+    assert [c.operation for plan in plans for c in plan.changes] == calls.writes == ["TagResource"]
     for found in inherited:
         kind, before = found["kind"], found["metadata"]
         after = shop.get(kind, before["name"])["metadata"]
@@ -87,15 +87,17 @@ def test_policies_deleted_while_no_controller_ran_are_undone(shop, inherited):
 
 
 def test_a_plan_names_the_writes_that_the_fleet_then_makes(shop, inherited):
-    shop.apply(b.network("inner"), m.gateway("inner"), m.route("s", m.rule("b"), parents=["inner"]))
-    shop.apply(b.auth("s", "HTTPRoute/s"), b.auth("inner", "Gateway/inner"), b.auth("q"))
+    shop.aws.create_service_network(name="inner")
+    shop.apply(m.gateway("inner"))
+    shop.deploy(m.route("s", m.rule("b"), parents=["inner"]))
+    shop.apply(b.network("new"), b.auth("s", "HTTPRoute/s"), b.auth("inner", "Gateway/inner"))
     shop.apply(b.logs("s", "HTTPRoute/s"), b.vpc("p", securityGroupIds=["sg-0123456789abcdef2"]))
+    shop.apply(b.auth("q"))
     shop.delete(b.LOGS, "p")
     with shop.calls() as calls, shop.kubernetes_writes() as writes:
         plans = shop.plan()
     assert (calls.writes, writes) == ([], [])
     assert [plan.name for plan in plans if plan.notes] == ["q"]
     with shop.calls() as calls:
-        shop.reconcile("inner", "ServiceNetwork")
         shop.settle()
     assert sorted(c.operation for plan in plans for c in plan.changes) == sorted(calls.writes)

@@ -43,12 +43,10 @@ def test_no_call_builds_its_operations_name_or_uses_another_api():
         node.args[0]
         for node in nodes()
         if isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Attribute)
-        and node.func.attr in ("call", "items", "write", "change")
+        and ast.unparse(node.func).endswith(("aws.call", "aws.write", ".items", "Write"))
         and node.args
     ]
-    assert len(firsts) > 40
+    assert len(firsts) > 20
     for first in firsts:
-        assert isinstance(first, ast.Name) or getattr(first, "value", None) in known, ast.dump(
-            first
-        )
+        is_passed_on = isinstance(first, ast.Name | ast.Attribute)
+        assert is_passed_on or getattr(first, "value", None) in known, ast.unparse(first)

@@ -1,18 +1,19 @@
 """Declare a controller or a job: what the fleet runs, and which changes make it run."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
 from app.api.context import Context
-from app.api.definition import JOB_API, Definition, Names, Watch, own_name
+from app.api.definition import JOB_API, Definition, Names, ObjectGauge, Watch, own_name
 from app.api.objects import Object
 from app.api.results import Requeue
 from app.api.views import View, any_edit, user_edits
 
 _Reconciler = TypeVar("_Reconciler", bound=Callable[[Object, Context], Requeue | None])
 _Names = TypeVar("_Names", bound=Names)
+_Value = TypeVar("_Value", bound=Callable[[Object], float])
 _Filter = TypeVar("_Filter", bound=Callable[[Object], bool])
 
 
@@ -164,6 +165,23 @@ class Controller:
     def owns(self, api_version: str, kind: str) -> None:
         """Run one of our objects whenever a child of this kind that it owns changes or goes."""
         self.triggered_by(api_version, kind)(partial(_owners, self._definition))
+
+    def gauge(
+        self, name: str, help: str, labels: Mapping[str, str] | None = None
+    ) -> Callable[[_Value], _Value]:
+        """Register a function whose sum over our objects the leading watcher exports as a gauge.
+
+        There is one sum for each `object_namespace`, or else a single one that has `labels`. The
+        function runs in the watcher, so it must be quick and do no I/O.
+        """
+        if not re.fullmatch(r"[a-zA-Z_]\w*", name, re.ASCII):
+            raise ValueError(f"{name!r} cannot name a metric. Use letters, digits and '_'.")
+
+        def register(value: _Value) -> _Value:
+            self._definition.gauges.append(ObjectGauge(name, help, labels, value))
+            return value
+
+        return register
 
 
 class Job:

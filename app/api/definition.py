@@ -1,6 +1,6 @@
 """All that the watcher and the workers know about one controller. Internal."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +55,14 @@ class Watch:
         return Kind.of(self.api_version, self.kind)
 
 
+@dataclass(frozen=True)
+class ObjectGauge:
+    name: str
+    help: str
+    labels: Mapping[str, str] | None
+    value: Callable[[Object], float]
+
+
 @dataclass
 class Definition:
     api_version: str
@@ -65,6 +73,7 @@ class Definition:
     reconcile: Reconciler | None = None
     cleanup: Reconciler | None = None
     watches: list[Watch] = field(default_factory=list)
+    gauges: list[ObjectGauge] = field(default_factory=list)
     view: View = user_edits
     backoff_cap_seconds: float = 300
     resync_seconds: float = 0

@@ -1,6 +1,7 @@
 """The watcher's metrics. Only the leader reports the queue, so sums count each key once."""
 
-from collections.abc import Callable, Iterator, Mapping
+import collections
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from redis import RedisError
 
 from app.api.definition import Definition
 from app.api.fleet import Fleet
-from app.core.keys import Kind
+from app.core.keys import Key, Kind
 from app.fleet.permits import why_refused
 from app.fleet.survey import Survey
 from app.kube.errors import KubeError
@@ -23,11 +24,11 @@ _PER_CONTROLLER = {
     "workqueue_depth": "Keys that are due and not running.",
     "workqueue_unfinished_work_seconds": "The ages of the runs in progress, added up.",
     "workqueue_longest_running_processor_seconds": "The age of the oldest run in progress.",
-    "reconfleet_failing_keys": "Keys whose last run failed.",
-    "reconfleet_stalled_keys": "Keys that cannot progress until a person acts.",
     "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
 }
 _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
+_FAILING = "reconfleet_failing_keys", "Keys whose last run failed."
+_STALLED = "reconfleet_stalled_keys", "Keys that cannot progress until a person acts."
 _APPROVALS = "reconfleet_approvals_waiting", "Changes that wait for approval."
 _WATCHES = "reconfleet_watch_failing", "1 while the kind cannot be listed or watched."
 
@@ -36,6 +37,8 @@ class Leader(Protocol):
     problem: str | None
 
     def failing_watches(self) -> Mapping[str, bool]: ...
+
+    def gauges(self) -> list[Metric]: ...
 
 
 class QueueCollector(Collector):
@@ -48,7 +51,7 @@ class QueueCollector(Collector):
         self._fleet, self._definitions, self._leader = fleet, definitions, leader
 
     def describe(self) -> Iterator[Metric]:
-        entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES, _APPROVALS)
+        entries = (*_PER_CONTROLLER.items(), _REPLICAS, _WATCHES, _FAILING, _STALLED, _APPROVALS)
         return (GaugeMetricFamily(*entry) for entry in entries)
 
     def collect(self) -> Iterator[Metric]:
@@ -58,38 +61,37 @@ class QueueCollector(Collector):
         for kind, failing in leader.failing_watches().items():
             watches.add_metric([kind], failing)
         yield watches
+        yield from leader.gauges()
         with suppress(KubeError):
-            yield self._approvals()
+            requests = self._fleet.approvals.requests()
+            yield self._by_namespace(_APPROVALS, (r.key for r in requests if not r.approved))
         # While keys are not reaching the queue, absent is truer than zero.
         if not leader.problem:
             with suppress(RedisError):
                 yield from self._read()
 
-    def _approvals(self) -> Metric:
-        waiting = [r.key.type for r in self._fleet.approvals.requests() if not r.approved]
-        counts = dict.fromkeys((definition.name for definition in self._definitions.values()), 0)
-        for kind, definition in self._definitions.items():
-            counts[definition.name] += waiting.count(kind)
-        family = GaugeMetricFamily(*_APPROVALS, labels=["name"])
-        for name, count in counts.items():
-            family.add_metric([name], count)
+    def _by_namespace(self, metric: tuple[str, str], keys: Iterable[Key]) -> Metric:
+        """Count keys. Each controller has a series with no namespace, even if that is 0."""
+        counts = collections.Counter({(d.name, ""): 0 for d in self._definitions.values()})
+        counts.update((k.kind.lower(), k.namespace) for k in keys if k.type in self._definitions)
+        family = GaugeMetricFamily(*metric, labels=["name", "object_namespace"])
+        for labels, count in counts.items():
+            family.add_metric(labels, count)
         return family
 
     def _read(self) -> list[Metric]:
         store = self._fleet.store
         survey = Survey(store)
-        running, failing, live = survey.running(), survey.failing(), self._fleet.roster.replicas()
-        stalled = survey.stalled()
+        running, live = survey.running(), self._fleet.roster.replicas()
         families = [GaugeMetricFamily(*entry, labels=["name"]) for entry in _PER_CONTROLLER.items()]
         for name, definition in {d.name: d for d in self._definitions.values()}.items():
             ages = [r.running_seconds or 0 for r in running if r.key.kind == definition.kind]
-            failures = sum(r.key.kind == definition.kind for r in failing)
-            stalls = sum(key.kind == definition.kind for key in stalled)
             held = why_refused(store, definition.replaces) is not None
-            values = (survey.depth(name), sum(ages), max(ages, default=0), failures, stalls, held)
+            values = (survey.depth(name), sum(ages), max(ages, default=0), held)
             for family, value in zip(families, values, strict=True):
                 family.add_metric([name], value)
         replicas = GaugeMetricFamily(*_REPLICAS, labels=["lane"])
         for lane in sorted({definition.lane for definition in self._definitions.values()}):
             replicas.add_metric([lane], sum(lane in replica.shards for replica in live))
-        return [*families, replicas]
+        failing = self._by_namespace(_FAILING, (record.key for record in survey.failing()))
+        return [*families, replicas, failing, self._by_namespace(_STALLED, survey.stalled())]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
+from prometheus_client.core import Metric
 from redis import RedisError
 
 from app.api.definition import Definition
@@ -70,6 +71,9 @@ class LeaderTerm:
 
     def failing_watches(self) -> dict[str, bool]:
         return self._watches.failing()
+
+    def gauges(self) -> list[Metric]:
+        return self._watches.gauges()
 
     def _deliver(self) -> None:
         is_restart = self._watches.settled.is_set()  # After an error, which may have lost keys.

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 
+from prometheus_client.core import Metric
+
 from app.api import Object
 from app.api.definition import Definition
 from app.api.fleet import Fleet
@@ -14,6 +16,7 @@ from app.kube import approvals
 from app.kube.errors import KindNotServed
 from app.kube.informer import Informer
 from app.kube.transport import Json
+from app.watcher.gauges import Gauges
 from app.watcher.index import Index, Path
 from app.watcher.outbox import Outbox
 from app.watcher.snapshots import Snapshots
@@ -35,6 +38,7 @@ class Watches:
         self._settings, self._definitions, self._outbox = fleet.settings, definitions, outbox
         self._index, self._indexing = Index(definitions), threading.Lock()
         self._snapshots = Snapshots(definitions, self._index)
+        self._gauges = Gauges(definitions)
         self._informers: dict[str, Informer] = {}
         self._informers_of: dict[Kind, list[Informer]] = {}
         for kind, api_version in self._index.watched.items():
@@ -85,6 +89,11 @@ class Watches:
         failing = {informer.kind.lower(): False for informer in self._informers.values()}
         return failing | {i.kind.lower(): True for i in self._informers.values() if _is_failing(i)}
 
+    def gauges(self) -> list[Metric]:
+        """Return the controllers' own gauges, or none while objects are still being listed."""
+        with self._indexing:
+            return list(self._gauges.collect()) if self.settled.is_set() else []
+
     def keys(self, kind: Kind) -> list[Key]:
         with self._indexing:
             return list(filter(self._is_ours, self._index.keys(kind)))
@@ -103,6 +112,7 @@ class Watches:
         with self._indexing:
             keys = self._index.update(kind, path, current, after_gap=after_gap)
             self._snapshots.update(kind, path, current)
+            self._gauges.update(kind, path, current)
             if keys and self.settled.is_set():
                 own, fresh = kind.key(*path), None if after_gap else current
                 self._outbox.put(self._request(k, own, fresh) for k in keys if self._is_ours(k))

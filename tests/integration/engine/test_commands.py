@@ -70,7 +70,8 @@ def test_status_shows_replicas_and_keys(reconfleet, probes, fleet):
     assert "[bold]\\x1b[2J" in text
     assert "Lock: free" in text
     assert text.count("STALLED") == 2
-    assert 'reconfleet_stalled_keys{name="other"} 1.0' in scrape(fleet.watchers[0])
+    labels = f'name="other",object_namespace="{probes.namespace}"'
+    assert f"reconfleet_stalled_keys{{{labels}}} 1.0" in scrape(fleet.watchers[0])
 
     where = ("-n", probes.namespace)
     assert f"running on {replica['name']}" in reconfleet("explain", "probe", "slow", *where).text

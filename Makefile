@@ -51,7 +51,7 @@ test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a gi
 test-manual: $(VENV)/.installed-test ## Follow the tutorial and the how-tos, command by command
 	$(BIN)/pytest -n 2 --dist loadfile tests/manual
 
-test-upgrade: $(VENV)/.installed-test ## Roll a fleet of the last release over to this one
+test-upgrade: $(VENV)/.installed-upgrade ## Roll a fleet of the last release over to this one
 	$(BIN)/pytest tests/upgrade
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-sandbox ## Check style, types and layers

@@ -15,8 +15,9 @@ from pathlib import Path
 from app.core.errors import FleetError
 from app.sandbox.world import Sandbox
 from bench.chart import draw
+from bench.contenders import BASELINE_PYTHON
 from bench.mesh import LATENCY_MS, QUOTAS
-from bench.results import KOPF, RUNTIME, Row, Sample, gather, table
+from bench.results import KOPF, RUNTIME, Row, Sample, gather, load, save, table
 from bench.rig import Options, Rig
 from bench.scenarios import cost, routes, widgets, workspaces
 
@@ -48,24 +49,25 @@ def main() -> int:
     given = _arguments()
     logging.disable(logging.WARNING)  # Our own watches complain when a sandbox ends.
     options = Options(given.short, given.repeats, given.controller_cmd, given.baseline, given.peers)
-    report, rows, failed = [_conditions(options)], list[Row](), False
-    print(report[0], flush=True)
+    conditions, failed = _conditions(options), False
+    print(conditions, flush=True)
     for name in given.scenarios:
-        print(f"\n## {name}\n\n{_ALL[name].__doc__}\n", flush=True)
-        began = time.monotonic()
+        heading = f"\n## {name}\n\n{_ALL[name].__doc__}\n"
+        print(heading, flush=True)
+        began, samples = time.monotonic(), given.out / f"{name}.json"
+        samples.unlink(missing_ok=True)
         try:
-            found = _run(_ALL[name], options)
-            rows += found
+            save(found := _run(_ALL[name], options), samples)
             body = table(found)
         except FleetError as error:
             body, failed = f"FAILED: {error}", True
-        print(f"{body}\n\nThat took {time.monotonic() - began:.0f} s.", flush=True)
-        report.append(f"## {name}\n\n{_ALL[name].__doc__}\n\n{body}")
-        (given.out / "results.md").write_text("\n\n".join(report) + "\n")
-    print(f"\nThe tables are in {given.out / 'results.md'}")
-    if headlines := [row for row in rows if row.measure.headline]:
+        body += f"\n\nThat took {time.monotonic() - began:.0f} s."
+        print(body, flush=True)
+        (given.out / f"{name}.md").write_text(f"{conditions}\n{heading}\n{body}\n")
+    saved = (path for name in _ALL if (path := given.out / f"{name}.json").exists())
+    if headlines := [row for path in saved for row in load(path) if row.measure.headline]:
         draw(headlines, given.out / "chart.svg")
-        print(f"The chart is in {given.out / 'chart.svg'}")
+    print(f"\nEach scenario's latest table, and a chart of them all, are in {given.out}")
     return int(failed)
 
 
@@ -94,7 +96,7 @@ def _conditions(options: Options) -> str:
         "A figure is the median of its repeats, with their range."
     )
     if options.baseline:
-        text += f"\nThe baseline is the checkout in {options.baseline}, on this one's libraries."
+        text += f"\nThe baseline is the checkout in {options.baseline}."
     caveat = "\nThese sizes only show that the benchmark runs: the targets are for the full ones."
     return text + caveat * options.short
 
@@ -105,7 +107,7 @@ def _arguments() -> argparse.Namespace:
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(_ALL)}")
     add("--short", action="store_true", help="small sizes, run once")
     add("--repeats", type=int, metavar="N", help="in place of each scenario's own number")
-    add("--out", type=Path, default=Path("build/bench"), metavar="DIR", help="default %(default)s")
+    add("--out", type=Path, metavar="DIR", help="default build/bench, or build/bench-short")
     add(
         "--controller-cmd",
         type=shlex.split,
@@ -127,10 +129,11 @@ def _arguments() -> argparse.Namespace:
         help="the peers to run beside the engine: by default both, and none if none is named",
     )
     given = parser.parse_args()
+    given.out = given.out or Path("build/bench-short" if given.short else "build/bench")
     if given.baseline and given.controller_cmd:
         parser.error("--baseline compares two fleets, so it cannot go with --controller-cmd.")
-    if given.baseline and not (given.baseline / "bench/peers/on_reconfleet.py").is_file():
-        parser.error(f"--baseline: {given.baseline} is not a checkout of reconfleet.")
+    if given.baseline and not (given.baseline / BASELINE_PYTHON).is_file():
+        parser.error(f"--baseline: run `make install` in {given.baseline}, a checkout of ours.")
     allowed = _ROUTES if given.controller_cmd else _ALL
     given.scenarios = given.scenarios or list(allowed)
     if unknown := [name for name in given.scenarios if name not in allowed]:

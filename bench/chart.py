@@ -1,4 +1,4 @@
-"""Draw rows as panels: a bar for each contender, and its range."""
+"""Draw rows as panels: a bar for the fleet and for each peer, with its range."""
 
 import math
 import textwrap
@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bench.results import Row, figure
+from bench.results import BASELINE, Row, figure
 
 _COLUMNS = 3
 _ON_TRIAL, _PEER = "#2b6cb0", "#a0aec0"
@@ -26,6 +26,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
 
 
 def _panel(axes: Axes, row: Row) -> None:
+    row = Row(row.measure, {name: found for name, found in row.values.items() if name != BASELINE})
     right = 1.25 * max(map(max, row.values.values())) or 1
     for place, (name, median) in enumerate(row.medians.items()):
         low, high = min(row.values[name]), max(row.values[name])

@@ -21,6 +21,7 @@ from bench.results import BASELINE, KOPF, OURS, OUTSIDE, RUNTIME
 from bench.rig import NAMESPACE, BenchError, Rig, manifest, until
 
 ROOT = Path(__file__).parents[1]
+BASELINE_PYTHON = ".venv/bin/python"
 
 _PEERS = ROOT / "bench/peers"
 _PEERING = ("kopf.dev/v1", "ClusterKopfPeering")
@@ -47,7 +48,7 @@ class Running:
         return {role: sum(map(cpu_seconds, found)) for role, found in self.roles.items()}
 
     def wait_idle(self) -> None:
-        """Let it finish with the objects that were there when it started."""
+        """Let it finish what it is doing."""
 
         def is_idle() -> bool:
             before = self.cpu_seconds()
@@ -83,8 +84,10 @@ def fleet(
     if held:
         spec = {"holderIdentity": "bench", "leaseDurationSeconds": 3600}
         rig.kube.create(manifest(*LEASE, WATCHER_LEASE, spec=spec))
-    env["PYTHONPATH"] = str(rig.options.baseline if name == BASELINE else ROOT)
-    with LocalFleet(rig.sandbox.env | env, rig.new_logs()) as local:
+    checkout = rig.options.baseline if name == BASELINE else ROOT
+    with LocalFleet(rig.sandbox.env | env | {"PYTHONPATH": str(checkout)}, rig.new_logs()) as local:
+        if name == BASELINE:
+            local.program = [str(checkout / BASELINE_PYTHON), *local.program[1:]]
         workers = [local.add_worker() for _ in range(replicas)]
         local.wait_ready()
         until("the roster to settle", lambda: all(_roster_size(w) == replicas for w in workers))

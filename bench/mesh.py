@@ -22,13 +22,15 @@ from bench.rig import NAMESPACE, STALL_SECONDS, BenchError, Rig, manifest
 PREFIX = "application-networking.k8s.aws/"
 LATENCY_MS = 50
 QUOTAS = {"services": 5000, "target_groups": 5000, "services_per_network": 5000}
+NO_ROUTINE_RESYNC = {"RECONCILE_DEFAULT_RESYNC_SECONDS": "86400"}
+"""For counting calls: a routine resync goes on whatever happens, and would be counted too."""
 
 _API = "gateway.networking.k8s.io/v1"
 _SLICES = ("discovery.k8s.io/v1", "EndpointSlice")
 _DOMAIN = PREFIX + "lattice-assigned-domain-name"
 _BACKEND_LABEL = "bench.example.org/backend"
 _FIRST_ADDRESS = ipaddress.ip_address("10.1.0.0")
-_QUIET_SECONDS = 1
+_LONGEST_SECONDS = 900
 
 
 class Mesh:
@@ -131,19 +133,22 @@ class Mesh:
         return calls
 
     def calls_until(
-        self, is_done: Callable[[list[LoggedCall]], bool], running: Running
+        self,
+        is_done: Callable[[list[LoggedCall]], object],
+        running: Running,
+        quiet_seconds: float = 1,
     ) -> list[LoggedCall]:
-        """Gather new calls until they satisfy `is_done`, and a quiet second has followed."""
+        """Gather new calls until they satisfy `is_done`, and a spell with none has followed."""
         calls: list[LoggedCall] = []
         began = time.time()
         while True:
-            time.sleep(_QUIET_SECONDS / 4)
+            time.sleep(0.1)
             running.check()
             calls += self.new_calls()
             quiet = time.time() - (calls[-1]["time"] if calls else began)
-            if quiet > _QUIET_SECONDS and is_done(calls):
+            if quiet > quiet_seconds and is_done(calls):
                 return calls
-            if quiet > STALL_SECONDS:
+            if quiet > STALL_SECONDS or time.time() - began > _LONGEST_SECONDS:
                 raise BenchError(f"Work stalled after {len(calls)} AWS calls.")
 
     def _backend(self, name: str) -> Iterator[Json]:
@@ -175,4 +180,6 @@ def _is_programmed(gateway: Json) -> bool:
 
 
 def _is_deployed(route: Json) -> bool:
-    return _DOMAIN in route["metadata"].get("annotations", {}) and "status" in route
+    parents = route.get("status", {}).get("parents", [])
+    statuses = {condition["status"] for parent in parents for condition in parent["conditions"]}
+    return _DOMAIN in route["metadata"].get("annotations", {}) and statuses == {"True"}

@@ -1,8 +1,10 @@
 """Gather samples into rows, judge them against their targets, and write them as a table."""
 
+import json
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 OURS, BASELINE, KOPF, RUNTIME = "reconfleet", "baseline", "kopf", "controller-runtime"
@@ -75,6 +77,14 @@ def gather(samples: Iterable[Sample]) -> list[Row]:
     for measure, contender, value in samples:
         rows.setdefault(measure, Row(measure)).values.setdefault(contender, []).append(value)
     return list(rows.values())
+
+
+def save(rows: Sequence[Row], path: Path) -> None:
+    path.write_text(json.dumps([asdict(row) for row in rows], indent=1))
+
+
+def load(path: Path) -> list[Row]:
+    return [Row(Measure(**row["measure"]), row["values"]) for row in json.loads(path.read_text())]
 
 
 def beside(

@@ -27,6 +27,7 @@ class LocalFleet:
 
     def __init__(self, env: Mapping[str, str], logs: Path, *, cwd: Path | None = None) -> None:
         self.env = {**{k: os.environ[k] for k in _INHERITED if k in os.environ}, **env}
+        self.program = RECONFLEET
         self.watchers: list[Process] = []
         self.workers: list[Process] = []
         self._all: list[Process] = []
@@ -76,7 +77,8 @@ class LocalFleet:
             return bool(fetch(health or f"{address(process, 'health_port')}/readyz"))
 
         log = self._logs / f"{name}.log"
-        process = Process(name, RECONFLEET + argv, self.env | env, log, cwd=self._cwd, ready=ready)
+        command = self.program + argv
+        process = Process(name, command, self.env | env, log, cwd=self._cwd, ready=ready)
         self._all.append(process)
         return process.start(wait=False)
 

@@ -18,6 +18,12 @@ def tune(settings: kopf.OperatorSettings, **_: Any) -> None:
     settings.posting.enabled = False
 
 
+@kopf.on.login()
+def log_in(**_: Any) -> kopf.ConnectionInfo | None:
+    """Or kopf would load whichever Kubernetes library is installed, at a cost in memory."""
+    return kopf.login_with_kubeconfig()
+
+
 @kopf.on.event("bench.example.org", "v1", "widgets")
 async def observe(body: kopf.Body, patch: kopf.Patch, **_: Any) -> None:
     wanted = {"observedGeneration": body.metadata["generation"], "pid": os.getpid()}

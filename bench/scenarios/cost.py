@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.contenders import Running, leader_among
-from bench.mesh import LATENCY_MS, Mesh
+from bench.mesh import LATENCY_MS, NO_ROUTINE_RESYNC, Mesh
 from bench.results import BASELINE, OURS, Measure, Sample, beside
 from bench.rig import Rig, manifest, until
 from bench.scenarios.routes import all_read, all_replaced
@@ -26,6 +26,7 @@ def cost(rig: Rig) -> Iterator[Sample]:
                 running.wait_idle()
                 served, before = rig.requests_served(), running.cpu_seconds()
                 seconds[name] = mesh.create_routes(running.check)
+                running.wait_idle()  # What it does after the last status is a cost too.
                 for role, spent in running.cpu_since(before).items():
                     cpu[role][name] = 1000 * spent / count
                 # One request for each route is the benchmark's own, which made it.
@@ -43,8 +44,7 @@ def cost(rig: Rig) -> Iterator[Sample]:
 def leader(rig: Rig) -> Iterator[Sample]:
     """AWS calls from killing the leading watcher until its successor has served a change."""
     count, repeats = rig.size(2000, 60), rig.repeats()
-    # Routine verification runs whoever leads, so it is put off beyond the measure.
-    options = {"watchers": len(repeats) + 1, "RECONCILE_DEFAULT_RESYNC_SECONDS": "86400"}
+    options = {"watchers": len(repeats) + 1, **NO_ROUTINE_RESYNC}
     with Mesh(rig, count, 0, services=20) as mesh, mesh.controller(1, 25, **options) as running:
         rig.simulator.configure(latency_ms=0)
         mesh.create_routes(running.check)
@@ -77,7 +77,8 @@ def crowd(rig: Rig) -> Iterator[Sample]:
                 if not groups:
                     mesh.create_routes(running.check)
                     groups = mesh.verify()
-                mesh.calls_until(partial(all_read, groups.values()) if repeat else bool, running)
+                if repeat:
+                    mesh.calls_until(partial(all_read, groups.values()), running, 0)
                 names = mesh.names[repeat :: count // _ROLLOUTS]
                 waits = [_roll_out(mesh, running, name, groups[name]) for name in names]
             for role, most in (("watcher", 400), ("worker", None), ("Redis", 200)):
@@ -91,7 +92,8 @@ def crowd(rig: Rig) -> Iterator[Sample]:
 
 def _roll_out(mesh: Mesh, running: Running, name: str, group: str) -> float:
     """Return the seconds from replacing an endpoint until AWS has both writes."""
+    mesh.new_calls()
     began = time.time()
     mesh.replace_endpoint(name)
-    calls = mesh.calls_until(partial(all_replaced, [group]), running)
+    calls = mesh.calls_until(partial(all_replaced, [group]), running, 0)
     return max(c["time"] for c in calls if c["write"] and group in c["resources"]) - began

@@ -7,7 +7,7 @@ from functools import partial
 
 from app.sandbox.simulator.control import LoggedCall
 from bench.contenders import Running
-from bench.mesh import LATENCY_MS, PREFIX, Mesh
+from bench.mesh import LATENCY_MS, NO_ROUTINE_RESYNC, PREFIX, Mesh
 from bench.results import BASELINE, Measure, Sample, beside
 from bench.rig import BenchError, Rig, until
 
@@ -49,11 +49,11 @@ def calls(rig: Rig) -> Iterator[Sample]:
 
 def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[Sample]:
     with Mesh(rig, count, repeat) as mesh:
-        with mesh.controller(1, 25) as running:
+        with mesh.controller(1, 25, **NO_ROUTINE_RESYNC) as running:
             mesh.create_routes(running.check)
             create = mesh.calls_until(bool, running)
             groups = mesh.verify().values()
-        with mesh.controller(1, 25) as running:
+        with mesh.controller(1, 25, **NO_ROUTINE_RESYNC) as running:
             verify = mesh.calls_until(partial(all_read, groups), running)
             for name in mesh.names:
                 mesh.replace_endpoint(name)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 from app.kube.transport import Json
@@ -23,6 +24,8 @@ _WIDGET = ("bench.example.org/v1", "Widget")
 _SLOTS = 4
 _WARM_UP = 20
 _IDLE_SECONDS = 0.02
+_LONG_IDLE_SECONDS = 0.7
+"""By then a replica's drainer has ended, so the edit has to start a Celery task."""
 
 
 def replicas(rig: Rig) -> Iterator[Sample]:
@@ -58,24 +61,29 @@ def _slow_widgets(
 
 def latency(rig: Rig) -> Iterator[Sample]:
     """From sending an edit to seeing its status, with nothing else to do."""
+    edits, lone_edits = rig.size((200, 9), (30, 3))
     for _ in rig.repeats():
-        waits = {}
+        waits, lone = {}, {}
         for name in widget_contenders(rig):
             with _warmed(rig, name, 1, _SLOTS) as running:
-                waits[name] = list(_edit(rig, running, rig.size(200, 30)))
+                waits[name] = list(_edit(rig, running, range(edits), _IDLE_SECONDS))
+                if name in (OURS, KOPF):
+                    numbers = range(edits, edits + lone_edits)
+                    lone[name] = median(_edit(rig, running, numbers, _LONG_IDLE_SECONDS))
         for percent, most in ((50, {KOPF: 1.1}), (99, {})):
             taken = {name: percentile(found, percent) for name, found in waits.items()}
             measure = Measure(f"Edit to status, p{percent}", "ms", headline=percent == 50)
             yield from beside(measure, taken, most)
+        yield from beside(Measure(f"After {_LONG_IDLE_SECONDS} s idle, p50", "ms"), lone, {})
 
 
-def _edit(rig: Rig, running: Running, edits: int) -> Iterator[float]:
-    with rig.watching(*_WIDGET, lambda w: w["spec"]["edit"] and _is_observed(w)) as edited:
-        for edit in range(1, edits + 1):
-            time.sleep(_IDLE_SECONDS)
+def _edit(rig: Rig, running: Running, edits: range, pause_seconds: float) -> Iterator[float]:
+    with rig.watching(*_WIDGET, lambda w: w["spec"]["edit"] in edits and _is_observed(w)) as edited:
+        for count, edit in enumerate(edits, 1):
+            time.sleep(pause_seconds)
             began = time.monotonic()
             rig.kube.patch(*_WIDGET, NAMESPACE, f"warm-{edit % _WARM_UP}", {"spec": {"edit": edit}})
-            yield 1000 * (edited.wait(edit, running.check)[-1].at - began)
+            yield 1000 * (edited.wait(count, running.check)[-1].at - began)
 
 
 def cpu(rig: Rig) -> Iterator[Sample]:
@@ -203,7 +211,7 @@ def _observing(rig: Rig, prefix: str) -> AbstractContextManager[Arrivals]:
 
 
 def _widget(name: str, wait_ms: int = 0) -> Json:
-    return manifest(*_WIDGET, name, spec={"waitMs": wait_ms, "edit": 0})
+    return manifest(*_WIDGET, name, spec={"waitMs": wait_ms, "edit": -1})
 
 
 def _is_observed(widget: Json) -> bool:

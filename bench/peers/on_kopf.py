@@ -19,9 +19,9 @@ def tune(settings: kopf.OperatorSettings, **_: Any) -> None:
 
 
 @kopf.on.login()
-def log_in(**_: Any) -> kopf.ConnectionInfo | None:
+def log_in(**kwargs: Any) -> kopf.ConnectionInfo | None:
     """Or kopf would load whichever Kubernetes library is installed, at a cost in memory."""
-    return kopf.login_with_kubeconfig()
+    return kopf.login_with_kubeconfig(**kwargs)
 
 
 @kopf.on.event("bench.example.org", "v1", "widgets")

@@ -18,12 +18,11 @@ from typing import NamedTuple
 
 from app.core.keys import SHARDS
 from app.kube.errors import Expired, KubeError
-from app.sandbox.fleet import replica_name
 from tests.chaos import mistakes
 from tests.chaos.history import Fault
 from tests.chaos.population import CRD, patiently
 from tests.chaos.routes import NAMESPACE, Routes
-from tests.chaos.scene import repeating
+from tests.chaos.scene import name_of, repeating
 from tests.chaos.waits import LONGEST_SECONDS
 from tests.support.waiting import until
 
@@ -93,19 +92,19 @@ def _end(process, *, gently):
 
 def _worker(scene, fault):
     worker = scene.workers[fault.slot]
-    _await_a_run(scene, name := replica_name(worker))
+    _await_a_run(scene, name := name_of(worker))
     if fault.name == "freeze worker":
         _freeze(worker, fault.seconds)
     else:
         _end(worker, gently=fault.name == "terminate worker")
         scene.start_worker(fault.slot).wait_ready()
-    return {"replica": name}
+    return {"replicas": (name,)}
 
 
 def _scale(scene, fault):
     if spare := scene.workers.pop(_SPARE_SLOT, None):
         _end(spare, gently=True)
-        return {"name": "scale down", "replica": replica_name(spare)}
+        return {"name": "scale down", "replicas": (name_of(spare),)}
     scene.start_worker(_SPARE_SLOT).wait_ready()
     return {"name": "scale up"}
 
@@ -162,12 +161,12 @@ def _break_links(links, fault):
 def _redis_link(scene, fault):
     _await_a_run(scene)
     links = scene.redis.links
-    _break_links(
-        links
-        if fault.random_fraction < 0.25
-        else [links[int(fault.random_fraction * 100) % len(links)]],
-        fault,
-    )
+    if fault.random_fraction < 0.25:
+        return _break_links(links, fault)
+    number = int(fault.random_fraction * 100) % len(links)
+    _break_links([links[number]], fault)
+    url = scene.redis.url(number)
+    return {"replicas": tuple(name_of(w) for w in scene.fleet.workers if w.env["REDIS_URL"] == url)}
 
 
 def _api_link(scene, fault):
@@ -240,9 +239,9 @@ _MALFORMED = (
     '{"body": "no properties"}',
     _message("not JSON"),
     _message("[]"),
-    _message('[["not a key"], {}, {}]'),
+    _message('[["no such lane"], {}, {}]'),
     _message("[[7, 8], {}, {}]"),
-    _message('[["/Unknown/shop/x"], {}, {}]'),
+    _message("[[[]], {}, {}]"),
     _message("[[], {}, {}]", task="unknown"),
     _message("[[], {}, {}]", eta="not a time"),
 )

@@ -22,7 +22,8 @@ class Fault(NamedTuple):
     name: str
     start: float
     end: float
-    replica: str = ""
+    replicas: tuple[str, ...] | None = None
+    """The workers that it strikes, unless it strikes them all."""
 
 
 class Apply(NamedTuple):
@@ -150,7 +151,7 @@ class History:
     def was_frozen(self, lease):
         return any(
             fault.name == "freeze worker"
-            and fault.replica == lease.grant["replica"]
+            and lease.grant["replica"] in fault.replicas
             and fault.start <= lease.end
             and lease.start <= fault.end
             for fault in self.faults
@@ -160,9 +161,11 @@ class History:
         # Redis's `expire` ends nothing here: after a rewind it may be about an outdated record.
         holds = {}
         for event in self.of(grant, renewal, *releases):
-            hold = holds.get(event["token"])
+            # One token may hold several locks.
+            name = (event["token"], event["name"]) if "name" in event else event["token"]
+            hold = holds.get(name)
             if hold is None and event["op"] == grant:
-                holds[event["token"]] = Hold(event, event["expires"])
+                holds[name] = Hold(event, event["expires"])
             elif hold and not hold.released and event["at"] < hold.end:
                 if event["op"] in releases:
                     hold.end, hold.released = event["at"], event

@@ -3,16 +3,19 @@
 Each function yields what breaks its invariant.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
 from app.core.keys import SHARDS, Key
+from app.fleet.store import ANSWER_SECONDS
 from tests.chaos import harm, locking, waits
 from tests.chaos.history import COLLECTOR, ROUNDING, Hold, describe, grouped, inside, overlaps
 
 TIMED = 18
 """The one invariant that judges time, and so can fail on a starved machine."""
 _LATE_SECONDS = 3
+_THAW_SECONDS = 0.5
+_BORROW_AFTER_SECONDS = 1
 _APIS = {"lattice": "vpc-lattice", "tagging": "resourcegroupstaggingapi"}
 
 
@@ -62,13 +65,17 @@ def stale_tokens_change_nothing(history):
 
 def every_add_earns_a_run(history):
     for rest in history.rests:
-        owed, claimed = {}, defaultdict(int)
-        for place, event in enumerate(history.of("add", "claim", "finish")):
-            key = event["key"]
+        owed, claimed, is_new_epoch = {}, defaultdict(int), False
+        for place, event in enumerate(history.of("epoch", "add", "claim", "finish")):
+            key = event.get("key")
             if event["at"] > rest.drained_at:
                 break
-            if event["op"] == "add" and key == COLLECTOR:
-                owed.clear()  # Only a relist adds a job.
+            if event["op"] == "epoch":
+                is_new_epoch = True
+            elif event["op"] == "add" and key == COLLECTOR:
+                if is_new_epoch:  # This is the relist. A leader that only resumes adds the job too.
+                    owed.clear()
+                is_new_epoch = False
             elif event["op"] == "add" and event["at"] < rest.start:
                 owed[key] = place, event["at"]
             elif event["op"] == "claim":
@@ -109,11 +116,13 @@ def every_run_has_a_cause(history):
 
 
 def writes_are_made_inside_their_lease(history):
-    excused = set()
+    # Each thread of a frozen run may send the call that it had checked, as soon as it thaws.
+    thawed_at, sent = {}, set()
     for call in _late_writes(history):
-        lease = history.leases.get(call["run"])
-        if lease and history.was_frozen(lease) and call["run"] not in excused:
-            excused.add(call["run"])
+        lease, step = history.leases.get(call["run"]), (call["operation"], *call["resources"][:1])
+        is_at_once = call["time"] - thawed_at.setdefault(call["run"], call["time"]) < _THAW_SECONDS
+        if lease and history.was_frozen(lease) and is_at_once and (call["run"], step) not in sent:
+            sent.add((call["run"], step))
             again = (h for h in history.leases.values() if h.start >= call["time"] - ROUNDING)
             if not any(h.grant["key"] == lease.grant["key"] for h in again):
                 yield f"{describe(call)} came from a frozen run, and its key never ran again."
@@ -166,25 +175,52 @@ def each_queue_has_one_consumer(history):
             served = Counter(s for lanes in rest.shards.values() for s in lanes.get(lane, ()))
             if wrong := {shard: served[shard] for shard in range(SHARDS) if served[shard] != 1}:
                 yield f"At {rest.end:.3f}, shards of {lane} had these many consumers: {wrong}."
-        for claim in history.of("claim"):
-            own = rest.shards.get(claim["replica"], {}).get(claim["lane"], ())
-            if (
-                rest.drained_at < claim["at"] < rest.end
-                and Key.parse(claim["key"]).shard not in own
-            ):
-                yield f"{claim['replica']} ran {claim['key']}, which is not in its shards."
+        claims = [c for c in history.of("claim") if rest.drained_at < c["at"] < rest.end]
+        for (lane, shard), queued in grouped(claims, _queue_of).items():
+            for claim in queued:
+                is_own = shard in rest.shards.get(claim["replica"], {}).get(lane, ())
+                backlog = _backlog_seconds(claim, queued) if claim["sharded"] else 0
+                if not is_own and backlog < _BORROW_AFTER_SECONDS - ROUNDING:
+                    yield f"{claim['replica']} ran {claim['key']}, which is not in its shards."
+
+
+def _queue_of(claim):
+    return claim["lane"], Key.parse(claim["key"]).shard if claim["sharded"] else 0
+
+
+def _backlog_seconds(claim, queued):
+    """For how long before the claim its queue had not been empty."""
+    since = claim["due"]
+    for other in sorted(queued, key=lambda other: -other["due"]):
+        if other["due"] < since <= other["at"]:
+            since = other["due"]
+    return claim["at"] - since
 
 
 def attempts_stay_within_grants(history):
-    grants = grouped(history.of("grant"), lambda event: (event["api"], event["token"]))
-    spent = Counter()
+    """A grant's first turn is its run's. The replica's other runs may use the rest, at once."""
+    own, spare = defaultdict(deque), defaultdict(deque)
+    for grant in history.of("grant"):
+        own[grant["api"], grant["token"]].append(grant)
+        spare[grant["api"], grant["replica"]] += [grant] * (grant["turns"] - 1)
     for call in history.calls:
-        account = _APIS.get(call["api"], call["api"]), call["run"]
-        unspent = grants[account][spent[account] :]
-        if unspent and unspent[0]["at"] <= call["time"] + ROUNDING:
-            spent[account] += 1
+        api, lease = _APIS.get(call["api"], call["api"]), history.leases.get(call["run"])
+        shared = spare[api, lease and lease.grant["replica"]]
+        while shared and shared[0]["expires"] + ANSWER_SECONDS < _awake_until(history, call):
+            shared.popleft()
+        for turns in (own[api, call["run"]], shared):
+            if turns and turns[0]["at"] <= call["time"] + ROUNDING:
+                turns.popleft()
+                break
         else:
             yield f"{describe(call)} had no grant from the limiter."
+
+
+def _awake_until(history, call):
+    """The time of the call, or of the freeze that may have held it up."""
+    frozen = (f for f in history.faults if f.name == "freeze worker")
+    starts = (f.start for f in frozen if f.start < call["time"] < f.end + _LATE_SECONDS)
+    return min(starts, default=call["time"])
 
 
 def the_fleet_converges(history):

@@ -1,7 +1,4 @@
-"""Invariants 7 and 8: the locks, and what they keep garbage collection from. No I/O.
-
-A hold with no name, such as the first release takes, covers every name.
-"""
+"""Invariants 7 and 8: the locks, and what they keep garbage collection from. No I/O."""
 
 from collections import defaultdict
 
@@ -14,20 +11,18 @@ _ATTACHMENTS = ("CreateListener", "UpdateListener", "CreateRule", "UpdateRule", 
 
 
 def a_writer_is_alone(history):
-    for hold, others in overlaps(history.locks.values()):
-        for other in others:
-            sides = hold.grant["side"], other.grant["side"]
-            names = {hold.grant.get("name"), other.grant.get("name")} - {None}
-            if "write" in sides and len(names) < 2:
-                what = next(iter(names), "every name")
-                yield f"The {sides[0]} hold {hold} of {what} overlaps the {sides[1]} hold {other}."
+    for name, holds in grouped(history.locks.values(), lambda hold: hold.grant["name"]).items():
+        for hold, others in overlaps(holds):
+            for other in others:
+                if "write" in (hold.grant["side"], other.grant["side"]):
+                    yield f"The holds {hold} and {other} of {name} overlap, though one writes."
 
 
 def neither_side_starves(history):
     """No reader passes a waiting writer of its lock, and readers get a turn after each writer."""
     waiting_until, resting_until = defaultdict(int), defaultdict(int)
     for event in history.of("intend", "withdraw", "lock", "unlock"):
-        at, side, name = event["at"], event.get("side"), event.get("name")
+        at, side, name = event["at"], event.get("side"), event["name"]
         if event["op"] == "intend":
             waiting_until[name] = at + _INTENT_SECONDS
         elif event["op"] == "withdraw":
@@ -37,13 +32,10 @@ def neither_side_starves(history):
                 resting_until[name] = at + _REST_SECONDS
         elif side == "write":
             waiting_until[name] = 0
-            if at < max(resting_until[name], resting_until[None]) - ROUNDING:
+            if at < resting_until[name] - ROUNDING:
                 yield f"A writer followed another at {at:.3f}, with no turn for readers."
-        else:
-            # An unnamed writer waits for a run that holds a lock, so that run may pass it.
-            respected = {name} - {None} if event.get("nested") else {name, None}
-            if any(at < waiting_until[lock] - ROUNDING for lock in respected):
-                yield f"A reader passed a waiting writer at {at:.3f}."
+        elif at < waiting_until[name] - ROUNDING:
+            yield f"A reader passed a waiting writer at {at:.3f}."
 
 
 def collection_takes_only_garbage(history):
@@ -86,7 +78,7 @@ def groups_are_used_under_their_lock(history):
 def _held_since(holds, call, side, subject):
     """When the call's run took the lock of a group or route, or None if it does not hold it."""
     for hold in holds[call["run"]]:
-        covers = hold.grant.get("name") in (None, f"lattice:{subject}")
-        if covers and hold.grant["side"] == side and inside(call, hold):
+        is_the_lock = (hold.grant["name"], hold.grant["side"]) == (f"lattice:{subject}", side)
+        if is_the_lock and inside(call, hold):
             return hold.start
     return None

@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from app.core.keys import SHARDS, Key
-from app.sandbox.fleet import replica_name
-from tests.chaos.scene import LATENCY_MS
+from tests.chaos.scene import LATENCY_MS, name_of
 from tests.support.waiting import until
 
 TARGET_SECONDS = {
@@ -76,7 +75,7 @@ def _busiest(scene):
 
 
 def _routes_of(scene, slot):
-    shards = scene.rests[-1].shards[replica_name(scene.workers[slot])]["httproute"]
+    shards = scene.rests[-1].shards[name_of(scene.workers[slot])]["httproute"]
     return [
         r for r in sorted(scene.routes.wanted) if Key.parse(scene.routes.key(r)).shard in shards
     ]
@@ -84,7 +83,7 @@ def _routes_of(scene, slot):
 
 def _until_taken_over(scene, slot, routes, since):
     """Edits may be borrowed sooner than their shards move, so this waits for both."""
-    gone = replica_name(scene.workers[slot])
+    gone = name_of(scene.workers[slot])
 
     def the_others_to_consume_every_shard():
         others = [replica.shards["httproute"] for replica in scene.roster() if replica.name != gone]

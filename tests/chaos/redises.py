@@ -86,7 +86,7 @@ class _Recorded:
             while not stopped.is_set():
                 try:
                     stolen.extend(filter(None, [self.primary.client.brpop(queues, 0.3)]))
-                except RedisError:
+                except (RedisError, UnicodeDecodeError):  # The latter took a malformed message.
                     stopped.wait(0.3)
 
         with ThreadPoolExecutor(_THIEVES) as pool:

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import re
+import socket
 import sys
 import threading
 import time
@@ -20,7 +21,7 @@ from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
 from app.kube.errors import KubeError
 from app.kube.lease import LEASE, WATCHER_LEASE
-from app.sandbox.fleet import LocalFleet, replica_name
+from app.sandbox.fleet import LocalFleet
 from app.sandbox.ports import LOOPBACK
 from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
@@ -43,6 +44,11 @@ BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECOND
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _DEAD_AFTER = timedelta(seconds=60)
 _UNSETTLED = ("rf3:running", "rf3:failing")
+
+
+def name_of(process):
+    """A replica's name, even before it has logged it."""
+    return f"{socket.gethostname()}-{process.pid}"
 
 
 @contextlib.contextmanager
@@ -102,13 +108,8 @@ class Scene:
 
     def start(self, workers, watchers, routes, workspaces):
         simulator, port = self.sandbox.processes["simulator"], self.sandbox.ports["simulator"]
-        simulator.argv = [
-            sys.executable,
-            "-m",
-            "tests.chaos.traffic",
-            f"{port}",
-            f"{self._answers}",
-        ]
+        simulator.argv = [sys.executable, "-m", "tests.chaos.traffic"]
+        simulator.argv += [str(port), str(self._answers)]
         simulator.restart()
         self.routes.set_up(routes)
         self.workspaces.set_up(workspaces)
@@ -189,7 +190,7 @@ class Scene:
         except AssertionError:
             differences.append("The resync did not end.")
         rewritten = [key for key, now in self._versions().items() if now != before.get(key)]
-        live = {replica_name(worker) for worker in self.workers.values()}
+        live = set(map(name_of, self.workers.values()))
         shards = {r.name: r.shards for r in self.roster() if r.name in live}
         self.rests.append(Rest(start, drained_at, time.time(), differences, rewritten, shards))
         self.fleet.check()

@@ -11,7 +11,7 @@ from tests.chaos.scene import BUSY, staged
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
 def survive(scene, deck):

@@ -26,7 +26,7 @@ EVERY_SHARD = {"w": {"lane": list(range(SHARDS))}}
 
 def event(op, at, token="t", key=KEY, **fields):
     usual = {"replica": "w", "lane": "lane", "expires": at + 15, "again": False, "dirty": False}
-    usual["due"] = at
+    usual |= {"due": at, "sharded": True, "turns": 1}
     return {"op": op, "at": at, "token": token, "key": key, **usual, **fields}
 
 
@@ -37,8 +37,8 @@ def run(start, end, token="t", key=KEY, **fields):
 
 
 def hold(side, start, end, token, run="t", of="tg-1", **fields):
-    """A hold of the lock of a group or a route, or with `of=None` of the lock with no name."""
-    fields |= {"side": side, "name": of and f"lattice:{of}"}
+    """A hold of the lock of a group or a route."""
+    fields |= {"side": side, "name": f"lattice:{of}"}
     return [event("lock", start, token, run=run, **fields), event("unlock", end, token, **fields)]
 
 
@@ -60,7 +60,7 @@ def resting(**changes):
 def collecting(*earlier, locked=("write", "tg-1"), service=None, **rest):
     """The collector deletes tg-1 at 7, after some calls of a route's run."""
     events = [*run(1, 4), *run(5, 9, "gc", COLLECTOR)]
-    events += [held for group in ("tg-1", "tg-2") for held in hold("read", 1, 4, group, of=group)]
+    events += [held for group in ("tg-1", "tg-2") for held in hold("read", 1, 4, "both", of=group)]
     events += hold(locked[0], 6, 8, "l", "gc", of=locked[1]) if locked else []
     return history(
         *events,
@@ -104,14 +104,27 @@ def applying(*applies):
     return history(applies=notes, lives={KEY: Life(ordered_at=8, outdated_at={"v1": 3})})
 
 
-def waiting(*events, **rest):
+def waiting(*events, sharded=True, **rest):
     """OTHER is due from 10 until its claim at 14, on a replica that has run before."""
-    claim = event("claim", 14, "u", OTHER, due=10)
+    claim = event("claim", 14, "u", OTHER, due=10, sharded=sharded)
     return history(*run(1, 2, "first"), *events, event("add", 10, key=OTHER), claim, **rest)
 
 
+def borrowing(at, **fields):
+    """At rest, a replica with no shards takes a key that has been due since 61."""
+    claim = event("claim", at, replica="v", due=61, **fields)
+    return history(event("add", 61), claim, rests=resting())
+
+
+def spending(*times):
+    """Calls at these times, after another run of the replica has booked three turns at 2."""
+    grant = event("grant", 2, "u", api="vpc-lattice", turns=3, expires=2.1)
+    return history(*run(1, 15), grant, calls=[*map(call, times)], granted=False)
+
+
 EPOCH = event("epoch", 5, opens=20)
-FROZEN = [Fault("freeze worker", 2, 20, "w")]
+FROZEN = [Fault("freeze worker", 2, 20, ("w",))]
+KILLED = [Fault("kill worker", 9, 10, ("v",))]
 RULE = ("svc-1", "listener-1", "rule-1")
 OURS = {"tg-1": (KEY, "a")}
 WRITER = hold("write", 1, 2, "x")
@@ -139,10 +152,12 @@ GOOD = {
     "a reader beside another group's waiting writer": history(
         event("intend", 1, name="lattice:tg-2"), *hold("read", 1.1, 2, "y")
     ),
-    "a second hold that passes an unnamed writer": history(
-        event("intend", 1), *hold("read", 1.1, 2, "y", nested=True)
+    "collection under the group's lock": collecting(),
+    "a key borrowed from a backlog": borrowing(62.1),
+    "spare turns used at once": spending(2.05, 2.06),
+    "late writes of a frozen run's two threads": history(
+        *run(1, None), *run(22, 23, "u"), calls=[call(20), call(20.1, "Tag")], faults=FROZEN
     ),
-    "collection under the lock with no name": collecting(locked=("write", None)),
     "a service collected under its route's lock": collecting_a_service(KEY),
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
     "a service gone with its route": answering(DOWN, "DeleteService", at=6),
@@ -155,6 +170,8 @@ GOOD = {
     ),
     "a wait for a busy lane": waiting(*run(9, 13)),
     "a wait while Redis is away": waiting(faults=[Fault("cut redis", 9, 10)]),
+    "a wait on a replica that lost Redis": waiting(faults=[Fault("cut redis", 9, 10, ("w",))]),
+    "an unsharded key's wait for a dead replica": waiting(faults=KILLED, sharded=False),
     "a wait with no permit": waiting(forbidden=[(9, 13)]),
 }
 BAD = {
@@ -182,6 +199,7 @@ BAD = {
     "a wait beside an idle lane": (18, waiting()),
     "a wait after a busy spell": (18, waiting(*run(9, 11))),
     "a wait after a lost wake-up": (18, waiting(faults=[Fault("lose wake-ups", 9, 11)])),
+    "a wait while another replica is dead": (18, waiting(faults=KILLED)),
     "a wait while AWS fails": (18, waiting(faults=[Fault("fail aws", 9, 15)])),
     "a resource made twice": (13, applying((1, "made", "kept"), (2, "made", "kept"))),
     "a resource destroyed by an edit of another": (13, applying((4, "destroyed", "kept"))),
@@ -206,6 +224,10 @@ BAD = {
     "a finished lease renewed": (2, history(*run(1, 3), event("renew", 3))),
     "an unknown token": (2, history(event("finish", 1))),
     "an add never run": (3, history(event("add", 1), rests=resting())),
+    "an add lost by a leader that resumed": (
+        3,
+        history(event("add", 1), event("add", 6, key=COLLECTOR), rests=resting()),
+    ),
     "an add whose run died": (3, history(*run(1, None), rests=resting())),
     "an add forgotten at finish": (3, history(*run(1, 3), event("add", 2))),
     "a run from nowhere": (4, history(*run(1, 2), event("claim", 3, "u"))),
@@ -213,22 +235,24 @@ BAD = {
     "a write by no run": (5, history(calls=[call(3)])),
     "two late writes of a frozen run": (
         5,
-        history(*run(1, None), *run(22, 23, "u"), calls=[call(20), call(21)], faults=FROZEN),
+        history(*run(1, None), *run(22, 23, "u"), calls=[call(20), call(20.1)], faults=FROZEN),
+    ),
+    "a frozen run that goes on writing": (
+        5,
+        history(*run(1, None), *run(22, 23, "u"), calls=[call(20), call(21, "Tag")], faults=FROZEN),
     ),
     "a frozen run not rerun": (5, history(*run(1, None), calls=[call(20)], faults=FROZEN)),
     "two applies": (5, history(applies=[Apply(KEY, 1, 3), Apply(KEY, 2, 4, value="v2")])),
     "a lane over its limit": (6, history(*run(1, 3), *run(2, 4, "u", OTHER))),
     "a reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y"))),
-    "an unnamed reader beside a writer": (7, history(*WRITER, *hold("read", 1.5, 3, "y", of=None))),
-    "a reader beside an unnamed writer": (
+    "a reader of two locks beside a writer": (
         7,
-        history(*hold("write", 1, 2, "x", of=None), *hold("read", 1.5, 3, "y")),
+        history(*WRITER, *hold("read", 1.5, 3, "y", of="tg-0"), *hold("read", 1.5, 3, "y")),
     ),
     "a starved writer": (
         7,
-        history(event("intend", 1, name="lattice:tg-1"), *hold("read", 1.1, 2, "y", nested=True)),
+        history(event("intend", 1, name="lattice:tg-1"), *hold("read", 1.1, 2, "y")),
     ),
-    "a starved unnamed writer": (7, history(event("intend", 1), *hold("read", 1.1, 2, "y"))),
     "starved readers": (7, history(*WRITER, *hold("write", 2.1, 3, "y"))),
     "a foreign group": (8, collecting(groups={"tg-1": None})),
     "an attached group": (8, collecting(service="s", lives={KEY: Life("s")})),
@@ -249,7 +273,10 @@ BAD = {
         10,
         history(rests=resting(shards=EVERY_SHARD | {"v": {"lane": [Key.parse(KEY).shard]}})),
     ),
-    "a consumer that the roster lacks": (10, history(*run(61, 62, replica="v"), rests=resting())),
+    "a key borrowed at once": (10, borrowing(61.5)),
+    "an unsharded key borrowed": (10, borrowing(62.1, sharded=False)),
+    "more attempts than turns": (11, spending(2.05, 2.06, 2.07)),
+    "a spare turn used late": (11, spending(9)),
     "an attempt with no grant": (11, history(*run(1, 3), calls=[call(2)], granted=False)),
     "a difference": (12, history(rests=resting(differences=["An orphan."]))),
     "a resync that writes": (12, history(*run(61, 63), calls=[call(62)], rests=resting())),

@@ -12,6 +12,8 @@ from tests.chaos.redises import SingleRedis
 from tests.support.fleet import running_fleet, scrape
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def redis(sandbox, tmp_path_factory):
@@ -62,7 +64,7 @@ def test_a_full_redis_is_reported_and_work_resumes_after_it(redis, fleet, works,
 
 
 def test_a_consumer_reconnects_without_celerys_growing_pause(redis, fleet, works):
-    """Celery would try again after 2, 6, 12, 20 and 30 s. This outage ends just after the 20."""
+    """Celery would try again after 2, 6, 12 and 20 s. This outage ends just after the 12."""
     worker = fleet.workers[0]
 
     def the_consumer_to_wait_for_messages():
@@ -71,9 +73,9 @@ def test_a_consumer_reconnects_without_celerys_growing_pause(redis, fleet, works
 
     with redis.links[0].cut():
         until(lambda: "Cannot consume from Redis" in worker.log_text())
-        time.sleep(21)
+        time.sleep(12.5)
         assert not the_consumer_to_wait_for_messages()
-    until(the_consumer_to_wait_for_messages, 6)
+    until(the_consumer_to_wait_for_messages, 5)
     works()
     assert "DeprecationWarning" not in worker.log_text()
 

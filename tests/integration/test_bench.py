@@ -9,6 +9,7 @@ from bench.results import Measure, Sample, gather, table
 from bench.rig import BenchError, Options, Rig
 
 
+@pytest.mark.slow
 def test_routes_are_timed_and_a_wrong_result_is_refused(sandbox, tmp_path):
     with Mesh(Rig(sandbox, tmp_path, Options()), 3, 0) as mesh:
         with mesh.controller(1, 2) as running:
@@ -20,6 +21,7 @@ def test_routes_are_timed_and_a_wrong_result_is_refused(sandbox, tmp_path):
             mesh.verify()
 
 
+@pytest.mark.slow
 def test_an_outside_controller_gets_the_settings_and_its_end_is_reported(sandbox, tmp_path):
     program = "import os; exit('slots: ' + os.environ['ROUTE_MAX_CONCURRENT_RECONCILES'])"
     rig = Rig(sandbox, tmp_path, Options(controller_cmd=[sys.executable, "-c", program]))

@@ -89,6 +89,7 @@ services:
     environment:
       REDIS_URL: redis://redis:6379/0
       KUBECONFIG: /sandbox/kubeconfig
+      FLOWER_BASIC_AUTH: none
     ports: ["127.0.0.1:5555:5555"]
     healthcheck:
       <<: *health

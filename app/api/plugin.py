@@ -17,12 +17,14 @@ from app.settings import EnvSettings
 Controllers = Iterable[Controller | Job]
 Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
 Explainer = Callable[[Runtime, Object], Iterable[str]]
+Describer = Callable[[Runtime, Object], Iterable[tuple[str, str]]]
 LogReader = Callable[[Runtime, Object], str]
 Planner = Callable[[Runtime], Iterable[Mapping[str, Any]]]
 
 _Planner = TypeVar("_Planner", bound=Planner)
 _Checks = TypeVar("_Checks", bound=Checks)
 _Explainer = TypeVar("_Explainer", bound=Explainer)
+_Describer = TypeVar("_Describer", bound=Describer)
 _LogReader = TypeVar("_LogReader", bound=LogReader)
 _Start = TypeVar("_Start", bound=Callable[[Runtime], object])
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -52,6 +54,7 @@ class PluginParts:
     """Set in the copy that one API group's controllers get, whose `replaces` is that group's."""
     checks: list[Checks] = field(default_factory=list)
     explainers: list[Explainer] = field(default_factory=list)
+    describers: list[Describer] = field(default_factory=list)
     log_readers: list[LogReader] = field(default_factory=list)
     planners: list[Planner] = field(default_factory=list)
     starts: list[Callable[[Runtime], object]] = field(default_factory=list)
@@ -111,6 +114,14 @@ class Plugin:
         It is given objects of every kind, and yields nothing for those that are not its own.
         """
         self._parts.explainers.append(function)
+        return function
+
+    def describe(self, function: _Describer) -> _Describer:
+        """Register a function that yields facts about an object for `explain`, each with a heading.
+
+        It is given objects of every kind, and yields nothing for those that are not its own.
+        """
+        self._parts.describers.append(function)
         return function
 
     def logs(self, function: _LogReader) -> _LogReader:

@@ -73,7 +73,7 @@ def flower(
     address: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 5555,
 ) -> None:
-    """Run Flower and its Fleet page, read-only. FLOWER_BASIC_AUTH=user:password adds a login."""
+    """Run Flower and its Fleet page, read-only. FLOWER_BASIC_AUTH=user:password is its login."""
     from app.dashboard.flower import run_flower
 
     run_flower(address, port)

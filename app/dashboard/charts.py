@@ -62,7 +62,7 @@ def _line(name: str, points: Sequence[Point], top: float) -> Line:
         for is_gap, stretch in groupby(points, lambda point: point[1] is None)
         if not is_gap
     ]
-    return Line(name, "none" if latest is None else _figure(latest), stretches)
+    return Line(name, "unknown" if latest is None else _figure(latest), stretches)
 
 
 def _round_up(value: float) -> float:

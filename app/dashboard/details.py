@@ -7,6 +7,8 @@ from app.api.fleet import Fleet
 from app.core.approvals import Approval
 from app.core.errors import FleetError
 from app.core.keys import Key
+from app.dashboard.objects import nearest
+from app.fleet.catalog import read_objects
 from app.reports.approvals import WaitingChange, approvals_of, changes_of, find_approval
 from app.reports.explain import Line, explain_lines, kept_output
 from app.reports.targets import Target, find_key, with_body
@@ -35,17 +37,21 @@ class ObjectDetails(NamedTuple):
     """By what each does."""
 
 
+class MissingObject(NamedTuple):
+    key: Key
+    nearest: list[Key]
+
+
 def approval_details(fleet: Fleet, id_: str) -> ApprovalDetails:
     return _approval(fleet, find_approval(fleet, id_))
 
 
-def object_details(fleet: Fleet, key: Key) -> ObjectDetails:
+def object_details(fleet: Fleet, key: Key) -> ObjectDetails | MissingObject:
     target, notice, approvals = find_key(fleet, key), "", []
     try:
-        if found := with_body(fleet, target):
-            target = found
-        else:
-            notice = f"The cluster has no {key.label}. Check its name and namespace."
+        if not (found := with_body(fleet, target)):
+            return MissingObject(key, nearest(key.name, read_objects(fleet.store)))
+        target = found
     except FleetError as error:
         notice = f"The object cannot be read, so its conditions and logs are not shown. {error}"
     try:

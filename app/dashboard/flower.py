@@ -8,24 +8,29 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flower import urls
+from flower import events, urls
 from redis import RedisError
+from tornado.ioloop import PeriodicCallback
 from tornado.template import Loader, Template
 
 from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.threads import keep_running
 from app.dashboard.handlers import addresses
+from app.dashboard.login import choose_login, guard_addresses
 from app.dashboard.observer import Observer
+from app.dashboard.runs import MetricsByKind, Sweeper
 from app.fleet.broker import make_celery
 from app.fleet.placement import read_placements
 from app.fleet.store import RedisStore
+from app.fleet.survey import Survey
 from app.settings import Settings
 from app.telemetry import set_up_logging
 from app.worker.replica import declare_queues
 
 _KEPT_TASKS = 10_000
 _FOLLOW_SECONDS = 2
+_SWEEP_MS = 3000
 _TEMPLATES = Path(__file__).with_name("templates")
 _FIRST_TAB = re.compile(r'(?=<li class="nav-item")')
 
@@ -35,6 +40,7 @@ def run_flower(address: str, port: int) -> None:
     set_up_logging(settings)
     # Flower sets the level again. At debug it would print its cookie and OAuth secrets.
     os.environ.setdefault("FLOWER_LOGGING", settings.log_level.replace("debug", "info"))
+    choose_login()
     celery, fleet = make_celery(settings), Fleet(settings)
     keep_running("lanes", lambda: _follow_lanes(celery, fleet.store))
     _add_fleet_page(fleet)
@@ -54,6 +60,26 @@ def _add_fleet_page(fleet: Fleet) -> None:
     keep_running("history", observer.history.record)
     urls.handlers[:0] = addresses(observer)
     urls.settings["template_loader"] = _Templates(urls.settings["template_path"])
+    guard_addresses()
+    _follow_runs(observer)
+
+
+def _follow_runs(observer: Observer) -> None:
+    """Flower has no hook for its metrics or its start, so both are replaced."""
+    start = events.Events.start
+
+    def start_sweeping(self: Any) -> None:
+        sweeper = Sweeper(self.state)
+
+        async def sweep() -> None:
+            with contextlib.suppress(FleetError):
+                running = await observer.call(lambda fleet: Survey(fleet.store).running())
+                sweeper.sweep({record.token for record in running})
+
+        start(self)
+        PeriodicCallback(sweep, _SWEEP_MS).start()
+
+    events.PrometheusMetrics, events.Events.start = MetricsByKind, start_sweeping
 
 
 class _Templates(Loader):

@@ -13,7 +13,9 @@ from app.api.fleet import Fleet
 from app.core.errors import FleetError
 from app.core.keys import Key, Kind
 from app.dashboard.history import History
+from app.dashboard.objects import NO_NAMESPACE, Row, all_rows
 from app.dashboard.shards import Badge, deal_badges
+from app.fleet.catalog import read_objects
 from app.fleet.placement import Placement, read_placements
 from app.fleet.survey import Survey
 from app.reports.status import Status, read_status
@@ -28,6 +30,8 @@ class Reading:
     status: Status
     placements: dict[Kind, Placement]
     waiting: list[Key]
+    rows: list[Row]
+    namespaces: set[str]
     badges: dict[str, Badge]
     """By the replica's name."""
 
@@ -58,6 +62,8 @@ class Observer:
         status, placements = read_status(fleet), read_placements(fleet.store)
         lanes = sorted({placement.lane for placement in placements.values()})
         waiting = [key for lane in lanes for key in Survey(fleet.store).waiting(lane)]
+        rows = all_rows(status, waiting, read_objects(fleet.store))
+        namespaces = {row.key.namespace or NO_NAMESPACE for row in rows}
         self._badges = deal_badges([r["name"] for r in status["replicas"]], self._badges)
         self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return Reading(status, placements, waiting, self._badges)
+        return Reading(status, placements, waiting, rows, namespaces, self._badges)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from app.core.keys import SHARDS, Key, Kind
 from app.fleet.placement import Placement
 from app.reports.status import Status
-from app.reports.words import counted
+from app.reports.words import series
 
 _COLOURS = 8
 
@@ -55,12 +55,11 @@ class Lane(NamedTuple):
 
     @property
     def description(self) -> str:
-        shares = Counter(o for c in self.cells if c.used for o in c.owners or ["Nobody"])
-        parts = [f"{owner} has {counted(count, 'shard')}" for owner, count in shares.items()]
-        if self.backlog:
-            fullest = max(self.cells, key=lambda cell: cell.backlog)
-            parts.append(f"Shard {fullest.shard} has the most waiting, {fullest.backlog:,}")
-        return f"{'. '.join(parts)}."
+        shares = defaultdict(list)
+        for cell in filter(lambda cell: cell.used, self.cells):
+            for owner in cell.owners or ["Nobody"]:
+                shares[owner].append(cell.shard)
+        return " ".join(f"{owner} has shards {series(held)}." for owner, held in shares.items())
 
 
 def deal_badges(names: Sequence[str], earlier: Mapping[str, Badge]) -> dict[str, Badge]:

@@ -25,6 +25,7 @@ def explain_lines(fleet: Fleet, target: Target) -> list[Line]:
     """Return each finding, after its heading."""
     record = Survey(fleet.store).record(target.key)
     return [
+        *_description(fleet, target),
         *_ownership(fleet, target),
         *_progress(fleet, target, record),
         *(("In the way", obstacle) for obstacle in _obstacles(fleet, target, record)),
@@ -56,6 +57,15 @@ def _plugins(fleet: Fleet) -> list[PluginParts]:
         return known_plugins(fleet.settings.controllers)
     except FleetError:
         return known_plugins()  # The user's own modules need not be on this machine.
+
+
+def _description(fleet: Fleet, target: Target) -> Iterator[Line]:
+    for plugin in _plugins(fleet) if target.body else ():
+        for describer in plugin.describers:
+            try:
+                yield from describer(Runtime(fleet), Object(target.body))
+            except Exception as error:
+                yield "Details", f"The plug-in {plugin.name} could not describe it: {error}"
 
 
 def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:

@@ -43,6 +43,7 @@ _FIXED_SETTINGS = {
     "CLUSTER_VPC_ID": "vpc-0123456789abcdef0",
     "CHECKPOINT_DISABLE": "1",
     "TERRAFORM_BINARY": "tofu",
+    "FLOWER_BASIC_AUTH": "none",
     "METRICS_PORT": "0",
     "HEALTH_PORT": "0",
 }

@@ -75,6 +75,8 @@ class Index:
     def __init__(self, definitions: Mapping[Kind, Definition]) -> None:
         self._definitions = definitions
         self._own: dict[Kind, dict[Path, _Seen]] = {kind: {} for kind in definitions}
+        self.turnover = 0
+        """Rises whenever a key comes or goes."""
         self._links_of: dict[Kind, list[_Link]] = defaultdict(list)
         self._links_to: dict[Kind, list[_Link]] = defaultdict(list)
         self.watched: dict[Kind, str] = {}
@@ -151,6 +153,7 @@ class Index:
         old = known.pop(path, None)
         if found is not None:
             known[path] = _see(partial(_own_view, self._definitions[kind]), found)
+        self.turnover += (old is None) != (found is None)
         for link in self._links_of[kind]:
             needs = link.watch.needs
             link.set_needs(key, _paths(needs, found) if needs and found else ())

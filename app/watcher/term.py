@@ -16,6 +16,7 @@ from app.api.lanes import placements_of
 from app.core.keys import Key, Kind
 from app.core.priority import Priority
 from app.core.threads import keep_running
+from app.fleet.catalog import publish_objects
 from app.fleet.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from app.fleet.epoch import Epoch, current_epoch
 from app.fleet.placement import publish_placements, read_placements
@@ -32,6 +33,8 @@ from app.watcher.watches import Watches
 log = logging.getLogger(__name__)
 
 _REVIEW_SECONDS = 0.5
+_CATALOG_KEYS_A_SECOND = 5000
+"""Spaces out the writes of a large catalog, which is written whole."""
 
 
 class LeaderTerm:
@@ -51,6 +54,7 @@ class LeaderTerm:
         self._epoch = last.epoch
         """The epoch that has been given every key, if there is one."""
         self._watches = Watches(fleet, definitions, self._outbox, last.versions)
+        self._catalog, self._catalog_due = ("", 0), 0.0
         self._rounds = {kind: Rounds(partial(self._watches.keys, kind)) for kind in definitions}
 
     def start(self) -> None:
@@ -89,6 +93,7 @@ class LeaderTerm:
             try:
                 if (seconds := time.monotonic() - reviewed_at) >= _REVIEW_SECONDS:
                     self._follow_epoch()
+                    self._publish_catalog()
                     self._resync(min(seconds, 10 * _REVIEW_SECONDS))
                     reviewed_at, is_saved = time.monotonic(), False
                 is_saved = is_saved or self._save_checkpoint()
@@ -137,6 +142,14 @@ class LeaderTerm:
         self._epoch = epoch.id
         details = {"epoch": epoch.id, "keys": len(keys), "wait_seconds": epoch.closed_seconds}
         log.info("Adding every key", extra=details)
+
+    def _publish_catalog(self) -> None:
+        current = self._epoch, self._watches.turnover()
+        if current != self._catalog and time.monotonic() >= self._catalog_due:
+            keys = [key for kind in self._definitions for key in self._watches.keys(kind)]
+            publish_objects(self._fleet.store, keys)
+            self._catalog = current
+            self._catalog_due = time.monotonic() + len(keys) / _CATALOG_KEYS_A_SECOND
 
     def _resync(self, seconds: float) -> None:
         count = self._watches.count

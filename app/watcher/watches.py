@@ -101,6 +101,9 @@ class Watches:
     def count(self, kind: Kind) -> int:
         return self._index.count(kind)
 
+    def turnover(self) -> int:
+        return self._index.turnover
+
     def paths(self, kind: Kind) -> set[Path]:
         with self._indexing:
             return self._index.paths(kind)

@@ -6,7 +6,7 @@ Every command imports this module, so it loads the rest of the package only when
 from collections.abc import Iterable
 from pathlib import Path
 
-from app.api import Controller, Job, Plugin, Runtime
+from app.api import Controller, Job, Object, Plugin, Runtime
 from tasks.lattice import commands
 from tasks.lattice.model import names
 from tasks.lattice.permissions import PERMISSIONS
@@ -36,6 +36,13 @@ def _warm_up(runtime: Runtime) -> None:
     from tasks.lattice.aws import sdk
 
     sdk.warm_up(LatticeSettings.load())
+
+
+@plugin.describe
+def _describe(runtime: Runtime, found: Object) -> Iterable[tuple[str, str]]:
+    from tasks.lattice.report.description import describe
+
+    return describe(found)
 
 
 @plugin.doctor

@@ -15,6 +15,7 @@ from dotenv import dotenv_values
 from playwright.sync_api import expect
 
 from app.sandbox.process import Process
+from tests.browser.keyboard import press_enter_on, tab_to
 from tests.support.page import HTML
 from tests.support.waiting import until
 
@@ -62,14 +63,6 @@ def demo(tmp_path_factory):
 def page(page, demo):
     page.goto(demo.url)
     return page
-
-
-def tab_to(page, target):
-    for _ in range(60):
-        if target.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    pytest.fail(f"Tab never reached {target}")
 
 
 def test_the_demo_is_healthy_and_its_work_is_charted(page):
@@ -145,17 +138,35 @@ def test_a_waiting_plan_is_found_read_and_approved_with_the_command_shown(page, 
     expect(page.locator("#logs")).to_contain_text("Modifications complete")
 
 
-def test_an_idle_object_can_be_looked_up_and_both_pages_fit_a_narrow_window(page):
+def test_the_keyboard_finds_an_idle_route_its_domain_and_its_task_in_a_narrow_window(page):
     overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
     page.set_viewport_size({"width": 340, "height": 640})
     assert page.evaluate(overflow) == 0
-    page.get_by_label("Kind").select_option("GRPCRoute.gateway.networking.k8s.io")
-    page.get_by_label("Name", exact=True).fill("cart")
-    for _ in range(2):
-        page.wait_for_event("request")
-    page.get_by_role("button", name="Look up").click()
-    expect(page.locator("#explanation")).to_contain_text("Programmed=True")
+    page.keyboard.press("/")
+    page.keyboard.type("grpcroute cart")
+    expect(page.locator("#rows a")).to_have_text(["GRPCRoute default/cart"])
+    press_enter_on(page, page.locator("#rows a"))
+    expect(page.locator("#explanation")).to_contain_text(re.compile(r"Domain\S+\.on\.aws"))
+    expect(page.locator("#explanation")).to_contain_text("rule 1: Service")
     assert page.evaluate(overflow) == 0
+    press_enter_on(page, page.locator("#tasks a").first)
+    expect(page.locator("body")).to_contain_text("GRPCRoute default/cart")
+
+
+def test_a_route_whose_gateway_is_mistyped_is_stalled(page, demo):
+    demo.patch("httproute", "web-3", "/spec/parentRefs/0/name", "dmeo")
+    page.get_by_role("searchbox").fill("stalled dmeo")
+    expect(page.locator("#rows a")).to_have_text(["HTTPRoute default/web-3"])
+
+
+def test_limits_and_shard_figures_open_by_keyboard_and_stay_open(page):
+    for part, figures in (("#replicas details", "Limits: "), ("#shard-figures", "has shards 0, 3")):
+        details = page.locator(part).first
+        tab_to(page, details.locator("summary"))
+        page.keyboard.press("Enter")
+        for _ in range(2):
+            page.wait_for_event("request")
+        assert figures in details.inner_text()
 
 
 def test_a_killed_replicas_shards_move_to_the_others(page, demo):

@@ -1,9 +1,13 @@
 """The page of a Flower that has only a Redis, as that and Flower itself come and go."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
+from app.fleet.catalog import publish_objects
 from app.fleet.queue import RunRequest
+from tests.browser.keyboard import press_enter_on, tab_to
 from tests.support.page import HTML, THING, bare_flower
 from tests.support.waiting import until
 
@@ -43,6 +47,7 @@ def test_it_says_that_redis_is_away_and_recovers_with_its_search(page, flower):
 def test_it_says_that_flower_is_away_and_recovers(page, flower):
     flower.process.kill()
     expect(page.get_by_role("alert")).to_contain_text("Out of date")
+    expect(page).to_have_title("Out of date · Flower")
     flower.process.start()
     expect(page.locator("#offline")).to_be_hidden()
 
@@ -71,13 +76,28 @@ def test_a_paused_page_asks_for_nothing_until_it_is_resumed(page, flower):
     until(lambda: page.evaluate("asked") > before)
 
 
+def test_the_keyboard_browses_one_namespace_page_by_page(page, flower):
+    keys = [THING.key(team, f"t-{n:03}") for team in ("blue", "red") for n in range(150)]
+    publish_objects(flower.fleet.store, keys)
+    expect(page.locator("#row-count")).to_have_text("300")
+    tab_to(page, page.get_by_label("Namespace"))
+    page.keyboard.type("red")
+    expect(page.locator("#row-count")).to_have_text("150")
+    press_enter_on(page, page.get_by_role("link", name="Next"))
+    expect(page.locator("#rows a")).to_have_text([f"Thing red/t-{n}" for n in range(100, 150)])
+    expect(page.get_by_label("Namespace")).to_have_value("red")
+    page.keyboard.press("/")
+    page.keyboard.type("t-0077")
+    expect(page.locator("#no-match a").first).to_contain_text(re.compile(r"t-0[07]7"))
+
+
 def test_a_name_of_html_stays_text_and_a_long_list_is_cut(page, flower):
     flower.pose_as_a_fleet()
     keys = [THING.key("team", HTML), *(THING.key("team", f"t-{n}") for n in range(10_000))]
     flower.fleet.queue.add_all(map(RunRequest, keys))
     expect(page.locator(".fleet-lane")).to_contain_text("10,001 waiting")
     page.get_by_role("searchbox").fill("waiting")
-    expect(page.locator("#more")).to_contain_text("9,901 more")
+    expect(page.locator("#pages")).to_contain_text("1 to 100 of 10,001")
     page.get_by_role("searchbox").fill(HTML)
     expect(page.locator("#rows a")).to_have_text([f"Thing team/{HTML}"])
     page.locator("#rows a").click()

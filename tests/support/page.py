@@ -79,8 +79,8 @@ class BareFlower(NamedTuple):
 
 
 @contextlib.contextmanager
-def bare_flower(folder):
-    """Its only setting is REDIS_URL, and its home has no kubeconfig."""
+def bare_flower(folder, **env):
+    """It has no login, no setting but REDIS_URL, and its home has no kubeconfig."""
     with contextlib.closing(Ports()) as ports:
         redis_port, port = ports.reserve(), ports.reserve()
         url = f"redis://127.0.0.1:{redis_port}/0"
@@ -88,7 +88,7 @@ def bare_flower(folder):
             servers.redis(folder, redis_port) as redis,
             LocalFleet({"REDIS_URL": url, "HOME": str(folder)}, folder / "logs") as local,
         ):
-            process = local.add_flower(port)
+            process = local.add_flower(port, **{"FLOWER_BASIC_AUTH": "none"} | env)
             local.wait_ready()
             fleet = Fleet(Settings(redis_url=url))
             yield BareFlower(f"http://127.0.0.1:{port}/fleet", process, redis, fleet)

@@ -3,7 +3,7 @@
 (() => {
   "use strict";
 
-  const ANSWER_MS = 15000;
+  const ANSWER_MS = 10000;
   const TYPING_MS = 150;
   const byId = (id) => document.getElementById(id);
   const live = byId("live");
@@ -23,7 +23,8 @@
     }
     if (old.isEqualNode(fresh) || old.matches("input, button")) return;
     for (const { name } of [...old.attributes]) {
-      if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+      // The reader opens and closes a <details>, not the server.
+      if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
       if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -63,10 +64,8 @@
     const page = await fetchPage().catch(() => null);
     if (turn !== newest) return;
     const fresh = page?.getElementById("live");
-    if (fresh) {
-      updateChildren(live, fresh);
-      document.title = page.title;
-    }
+    if (fresh) updateChildren(live, fresh);
+    document.title = fresh ? page.title : "Out of date · Flower";
     byId("offline").hidden = Boolean(fresh);
     live.classList.toggle("stale", !fresh);
     showState();
@@ -92,8 +91,9 @@
     byId("pause-label").textContent = paused ? "Paused · resume" : `${state} · pause`;
   }
 
-  function search(words) {
-    const query = words ? `?${new URLSearchParams({ q: words })}` : "";
+  function search() {
+    const given = [...new FormData(byId("search-form"))].filter(([, value]) => value);
+    const query = given.length ? `?${new URLSearchParams(given)}` : "";
     history.replaceState(null, "", new URL(location.pathname + query, document.URL));
     refreshIn(TYPING_MS);
   }
@@ -124,7 +124,7 @@
     if (target.matches("[data-copy]")) copy(target);
   });
   live.addEventListener("input", ({ target }) => {
-    if (target.id === "search") search(target.value);
+    if (target.form?.id === "search-form") search();
   });
   live.addEventListener("submit", (event) => {
     if (event.target.id === "search-form") event.preventDefault();
@@ -139,6 +139,6 @@
     if (!document.hidden && !paused) refreshIn(0);
   });
   // A quick user types before this script has loaded.
-  if (byId("search")?.value) search(byId("search").value);
+  if (byId("search")?.value !== byId("search")?.defaultValue) search();
   else refreshIn(live.dataset.seconds * 1000);
 })();

@@ -7,6 +7,8 @@ import re
 from urllib.request import Request
 
 import pytest
+from flower import urls
+from tornado.routing import URLSpec
 
 from app.api.fleet import Fleet
 from app.dashboard.handlers import addresses
@@ -62,10 +64,51 @@ def test_every_address_asks_for_the_login_has_the_prefix_and_only_reads(host):
         assert refusal(Request(f"{host}/ops{path}", b"", LOGIN)).code == 405
 
 
+def test_no_address_of_flower_but_the_health_check_opens_without_the_password(host):
+    patterns = [a.regex.pattern if isinstance(a, URLSpec) else a[0] for a in urls.handlers]
+    paths = {
+        "/ops" + re.sub(r"\(?\.[+*]\)?", "/x", p).strip("$?").replace("//", "/") for p in patterns
+    }
+    assert {"/ops/metrics", "/ops/task/x", "/ops/api/tasks", "/ops/x"} < paths
+    paths |= {"/ops/static/js/flower.js", "/favicon.ico", "/robots.txt"}
+    assert fetch(f"{host}/ops/healthcheck") == "OK"
+    assert refusal(f"{host}/ops/login").code == 404  # It is there only for OAuth.
+    for path in paths - {"/ops/healthcheck", "/ops/login/"}:
+        for method in ("GET", "POST", "OPTIONS"):
+            assert refusal(Request(host + path, method=method)).code == 401, (method, path)
+
+
+def test_a_healthy_object_is_found_and_links_to_its_own_tasks_alone(get, follow, probes):
+    for name in ("web-10", "web-1"):
+        probes.put(name, log="")
+    where = f"namespace={probes.namespace}"
+    until(lambda: text(get(f"/ops/fleet?{where}")).count("idle Probe") == 2)
+    assert "no objects in this namespace" in text(get("/ops/fleet?namespace=other"))
+
+    def its_tasks():
+        return re.findall(r'href="(/ops/task/[^"]+)"', follow(f"web-1&{where}"))
+
+    for task in until(its_tasks):
+        assert f"{probes.namespace}/web-1 " in text(get(task))
+    metrics = get("/ops/metrics")
+    assert 'task="Probe"' in metrics
+    assert "web-1" not in metrics
+
+
+def test_a_mistyped_name_gets_the_nearest_names_and_stays_typed(get, probes):
+    probes.put("checkout")
+    near = f"The nearest names: Probe {probes.namespace}/checkout"
+    until(lambda: near in text(get("/ops/fleet?q=chekout")))
+    page = get("/ops/fleet/object?kind=Probe.test.reconfleet.io&namespace=x&name=chekout")
+    assert f"The cluster has no Probe x/chekout. {near}" in text(page)
+    assert 'value="chekout"' in page
+    assert "Shard" not in page
+
+
 def test_all_that_the_page_loads_comes_from_flower_under_the_prefix(get):
     page = get("/ops/fleet")
     loaded = re.findall(r'<(?:script|link|img|form)[^>]* (?:src|href|action)="([^"]+)"', page)
-    assert {"/ops/fleet/static/fleet.js", "/ops/fleet/object"} <= set(loaded)
+    assert "/ops/fleet/static/fleet.js" in loaded
     assert all(path.startswith("/ops/") for path in loaded)
     assert ".fleet" in get("/ops/fleet/static/fleet.css")
 
@@ -92,7 +135,7 @@ def test_a_failing_object_leads_to_its_explanation_and_logs(get, follow, probes,
     assert f"log {HTML}\\x1b" in page
     assert f"reconfleet requeue probe.test.reconfleet.io/bad -n {probes.namespace}" in page
     assert f"error {HTML}" in text(get("/ops/fleet"))
-    assert "/bad" not in text(get("/ops/fleet?q=other"))
+    assert "/bad" not in text(get("/ops/fleet?q=unrelated"))
 
 
 def test_a_waiting_change_is_shown_whole_with_the_command_that_allows_it(

@@ -2,14 +2,17 @@
 
 import json
 import re
+from urllib.request import Request
 
 import pytest
 
 from app.core.priority import Priority
+from app.fleet.broker import make_celery
 from app.fleet.permits import refuse_permit
 from app.fleet.placement import Placement, publish_placements
 from app.fleet.queue import RunRequest
 from app.sandbox.fleet import fetch
+from app.worker.events import RunEvents
 from tests.support.page import HTML, THING, bare_flower, refusal, text
 from tests.support.waiting import until
 
@@ -62,7 +65,33 @@ def test_a_run_that_reads_two_locks_is_one_reader_with_its_name(flower):
     run = {"run": flower.fleet.queue.claim(THING.key("team", "a")).token, "wait_seconds": 5}
     lock = flower.fleet.lock
     with lock.holding("read", names=["x"], **run), lock.holding("read", names=["y"], **run):
-        shows(flower, "Readers 1 Thing team/a Writers 0")
+        shows(flower, "Writers 0 Readers 1 Thing team/a")
+
+
+def test_with_no_login_it_answers_under_no_name_but_its_own(flower):
+    assert refusal(Request(flower.url, headers={"Host": "example.org"})).code == 403
+
+
+@pytest.mark.slow
+def test_a_run_whose_worker_was_killed_ends_as_a_failure(flower):
+    flower.pose_as_a_fleet()
+    events, leases = RunEvents(), {}
+    with make_celery(flower.fleet.settings).events.default_dispatcher() as events.dispatcher:
+        for name in ("killed", "alive"):
+            flower.fleet.queue.add(THING.key("team", name))
+            leases[name] = flower.fleet.queue.claim(THING.key("team", name))
+        with flower.fleet.renewer.renewing(leases["alive"].hold):
+            flower.fleet.queue.finish(leases["killed"])
+            page = "/object?kind=Thing.example.org&namespace=team&name="
+
+            def both_to_be_heard_of():  # Flower may not have subscribed yet.
+                for lease in leases.values():
+                    events.started(lease)
+                return all("tasks started" in text(fetch(flower.url + page + n)) for n in leases)
+
+            until(both_to_be_heard_of)
+            shows(flower, "Its last tasks failure", f"{page}killed")
+            assert "Its last tasks started" in text(fetch(f"{flower.url}{page}alive"))
 
 
 def test_throttling_is_a_warning(flower):
@@ -87,6 +116,7 @@ def test_a_replaced_controller_and_a_full_redis_are_causes(flower):
 def test_it_says_that_redis_is_away_recovers_and_logs_only_json(flower):
     flower.redis.kill()
     until(lambda: "Redis is away" in text(fetch(flower.url)))
+    assert "Keys waiting unknown" in text(fetch(flower.url))
     away = refusal(f"{flower.url}/status.json")
     assert away.code == 503
     assert "is not usable" in json.load(away)["problems"][0]

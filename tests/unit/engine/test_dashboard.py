@@ -5,6 +5,7 @@ from app.api.permissions import guess_plural
 from app.core.keys import Kind
 from app.dashboard.charts import charts
 from app.dashboard.history import Sample
+from app.dashboard.objects import all_rows, listing
 from app.dashboard.permissions import flower_needs
 from app.dashboard.shards import deal_badges, lanes
 from app.fleet.placement import Placement
@@ -36,6 +37,27 @@ def test_an_unsharded_lane_has_its_whole_backlog_on_shard_0():
     assert [cell.description for cell in lane.cells if cell.used] == [
         "Shard 0: no owner, 5 waiting"
     ]
+
+
+def test_an_object_that_fails_and_is_being_retried_has_one_row():
+    key = Kind("example.org", "Thing").key("team", "a")
+    status = {
+        "approvals": [],
+        "failing": [{"key": str(key), "failures": 2, "error": "No.", "retry_seconds": 0}],
+        "stalled": [],
+        "running": [{"key": str(key), "replica": "w", "seconds": 3, "overdue": False}],
+    }
+    [row] = all_rows(status, [key], [key])
+    assert (row.state, row.note) == ("failing", "2 attempts, running on w for 3.0 s")
+
+
+def test_the_pages_of_a_namespace_hold_each_of_its_objects_once():
+    keys = [Kind("", "Thing").key(team, f"t-{n}") for team in ("a", "ab", "") for n in range(250)]
+    rows = all_rows(dict.fromkeys(("approvals", "failing", "stalled", "running"), ()), [], keys)
+    pages = [listing(rows, "", "a", page) for page in (1, 2, 3)]
+    assert sorted(row.key for page in pages for row in page.rows) == sorted(keys[:250])
+    assert listing(rows, "", "a", 9) == pages[2]
+    assert {row.key.namespace for row in listing(rows, "t-1", "-", 1).rows} == {""}
 
 
 def test_flower_gets_no_right_to_secrets_even_if_they_have_a_controller():

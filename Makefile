@@ -15,8 +15,8 @@ help: ## List the targets
 # Each set of extras is installed once, and again when the dependencies change.
 .PRECIOUS: $(VENV)/.installed-%
 $(VENV)/.installed-%: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11, 4) else \
-		"reconfleet needs Python 3.11.4 or later. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"reconfleet needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo 'Installing into $(VENV). The first time takes a few minutes.'
 	$(PIP) --editable '.[$*]'

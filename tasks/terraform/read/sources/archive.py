@@ -1,16 +1,22 @@
 """Unpack a zip or tar archive. No member is written outside the destination or past the limits."""
 
+import io
 import lzma
 import os
+import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.read.sources.tree import SizeCounter
+
+_Member = tuple[str, int, int, IO[bytes] | None]
+"""A name, a mode, a size, and the content of all but a directory."""
 
 _LONGEST_PATH = 4096
 _DAMAGE = (
@@ -36,45 +42,49 @@ def is_archive(path: Path) -> bool:
 def unpack(archive: Path, destination: Path, raise_if_stopped: Callable[[], None]) -> None:
     """Unpack into a new directory. `raise_if_stopped` is called before each member."""
     destination.mkdir(mode=0o700)
-    counter = SizeCounter()
-
-    def count(size: int) -> None:
-        raise_if_stopped()
-        counter.add(size, files=1)  # Both libraries stop reading a member at its declared size.
-
+    counter, links = SizeCounter(), []
     try:
-        (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, destination, count)
+        members = _tar_members if tarfile.is_tarfile(archive) else _zip_members
+        for name, mode, size, content in members(archive):
+            raise_if_stopped()
+            counter.add(size, files=1)  # Both libraries stop reading a member at this size.
+            if name.startswith("/") or ".." in name.split("/"):
+                raise ValueError(f"{name!r} leads out of the work directory")
+            path = destination / name
+            (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+            if content is not None:
+                with content, path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(0o700 if mode & stat.S_IXUSR else 0o600)
+                links += [path] if stat.S_ISLNK(mode) else []
+        # A link is a file that holds its target until now, so nothing is ever written through one.
+        for path in dict.fromkeys(links):
+            with path.open("rb") as file:
+                target = os.fsdecode(file.read(_LONGEST_PATH))
+            path.unlink()
+            path.symlink_to(target)
     except _DAMAGE as error:
         raise WorkspaceError(
             f"cannot unpack the module: {error}. Check that the address serves a whole zip or "
-            "tar archive, whose paths and links stay inside it."
+            "tar archive, whose paths stay inside it."
         ) from error
 
 
-def _untar(archive: Path, destination: Path, count: Callable[[int], None]) -> None:
-    def checked(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-        count(member.size)
-        return tarfile.data_filter(member, folder)
-
+def _tar_members(archive: Path) -> Iterator[_Member]:
+    """Read members one by one, since Debian 12's Python has no `filter` for `extractall`."""
     with tarfile.open(archive) as tar:
-        tar.extractall(destination, filter=checked)
+        for info in tar:
+            if info.issym():
+                yield info.name, stat.S_IFLNK, 0, io.BytesIO(os.fsencode(info.linkname))
+            elif info.isfile() or info.islnk() or info.isdir():
+                source = tar.getmember(info.linkname) if info.islnk() else info
+                yield info.name, stat.S_IMODE(info.mode), source.size, tar.extractfile(source)
+            else:
+                raise ValueError(f"{info.name!r} is a device or a pipe")
 
 
-def _unzip(archive: Path, destination: Path, count: Callable[[int], None]) -> None:
-    """Extract each member, and add the links and the execute bits that zipfile leaves out."""
-    links = {}
+def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as bundle:
-        for member in bundle.infolist():
-            count(member.file_size)
-            if member.filename.startswith("/") or ".." in member.filename.split("/"):
-                raise ValueError(f"{member.filename!r} leads out of the work directory")
-            path, mode = Path(bundle.extract(member, destination)), member.external_attr >> 16
-            if stat.S_ISLNK(mode):
-                with path.open("rb") as target:
-                    links[path] = os.fsdecode(target.read(_LONGEST_PATH))
-            elif mode & stat.S_IXUSR:
-                path.chmod(0o700)
-    # Links come last, so that nothing is ever written through one.
-    for path, text in links.items():
-        path.unlink()
-        path.symlink_to(text)
+        for info in bundle.infolist():
+            content = None if info.is_dir() else bundle.open(info)
+            yield info.filename, info.external_attr >> 16, info.file_size, content

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from app.api import Context, Controller, Job, Object, PermanentError, Requeue, user_edits
 from tasks.lattice.act import networks
 from tasks.lattice.act.policy_kinds import HANDLERS
+from tasks.lattice.aws.sdk import LATTICE
 from tasks.lattice.decide.readiness import unready_pods
 from tasks.lattice.model import names
 from tasks.lattice.model.base import malformed
@@ -40,7 +41,15 @@ Reconciler = Callable[[Object, LatticeContext], Requeue | None]
 # An endpoint change runs a failing route at once, so this only paces retries of what AWS refuses.
 _MAX_BACKOFF_SECONDS = 60
 _SMALL_KIND_CONCURRENCY = 2
-_others_edits = partial(user_edits, ignoring=(names.ASSIGNED_DOMAIN, names.SERVICE_ARN))
+_CALLS_TO_VERIFY = {
+    **dict.fromkeys(names.ROUTE_KINDS, 7),
+    **dict.fromkeys((handler.kind for handler in HANDLERS), 4),
+    names.EXPORT: 3,
+    networks.KIND: 2,
+    "Gateway": 2,
+}
+"""The other kinds have nothing in AWS that could drift."""
+_others_edits = partial(user_edits, ignoring=names.WRITTEN_ON_ROUTES)
 
 
 def controllers() -> list[Controller | Job]:
@@ -96,7 +105,7 @@ def _controller(
     view: Callable[[Object], object] = _others_edits,
 ) -> Controller:
     """Each kind of route has a lane of its own, and all other kinds share one."""
-    is_route = kind in names.ROUTE_KINDS
+    is_route, calls = kind in names.ROUTE_KINDS, _CALLS_TO_VERIFY.get(kind)
     declared = Controller(
         api_version,
         kind,
@@ -106,7 +115,8 @@ def _controller(
         else _SMALL_KIND_CONCURRENCY,
         view=view,
         max_backoff=_MAX_BACKOFF_SECONDS,
-        resync=settings.reconcile_default_resync_seconds,
+        resync=settings.reconcile_default_resync_seconds if calls else 0,
+        resync_calls=(LATTICE, calls) if calls else None,
         during_deletion=True,
     )
 

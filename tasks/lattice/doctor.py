@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import islice
 
 from app.api import FleetError, KindNotServed, Object, Runtime
-from tasks.lattice.aws.dry_run import DryRunAws
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.listing import read_tags
+from tasks.lattice.aws.read_only import ReadOnlyAws
 from tasks.lattice.aws.sdk import TAGGING
 from tasks.lattice.decide.ownership import mismatched_settings
 from tasks.lattice.model import names
@@ -25,7 +25,7 @@ def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
         yield "Lattice settings", str(error)
         return
     yield "Lattice settings", None
-    aws = DryRunAws(settings)
+    aws = ReadOnlyAws(settings)
     problem = _lattice_problem(aws)
     yield "VPC Lattice access", problem
     if not problem:
@@ -43,7 +43,7 @@ def _missing_kind(runtime: Runtime) -> str | None:
     return None
 
 
-def _lattice_problem(aws: DryRunAws) -> str | None:
+def _lattice_problem(aws: ReadOnlyAws) -> str | None:
     try:
         if not aws.settings.aws_account_id:
             aws.call("GetCallerIdentity", api="sts")
@@ -54,7 +54,7 @@ def _lattice_problem(aws: DryRunAws) -> str | None:
     return None
 
 
-def _identity_problem(runtime: Runtime, aws: DryRunAws) -> str | None:
+def _identity_problem(runtime: Runtime, aws: ReadOnlyAws) -> str | None:
     """Compare our settings with the tags of a few services that this cluster's routes point at."""
     try:
         tags = {}
@@ -78,7 +78,7 @@ def _service_arns(runtime: Runtime) -> Iterator[str]:
             yield from filter(None, (r.annotations.get(names.SERVICE_ARN) for r in routes))
 
 
-def _tagging_problem(aws: DryRunAws) -> str | None:
+def _tagging_problem(aws: ReadOnlyAws) -> str | None:
     try:
         aws.call("GetResources", api=TAGGING, ResourcesPerPage=1)
     except AwsError as error:

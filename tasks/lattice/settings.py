@@ -44,7 +44,7 @@ class LatticeSettings(EnvSettings):
         30, le=100, description="a whole number from 0 to 100"
     )
     reconcile_default_resync_seconds: WholeNumber = Field(
-        0, description=f"0 for no resync, or a whole number from {_LEAST_RESYNC_SECONDS} up"
+        300, description=f"0 for no resync, or a whole number from {_LEAST_RESYNC_SECONDS} up"
     )
     target_group_gc_interval_seconds: WholeNumber = Field(
         30, ge=1, le=86400, description="a whole number from 1 to 86400"

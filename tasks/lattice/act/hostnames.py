@@ -3,13 +3,12 @@
 Lattice allows a custom domain once per network, so the service that has joined keeps it.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 
-from app.api import Pending
-from tasks.lattice.act import associations
+from tasks.lattice.act.networks import find_network
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.aws.errors import CONFLICT, DENIED, NOT_FOUND, AwsError, tolerating
+from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, read_tags
 from tasks.lattice.decide.ownership import Conflicted
@@ -38,20 +37,7 @@ def require_free_hostname(session: SyncSession, service: Json, networks: Collect
         if any(
             _shares_hostname(service, entry["name"], entry["customDomainName"]) for entry in known
         ):
-            _ask_networks(session, service, networks)
-
-
-@contextmanager
-def explaining_hostname_conflict(
-    session: SyncSession, service: Json, networks: Collection[str]
-) -> Iterator[None]:
-    """Explain AWS's refusal to associate, if its cause is a service that the inventory lacked."""
-    try:
-        yield
-    except AwsError as error:
-        if error.code == CONFLICT and service["customDomainName"]:
-            _ask_networks(session, service, associations.unjoined(session, service, networks))
-        raise
+            ask_networks(session, service, networks)
 
 
 def _shares_hostname(service: Json, name: str | None, hostname: str | None) -> bool:
@@ -59,14 +45,16 @@ def _shares_hostname(service: Json, name: str | None, hostname: str | None) -> b
     return bool(same and name != service["name"])
 
 
-def _ask_networks(session: SyncSession, service: Json, networks: Collection[str]) -> None:
+def ask_networks(session: SyncSession, service: Json, networks: Collection[str]) -> None:
     hostname = service["customDomainName"]
     for network in networks:
         for found in _members(session, network):
             name, status = found.get("serviceName", ""), found.get("status")
             if _shares_hostname(service, name, found.get("customDomainName")):
                 if status == "DELETE_IN_PROGRESS":
-                    raise Pending(f"Service {name} has hostname {hostname} until it has left.")
+                    raise Refusal(
+                        "Busy", f"Service {name} has hostname {hostname} until it has left."
+                    )
                 if status != "CREATE_FAILED":
                     raise HostnameTaken(name, _holder(session, found), hostname, network)
 
@@ -74,7 +62,7 @@ def _ask_networks(session: SyncSession, service: Json, networks: Collection[str]
 def _members(session: SyncSession, network: str) -> list[Json]:
     # A network that is missing, or is another account's to list, is judged when it is joined.
     with suppress(Refusal), tolerating(NOT_FOUND, DENIED):
-        id_ = associations.find_network(session.inventory, network, MISS_AGE_SECONDS)["id"]
+        id_ = find_network(session.inventory, network, MISS_AGE_SECONDS)["id"]
         operation = "ListServiceNetworkServiceAssociations"
         return session.aws.items(operation, serviceNetworkIdentifier=id_)
     return []

@@ -3,11 +3,10 @@
 Exporter and importer may be in different clusters, so all that they share is the groups' tags.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from app.api import Condition
-from tasks.lattice.act.groups import own_groups, read_group
+from tasks.lattice.act.groups import read_group
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS, USUAL_AGE_SECONDS
@@ -24,17 +23,6 @@ _UNLISTED_PORT = 80  # That of the one group of an export which lists no ports.
 class Resolved:
     group: Json
     warning: Condition | None = None
-
-
-def mark_superseded(session: SyncSession, current: Collection[str]) -> None:
-    """Tell importers which of an export's groups to leave. `current` holds the others' ARNs."""
-    for entry in sorted(own_groups(session), key=lambda entry: entry["arn"] not in current):
-        arn, what = entry["arn"], f"target group {entry['name']}"
-        with tolerating(NOT_FOUND):
-            if arn in current:
-                session.remove_tags(arn, what, {names.SUPERSEDED})
-            else:
-                session.add_tags(arn, what, {names.SUPERSEDED: "true"})
 
 
 def resolve_import(

@@ -1,7 +1,7 @@
-"""Keep garbage collection away from what a pass uses.
+"""Keep garbage collection away from what a run uses.
 
-A pass holds as a reader its owner's lock, and that of each target group from before it relies on
-the group until the pass ends. The collector writes the lock of the one thing that it deletes: the
+A run holds as a reader its owner's lock, and that of each target group from before it relies on
+the group until the run ends. The collector writes the lock of the one thing that it deletes: the
 group's, or for a service its route's.
 """
 
@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from app.api import Context, Key
+from tasks.lattice.act.cache import ReadCacheStore
+from tasks.lattice.model.actual import id_in
 from tasks.lattice.model.desired import Json
 
 
@@ -17,20 +19,19 @@ def owner_lock(owner: Key) -> str:
 
 
 def group_lock(group: Json) -> str:
-    return f"lattice:{group_id(group)}"
-
-
-def group_id(group: Json) -> str:
-    """The group's id, which ends its ARN. An import may give nothing but the ARN."""
-    return str(group["arn"]).rpartition("/")[2]
+    return f"lattice:{id_in(group['arn'])}"
 
 
 class GroupLocks:
-    """The target groups that one pass holds. They are released when `stack` closes."""
+    """The target groups that one run holds. They are released when `stack` closes."""
 
-    def __init__(self, ctx: Context, stack: ExitStack) -> None:
-        self._ctx, self._stack = ctx, stack
+    def __init__(self, ctx: Context, stack: ExitStack, caches: ReadCacheStore, owner: Key) -> None:
+        self._ctx, self._stack, self._caches, self._owner = ctx, stack, caches, owner
         self._held: set[str] = set()
+
+    def is_cache_current(self) -> bool:
+        """Whether the collector has left the owner's groups alone since its cache was taken."""
+        return self._caches.is_still_taken(self._owner)
 
     def missing(self, groups: Iterable[Json]) -> list[Json]:
         """Return those of the groups that are not held."""
@@ -38,6 +39,6 @@ class GroupLocks:
 
     def take(self, groups: Iterable[Json]) -> None:
         """Hold as a reader groups that are not held."""
-        for name in sorted(set(map(group_lock, groups))):
-            self._stack.enter_context(self._ctx.lock(name, shared=True))
-            self._held.add(name)
+        names = [group_lock(group) for group in groups]
+        self._stack.enter_context(self._ctx.lock(names, shared=True))
+        self._held.update(names)

@@ -1,62 +1,50 @@
-"""Find, adopt, take over or create a route's Lattice service."""
+"""Find a route's Lattice service, and read what it holds. Nothing here writes to AWS."""
 
-import time
 from collections.abc import Iterator
+from dataclasses import replace
 
-from app.api import Pending
-from tasks.lattice.act import associations
-from tasks.lattice.act.hostnames import require_free_hostname
-from tasks.lattice.act.listeners import listener_parts
-from tasks.lattice.act.session import Outdated, SyncSession
-from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError, tolerating
+from app.api import Key
+from tasks.lattice.act.session import SyncSession
+from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.aws.listing import SERVICES, named, owned, read_tags, service_entry
+from tasks.lattice.aws.listing import SERVICES, association_entry, named, owned, service_entry
 from tasks.lattice.decide.ownership import Claim, Conflicted, ownership_of
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import DesiredService, Json
+from tasks.lattice.model.actual import (
+    ACTIVE,
+    ATTRIBUTES,
+    NO_MATCH,
+    Association,
+    Listener,
+    Service,
+    id_in,
+)
+from tasks.lattice.model.desired import Json, Port
+from tasks.lattice.model.wire import parse_action, parse_rule
 
 
-def ensure_service(session: SyncSession, wanted: DesiredService) -> Json:
-    """Return the route's service, which may still be in creation. Raises Conflicted."""
-    service: Json = session.cache.entries.get("service", {})
-    if service:
-        tags = session.tags_of(service["arn"])
-        session.before_change = lambda: _require_tags(session, service, tags)
-    elif found := _locate(session, wanted, USUAL_AGE_SECONDS):
-        service = found
-    else:
-        with tolerating(CONFLICT):
-            return session.cache.put("service", _create(session, wanted))
-        if (found := _locate(session, wanted, max_age_seconds=0)) is None:
-            raise Pending(f"The name of service {wanted.name} is not free yet.")
-        service, session.needs_fresh_listing = found, True
-    session.cache.put("service", service)
-    if service["status"] != "ACTIVE":
-        service.update(read_service(session, service))
-        session.inventory.record(SERVICES, service | {"tags": session.tags_of(service["arn"])})
-    return service
-
-
-def require_active(session: SyncSession, service: Json) -> None:
-    what, status = f"service {service['name']}", service["status"]
-    if status.endswith("_FAILED"):
-        session.change("DeleteService", what, serviceIdentifier=service["id"])
-        raise AwsError("CreateService", status, f"{what}: {service.get('failure')}")
-    if status != "ACTIVE":
-        raise Pending(f"Service {service['name']} is {status}.")
-
-
-def read_service(session: SyncSession, service: Json) -> Json:
-    return _described(session.aws.call("GetService", serviceIdentifier=service["id"]))
-
-
-def sync_certificate(session: SyncSession, service: Json, arn: str) -> None:
-    if "certificateArn" not in service:
-        service.update(read_service(session, service))
-    if service["certificateArn"] != arn:
-        what = f"certificate of service {service['name']}"
-        session.change("UpdateService", what, serviceIdentifier=service["id"], certificateArn=arn)
-        service["certificateArn"] = arn
+def find_service(
+    session: SyncSession,
+    name: str,
+    max_age_seconds: float,
+    takeover_from: str | None = None,
+    predecessor: Key | None = None,
+) -> tuple[Json, Claim | Conflicted] | None:
+    """Return the service that is the route's, may become so, or has its name, and which it is."""
+    us = session.aws.managed_by
+    rival = None
+    for entry in candidates(session, name, max_age_seconds):
+        claim = ownership_of(entry["name"], entry["tags"], session.owner, us, takeover_from)
+        if not isinstance(claim, Conflicted):
+            return entry, claim
+        if entry["name"] == name:
+            rival = entry, claim
+    if predecessor:
+        for listed in session.inventory.find(SERVICES, owned(us, predecessor)):
+            found = _with_fresh_tags(session, listed)
+            if found and ownership_of(name, found["tags"], predecessor, us) is Claim.OURS:
+                return found, Claim.RENAMED
+    return rival
 
 
 def candidates(session: SyncSession, name: str, max_age_seconds: float) -> Iterator[Json]:
@@ -85,66 +73,76 @@ def _with_fresh_tags(session: SyncSession, entry: Json) -> Json | None:
     return None
 
 
-def _described(answer: Json) -> Json:
-    return service_entry(answer) | {
-        "certificateArn": answer.get("certificateArn"),
-        "authType": answer.get("authType"),
-        "failure": answer.get("failureMessage"),
-    }
+def read_service(session: SyncSession, service: Json) -> Json:
+    return described(session.aws.call("GetService", serviceIdentifier=service["id"]))
 
 
-def _require_tags(session: SyncSession, service: Json, cached: dict[str, str]) -> None:
-    if read_tags(session.aws, service["arn"]) != cached:
-        raise Outdated
+def described(answer: Json) -> Json:
+    attributes = {key: answer.get(key) for key in ATTRIBUTES}
+    return service_entry(answer) | attributes | {"failure": answer.get("failureMessage")}
 
 
-def _locate(session: SyncSession, wanted: DesiredService, max_age_seconds: float) -> Json | None:
-    for entry in candidates(session, wanted.name, max_age_seconds):
-        claim = ownership_of(
-            entry["name"], entry["tags"], wanted.owner, session.aws.managed_by, wanted.takeover_from
-        )
-        if not isinstance(claim, Conflicted):
-            _take(session, entry, claim)
-            # Only what never changes is taken from a listing.
-            return service_entry(entry) | {"domainName": entry["domainName"]}
-        if entry["name"] == wanted.name:
-            raise claim
-    return None
+def read_parts(session: SyncSession, entry: Json) -> Service:
+    """Read a service's listeners, rules and associations."""
+    entry = {key: value for key, value in entry.items() if key not in ATTRIBUTES}
+    if entry["status"] != ACTIVE:
+        entry = entry | read_service(session, entry)
+        session.inventory.record(SERVICES, entry | {"tags": session.tags_of(entry["arn"])})
+        if entry["status"] != ACTIVE:
+            return Service(entry)
+    items = session.aws.items("ListListeners", serviceIdentifier=entry["id"])
+    listeners = sorted((_listener(session, entry, item) for item in items), key=lambda f: f.port)
+    return Service(entry, tuple(listeners), read_associations(session, entry))
 
 
-def _take(session: SyncSession, service: Json, claim: Claim) -> None:
-    ours = session.tags_for({})
-    needed = ours | names.route_tags(session.owner)
-    if needed.items() <= service["tags"].items():
-        return
-    if not session.inventory.claim(service["arn"], session.owner.label):
-        raise Pending(f"Another route is adopting service {service['name']}.")
-    if claim is Claim.TAKEOVER:
-        # The service's own tag goes last, so that an interrupted takeover is taken up again.
-        for found in associations.read_associations(session, service):
-            if associations.managed_by(session, found) == service["tags"][names.MANAGED_BY]:
-                session.add_tags(found["arn"], associations.label(found), ours)
-        for arn, what in listener_parts(session, service):
-            session.add_tags(arn, what, ours)
-    session.add_tags(service["arn"], f"service {service['name']}", needed)
-    session.inventory.record(SERVICES, service | {"tags": service["tags"] | needed})
+def refreshed(session: SyncSession, service: Service) -> Service:
+    """Read again those parts of a cached service that AWS was still working on."""
+    if service.entry["status"] != ACTIVE:
+        return read_parts(session, service.entry)
+    if any(found.status != ACTIVE for found in service.associations):
+        return replace(service, associations=read_associations(session, service.entry))
+    return service
 
 
-def _create(session: SyncSession, wanted: DesiredService) -> Json:
-    tags = session.tags_for(wanted.tags) | names.route_tags(wanted.owner)
-    optional = {"customDomainName": wanted.custom_domain, "certificateArn": wanted.certificate_arn}
-    # A custom domain is for good, so a route must be free to choose another before it has one.
-    require_free_hostname(session, optional | {"name": wanted.name}, wanted.networks)
-    answer = session.write(
-        "CreateService",
-        f"service {wanted.name}",
-        name=wanted.name,
-        tags=tags,
-        **{key: value for key, value in optional.items() if value},
-    )
-    answer = {"createdAt": time.time()} | answer
-    session.inventory.record(SERVICES, service_entry(answer) | {"tags": tags})
-    session.cache.put(f"listeners:{answer['id']}", [])
-    session.cache.put(f"associations:{answer['id']}", [])
-    session.needs_fresh_listing = False
-    return _described(answer)
+def _listener(session: SyncSession, service: Json, item: Json) -> Listener:
+    ids = {"serviceIdentifier": service["id"], "listenerIdentifier": id_in(item["arn"])}
+    port = Port(item["port"], item["protocol"])
+    if port.protocol != "TLS_PASSTHROUGH":
+        listed = (r for r in session.aws.items("ListRules", **ids) if not r.get("isDefault"))
+        read = (session.aws.call("GetRule", **ids, ruleIdentifier=r["id"]) for r in listed)
+        rules = tuple(sorted(map(parse_rule, read), key=lambda rule: rule.priority))
+        # If we made the listener and nobody updated it, its default action is still 404.
+        is_ours = item["name"] == names.listener_name(session.owner, port.number, port.protocol)
+        if is_ours and item.get("createdAt") and item["createdAt"] == item.get("lastUpdatedAt"):
+            return Listener(port, NO_MATCH, rules, item["arn"])
+    else:
+        rules = ()
+    default = parse_action(session.aws.call("GetListener", **ids)["defaultAction"])
+    return Listener(port, default, rules, item["arn"])
+
+
+def read_associations(session: SyncSession, service: Json) -> tuple[Association, ...]:
+    operation = "ListServiceNetworkServiceAssociations"
+    items = session.aws.items(operation, serviceIdentifier=service["id"])
+    found = (_association(session, association_entry(item)) for item in items)
+    return tuple(sorted(found, key=lambda association: association.id))
+
+
+def _association(session: SyncSession, entry: Json) -> Association:
+    failure = ""
+    if entry["status"].endswith("_FAILED"):
+        failure = session.aws.call(
+            "GetServiceNetworkServiceAssociation",
+            serviceNetworkServiceAssociationIdentifier=entry["id"],
+        ).get("failureMessage", "")
+    network = entry["serviceNetworkName"] or "", entry["serviceNetworkId"] or ""
+    return Association(*network, entry["status"], entry["id"] or "", entry["arn"] or "", failure)
+
+
+def visible_tags(session: SyncSession, arn: str) -> dict[str, str]:
+    """Read tags into the cache. What has gone, or another account hides, has none."""
+    if arn:
+        is_foreign = arn.split(":")[4] != session.aws.account
+        with tolerating(NOT_FOUND, DENIED) if is_foreign else tolerating(NOT_FOUND):
+            return session.tags_of(arn)
+    return {}

@@ -1,5 +1,6 @@
 """Call AWS. Every attempt waits for the fleet's budget and is made only under a valid lease."""
 
+import logging
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from tasks.lattice.aws.errors import BAD_CREDENTIALS, NO_ANSWER, Answer, AwsErro
 from tasks.lattice.aws.sdk import LATTICE, TAGGING
 from tasks.lattice.model.desired import Json
 from tasks.lattice.settings import LatticeSettings
+
+log = logging.getLogger(__name__)
 
 _SERVICE_LABELS = {
     LATTICE: "VPC Lattice",
@@ -50,8 +53,6 @@ class Aws:
     With `fail_fast`, each call gets one short attempt.
     """
 
-    is_dry_run = False
-
     def __init__(
         self, settings: LatticeSettings, budget: Budget, *, fail_fast: bool = False
     ) -> None:
@@ -72,10 +73,11 @@ class Aws:
         return f"{self.account}/{self.settings.cluster_name}/{self.settings.cluster_vpc_id}"
 
     def write(self, operation: str, what: str, **params: Any) -> Json:
-        """Make a call that changes something. A plan overrides this, and notes `what`."""
+        """Make a call that changes something. `what` names its subject in the log."""
         if operation.startswith("Create"):
             # One token for all attempts, so that a retry after a lost answer replays the result.
             params["clientToken"] = uuid.uuid4().hex
+        log.debug("%s %s", operation, what)
         return self.call(operation, **params)
 
     def items(self, operation: str, **params: Any) -> list[Json]:

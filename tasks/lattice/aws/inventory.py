@@ -8,7 +8,7 @@ import json
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from app.api import Store
@@ -39,6 +39,11 @@ class Inventory(ABC):
     @abstractmethod
     def record(self, kind: str, entry: Json) -> None:
         """Add or replace an entry."""
+
+    def record_all(self, entries: Sequence[tuple[str, Json]]) -> None:
+        """Add or replace entries, each given with its kind."""
+        for kind, entry in entries:
+            self.record(kind, entry)
 
     @abstractmethod
     def drop(self, kind: str, entry: Json) -> None:
@@ -99,9 +104,48 @@ class SharedInventory(Inventory):
     def __init__(self, aws: Aws, store: Store, prefix: str, check: Callable[[], None]) -> None:
         super().__init__(aws)
         self._store, self._prefix, self._check = store, prefix, check
+        self._expected: list[tuple[str, str]] = []
+        self._fetched: dict[tuple[str, str], dict[str, str]] = {}
+
+    def expect(self, lookups: Sequence[tuple[str, str]]) -> None:
+        """Have these kinds and keys read in one trip, when the first of them is looked up."""
+        self._expected = list(lookups)
 
     def find(self, kind: str, key: str, max_age_seconds: float = USUAL_AGE_SECONDS) -> list[Json]:
+        if max_age_seconds >= USUAL_AGE_SECONDS:
+            if (kind, key) in self._expected:
+                self._fetch_expected()
+            if (found := self._fetched.get((kind, key))) is not None:
+                return [json.loads(text) for text in found.values()]
         return self._read(kind, self._name(kind, "by", key), max_age_seconds)
+
+    def _fetch_expected(self) -> None:
+        lookups, self._expected = self._expected, []
+        pairs = [
+            (self._name(kind, "listing"), self._name(kind, "by", key)) for kind, key in lookups
+        ]
+        now, records = self._store.read(*(name for pair in pairs for name in pair))
+        for lookup, listing, entries in zip(lookups, records[::2], records[1::2], strict=True):
+            if self._is_as_new_as(listing, now - USUAL_AGE_SECONDS):
+                self._fetched[lookup] = entries
+
+    def _is_as_new_as(self, listing: Mapping[str, str], oldest: float) -> bool:
+        return listing.get("epoch") == self._store.epoch and float(listing["began"]) >= oldest
+
+    def _forget(self, kind: str) -> None:
+        self._fetched = {key: found for key, found in self._fetched.items() if key[0] != kind}
+
+    def record_all(self, entries: Sequence[tuple[str, Json]]) -> None:
+        # Most are new, and can be added in one trip.
+        changes: dict[str, dict[str, str | None]] = {}
+        absent: dict[str, dict[str, str | None]] = {}
+        for kind, entry in entries:
+            self._forget(kind)
+            absent.setdefault(self._name(kind, "all"), {})[entry["arn"]] = None
+            for index in self._indexes(kind, entry):
+                changes.setdefault(index, {})[entry["arn"]] = json.dumps(entry)
+        if changes and self._store.update(changes, expect=absent) is None:
+            super().record_all(entries)
 
     def everything(self, kind: str, max_age_seconds: float) -> list[Json]:
         return self._read(kind, self._name(kind, "all"), max_age_seconds)
@@ -120,11 +164,13 @@ class SharedInventory(Inventory):
 
     def _read(self, kind: str, index: str, max_age_seconds: float) -> list[Json]:
         oldest = None
+        if max_age_seconds < USUAL_AGE_SECONDS:
+            self._forget(kind)
         while True:
             # One read, or a flush between the two would pass for "no such thing".
             now, (listing, entries) = self._store.read(self._name(kind, "listing"), index)
             oldest = now - max_age_seconds if oldest is None else oldest
-            if listing.get("epoch") == self._store.epoch and float(listing["began"]) >= oldest:
+            if self._is_as_new_as(listing, oldest):
                 return [json.loads(text) for text in entries.values()]
             self._check()
             if not self._scan_alone(kind, now):
@@ -164,8 +210,7 @@ class SharedInventory(Inventory):
             self._swap(kind, arn, unseen, None)
 
     def _put(self, kind: str, arn: str, entry: Json | None) -> None:
-        if entry and self._swap(kind, arn, None, entry):  # Most are new, and need no read.
-            return
+        self._forget(kind)
         everything = self._name(kind, "all")
         while not self._swap(kind, arn, self._store.get(everything, arn).get(arn), entry):
             self._check()

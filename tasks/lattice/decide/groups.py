@@ -7,6 +7,7 @@ from app.api import Key
 from tasks.lattice.decide.bounds import check_tags, check_text
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import HealthCheck, ServiceExport, TargetGroupPolicySpec
+from tasks.lattice.model.base import Metadata
 from tasks.lattice.model.desired import Group, Json, Refusal, Target, unsupported
 from tasks.lattice.model.snapshots import EndpointsSnapshot, ExportSnapshot, Path
 
@@ -85,6 +86,13 @@ def is_federated(annotations: dict[str, str]) -> bool:
     return annotations.get(names.FEDERATION) == "amazon-vpc-lattice"
 
 
+def is_offered(export: Metadata) -> bool:
+    """Whether an export is to have groups. A mistyped annotation is no order to withdraw them."""
+    is_held = names.finalizer(names.EXPORT) in export.finalizers
+    is_mistyped = is_held and names.FEDERATION in export.annotations
+    return (is_federated(export.annotations) or is_mistyped) and not export.deletion_timestamp
+
+
 def check_group_tags(user_tags: dict[str, str], group: Group) -> None:
     # Every group also gets ManagedBy. A route's gets ServicePort, and an export's Superseded.
     check_tags(user_tags, len(group.tags(cluster="")) + 2, "a target group")
@@ -95,7 +103,40 @@ def _filled(group: Group, service: Json, slices: Sequence[Json], ports: Collecti
     families = [family.upper() for family in service["spec"].get("ipFamilies") or ["IPv4"]]
     each = [replace(group, ip_type=f, targets=targets(service, slices, ports, f)) for f in families]
     first, *others = [found for found in each if found.targets] or each
-    return replace(first, alternative=others[0]) if others else first
+    chosen = _only_ready(first, slices)
+    return replace(chosen, alternative=_only_ready(others[0], slices)) if others else chosen
+
+
+def _only_ready(group: Group, slices: Sequence[Json]) -> Group:
+    """Without probes, Lattice would send a pod that is not ready its share."""
+    if group.health_check["enabled"] or not (waiting := unready(group.targets, slices)):
+        return group
+    ready = group.targets.difference(waiting)
+    return replace(group, targets=ready, unready=tuple(waiting.items()))
+
+
+def unready(found: Iterable[Target], slices: Sequence[Json]) -> dict[Target, str]:
+    """Return those of the targets that are not ready, each with its pod's name if it has one."""
+    pods = {
+        address: (endpoint.get("targetRef") or {}).get("name", "")
+        for endpoint_slice in slices
+        for endpoint in endpoint_slice.get("endpoints") or []
+        if (state := endpoint.get("conditions") or {}).get("ready") is False
+        and not state.get("terminating")
+        for address in endpoint["addresses"]
+    }
+    return {target: pods[target[0]] for target in found if target[0] in pods}
+
+
+def unnamed_ports(export: ServiceExport, snapshot: ExportSnapshot) -> Refusal | None:
+    """Refuse an export whose one group would mix several ports that it does not name."""
+    ports = {port["port"] for port in (snapshot.service or {}).get("spec", {}).get("ports") or []}
+    if len(ports) < 2 or export.spec.exported_ports or annotated_ports(export.metadata.annotations):
+        return None
+    return unsupported(
+        f"The Service has ports {', '.join(map(str, sorted(ports)))}, and an import of one would "
+        "reach them all. List those to offer in spec.exportedPorts."
+    )
 
 
 def exported_service(export_name: str, annotations: dict[str, str]) -> str:

@@ -12,10 +12,12 @@ from typing import Self
 from app.api import Condition
 from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.model import names
+from tasks.lattice.model.actual import Association
 from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef, Route
-from tasks.lattice.model.snapshots import ParentsSnapshot
+from tasks.lattice.model.snapshots import ParentsSnapshot, Path
+from tasks.lattice.model.steps import DeleteListener, Leave, Step, Wait
 from tasks.lattice.settings import LatticeSettings
 
 AWAITING_APPROVAL = "AwaitingApproval"
@@ -33,24 +35,20 @@ class ServiceAction(Enum):
 
 
 @dataclass(frozen=True)
-class Removal:
-    """Something that takes traffic from a service, and that its route did not order."""
-
-    service: str
-    what: str
-
-
-@dataclass(frozen=True)
 class Attachment:
     """A route, with the Gateways of ours that it names and those that it has lost."""
 
     route: Route
     parents: Sequence[Parent]
     lost: Mapping[ParentRef, Condition]
+    missing: Sequence[Path] = ()
+    """The Gateways that it names, and that do not exist."""
 
     @classmethod
-    def of(cls, route: Route, snapshot: ParentsSnapshot) -> Self:
-        return cls(route, our_parents(route, snapshot), lost_parents(route, snapshot))
+    def of(cls, route: Route, snapshot: ParentsSnapshot, legacy: bool = False) -> Self:
+        missing = [path for path, found in snapshot.gateways.items() if found.class_name is None]
+        parents = our_parents(route, snapshot, legacy)
+        return cls(route, parents, lost_parents(route, snapshot), missing)
 
     @property
     def action(self) -> ServiceAction:
@@ -60,16 +58,41 @@ class Attachment:
         return ServiceAction.DEPLOY if is_accepted else ServiceAction.KEEP
 
 
-def ordered_to_leave(route: Route, association: Json, settings: LatticeSettings) -> bool:
+def unordered(route: Route, steps: Sequence[Step], settings: LatticeSettings) -> dict[int, str]:
+    """Return, by index, the steps that take traffic away without the route's order."""
+    found = {}
+    for index, step in enumerate(steps):
+        if isinstance(step, Leave) and step.closes:
+            if not _ordered_to_leave(route, step.association, settings):
+                found[index] = f"from service network {step.association.network_name}"
+        elif isinstance(step, DeleteListener) and not route.dropped_refs:
+            found[index] = f"from its {step.port.protocol} listener on {step.port.number}"
+    return found
+
+
+def held(steps: Sequence[Step], indexes: Collection[int], why: str) -> list[Step]:
+    """Leave out these steps, and hold back all changes to the service but other revocations."""
+    rest = (step for index, step in enumerate(steps) if index not in indexes)
+    return [Wait(what=why, reason=AWAITING_APPROVAL), *rest]
+
+
+def _ordered_to_leave(route: Route, association: Association, settings: LatticeSettings) -> bool:
     """Whether it is the route itself that has stopped asking for this network."""
     if route.metadata.annotations.get(names.STANDALONE, "").strip().lower() == "true":
         return True
-    network = (association["serviceNetworkName"], association["serviceNetworkId"])
 
     def name_it(refs: Sequence[ParentRef]) -> bool:
-        return any(settings.network_of(ref.name) in network for ref in refs)
+        return association.joins([settings.network_of(ref.name) for ref in refs])
 
     return name_it(route.dropped_refs) and not name_it(route.gateway_refs)
+
+
+def was_restored(route: Route) -> bool:
+    """Whether a route says that it has a service, though no run has ever written its status.
+
+    Kubernetes deletes such a route at once if it names an owner whose uid has changed.
+    """
+    return names.SERVICE_ARN in route.metadata.annotations and not route.our_status
 
 
 def was_waiting(route: Route) -> bool:

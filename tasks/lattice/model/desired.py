@@ -103,7 +103,13 @@ class Match:
     def key(self) -> object:
         """Equal for matches that select the same requests."""
         headers = frozenset((name.lower(), value) for name, value in self.headers)
-        return self.path, self.exact, self.method, headers, self.case_sensitive_headers
+        return (
+            self.path,
+            self.exact,
+            self.method,
+            headers,
+            bool(headers) and self.case_sensitive_headers,
+        )
 
 
 @dataclass(frozen=True)

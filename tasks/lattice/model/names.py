@@ -38,6 +38,7 @@ IMPORT_ARN = PREFIX + "target-group-arn"
 RENAMED_FROM = "reconfleet.io/renamed-from"
 UPGRADED = "reconfleet.io/upgraded-service"
 EXPORTED_BY = "reconfleet.io/exported-by"
+WRITTEN_ON_ROUTES = (SERVICE_ARN, ASSIGNED_DOMAIN, UPGRADED)
 
 # Tags
 MANAGED_BY = PREFIX + "ManagedBy"
@@ -87,6 +88,10 @@ def cut(text: str, length: int) -> str:
 
 def service_name(route: Key) -> str:
     return f"{cut(route.name, 20)}-{cut(route.namespace, 18)}"
+
+
+def asked_name(route: Key, annotations: Mapping[str, str]) -> str:
+    return annotations.get(NAME_OVERRIDE) or service_name(route)
 
 
 def is_service_name(name: str) -> bool:

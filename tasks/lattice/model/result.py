@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from app.api import Condition
+from app.api import Condition, Key
 from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef
@@ -10,7 +10,7 @@ from tasks.lattice.model.gateway import ParentRef
 
 @dataclass
 class SyncResult:
-    """What a pass achieved. It is filled in as the pass goes, so an error loses none of it."""
+    """What a run achieved. It is filled in as the run goes, so an error loses none of it."""
 
     refusal: Condition | None = None
     unresolved: list[Condition] = field(default_factory=list)
@@ -21,7 +21,14 @@ class SyncResult:
     joined: set[ParentRef] = field(default_factory=set)
     """The lost parents whose network the service is in."""
     is_complete: bool = False
-    """Whether the pass carried out everything that the route asks for."""
+    """Whether the run carried out everything that the route asks for."""
+    is_legacy: bool = False
+    """Whether the route was judged by the rules that its service was built by."""
+    has_agreed: bool = False
+    """Whether the service has no Revision tag, and those rules and today's agree about it."""
+    has_hostname: bool = True
+    """Whether a listener admits the service's custom domain."""
+    renamed_from: Key | None = None
     contested_name: str | None = None
     retry_seconds: float | None = None
 

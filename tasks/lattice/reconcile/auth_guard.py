@@ -1,51 +1,75 @@
-"""Keep a route out of reach until its IAMAuthPolicy is in force.
+"""Keep a route out of reach until the IAM auth that it should have is in force.
 
 The route only waits. The policy's own run is the one writer, so the two cannot undo each other.
 """
 
-from collections.abc import Iterable
-
-from app.api import Pending
 from tasks.lattice.act.auth import requires_auth
 from tasks.lattice.act.policy_resources import network_named
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.decide.targeting import GATEWAY, has_target, label
-from tasks.lattice.model.desired import Json
-from tasks.lattice.model.gateway import Gateway
+from tasks.lattice.model.actual import ACTIVE, Service
+from tasks.lattice.model.annotations import REQUIRE_AUTH
+from tasks.lattice.model.desired import DesiredService
 from tasks.lattice.model.policies import IAMAuthPolicy, TargetResource
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.policies import policies_for, read_policies
 
-
-def require_auth(
-    session: SyncSession, cluster: ClusterReader, gateways: Iterable[Gateway], service: Json
-) -> None:
-    """Raises Pending while a policy on the route, or on one of its networks, does not yet apply."""
-    if session.aws.is_dry_run:
-        return
-    # One listing serves the route and its networks, whose policies may be in any namespace.
-    listed = read_policies(cluster, IAMAuthPolicy)
-    route = session.owner
-    local = (policy for policy in listed if policy.metadata.namespace == route.namespace)
-    own = [policy for policy in local if has_target(policy, route.kind, route.name)]
-    _require(session, own, TargetResource(service["name"], route, service["id"]))
-    if any(policy.spec.target_ref.kind == GATEWAY for policy in listed):
-        for gateway in gateways:
-            network = network_named(
-                session.inventory, session.settings.network_of(gateway.metadata.name)
-            )
-            _require(
-                session, policies_for(session.settings, cluster, IAMAuthPolicy, network), network
-            )
+_ADD_ONE = f"has the annotation {REQUIRE_AUTH}, so the route waits for an IAMAuthPolicy on it."
 
 
-def _require(
-    session: SyncSession, targeted: Iterable[IAMAuthPolicy], resource: TargetResource
-) -> None:
-    """Raise Pending if one of the policies is live and the resource does not require IAM auth.
+def missing_auth(
+    session: SyncSession, cluster: ClusterReader, wanted: DesiredService, service: Service
+) -> str | None:
+    """Say which auth the route must wait for before it lets in more requests, if any.
 
     A policy with a mistake in it counts too: whoever wrote it did not want the target open.
     """
-    policy = next((policy for policy in targeted if not policy.metadata.deletion_timestamp), None)
-    if policy and not (resource.id and requires_auth(session.aws, resource)):
-        raise Pending(f"Waiting for {label(policy)} to apply. Its status says more.")
+    # One listing serves the route and its networks, whose policies may be in any namespace.
+    listed = [p for p in read_policies(cluster, IAMAuthPolicy) if not p.metadata.deletion_timestamp]
+    route = session.owner
+    local = (policy for policy in listed if policy.metadata.namespace == route.namespace)
+    own = next((policy for policy in local if has_target(policy, route.kind, route.name)), None)
+    if (own or wanted.requires_auth) and not _service_has_auth(session, service):
+        return _waiting_for(own) if own else f"{route.label} {_ADD_ONE}"
+    has_any = any(policy.spec.target_ref.kind == GATEWAY for policy in listed)
+    for name in wanted.networks if has_any else wanted.auth_networks:
+        network = network_named(session.inventory, name)
+        found = policies_for(session.settings, cluster, IAMAuthPolicy, network)
+        policy = next((each for each in found if not each.metadata.deletion_timestamp), None)
+        if (policy or name in wanted.auth_networks) and not _network_has_auth(session, name):
+            return _waiting_for(policy) if policy else f"The Gateway of network {name} {_ADD_ONE}"
+    return None
+
+
+def unguarded_networks(
+    session: SyncSession, wanted: DesiredService, service: Service | None
+) -> list[str]:
+    """Return the networks that the service is in without the auth that is required there."""
+    required = wanted.networks if wanted.requires_auth else wanted.auth_networks
+    if not service or not (joined := [n for n in required if not service.unjoined([n])]):
+        return []
+    # Once seen to be in force, auth is checked again only when the route is verified.
+    key = f"guarded:{wanted.requires_auth}:{wanted.auth_networks}"
+    if session.cache.get(key):
+        return []
+    if wanted.requires_auth and not _service_has_auth(session, service):
+        return joined
+    networks = (name for name in joined if name in wanted.auth_networks)
+    unguarded = [name for name in networks if not _network_has_auth(session, name)]
+    session.cache.put(key, not unguarded)
+    return unguarded
+
+
+def _waiting_for(policy: IAMAuthPolicy) -> str:
+    return f"Waiting for {label(policy)} to apply. Its status says more."
+
+
+def _service_has_auth(session: SyncSession, service: Service) -> bool:
+    entry = service.entry
+    resource = TargetResource(entry["name"], session.owner, entry["id"])
+    return entry["status"] == ACTIVE and requires_auth(session.aws, resource)
+
+
+def _network_has_auth(session: SyncSession, name: str) -> bool:
+    network = network_named(session.inventory, name)
+    return bool(network.id) and requires_auth(session.aws, network)

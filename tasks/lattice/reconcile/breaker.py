@@ -7,43 +7,90 @@ removal that waits goes on waiting when the count falls, until it is approved or
 import json
 import random
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from time import time as wall_clock
 
 from app.api import ApprovalRequest, Change, Conflict, Forbidden
-from tasks.lattice.act.session import AwaitingApproval, SyncSession
+from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.decide.removals import (
     WINDOW_SECONDS,
-    Removal,
     awaits_restore,
+    held,
     too_many,
+    unordered,
     was_waiting,
 )
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import Route
+from tasks.lattice.model.steps import Step
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.in_use import our_services
+from tasks.lattice.reconcile.proposals import Proposal
 
 _BATCH = "Removals that no route ordered"
 _ORPHANS = "Services whose routes have gone"
 _NO_REQUESTS = "no approval requests"
 
 
-def allow(
-    run: LatticeContext, route: Route, session: SyncSession, removals: Sequence[Removal]
-) -> None:
-    """Let a route's unordered removals go ahead, or raise AwaitingApproval."""
-    if removals and run.settings.removal_breaker:
-        session.cache.drop(_NO_REQUESTS)
-        _require_room_or_approval(run, route, removals)
-        return
+def is_approved(run: LatticeContext, question: Change) -> bool:
+    """Whether exactly this has been asked and approved. An edit since then asks afresh."""
+    asked = run.ctx.approval_requests()
+    if not any(request.approved and request.summary == question.summary for request in asked):
+        return False
+    return run.ctx.ask_approval([question])[0].approved
+
+
+def review(
+    run: LatticeContext,
+    session: SyncSession,
+    route: Route,
+    proposal: Proposal,
+    question: Change | None,
+    is_granted: bool,
+) -> tuple[list[Step], str | None]:
+    """Return the steps that may be made, and the id under which `question` waits, if it does.
+
+    What follows from a question that was granted needs no second approval.
+    """
+    steps, removals, changes = proposal.steps, {}, []
+    if run.settings.removal_breaker and not is_granted:
+        removals = unordered(route, steps, run.settings)
+    if removals and not _has_room(run, route, name := proposal.actual.existing.entry["name"]):
+        what = f"Disconnect service {name} of {route.owner.label}"
+        changes = [Change(f"{what} {loss}", batch=_BATCH) for loss in removals.values()]
+    if not (question or changes):
+        withdraw_if_asked(run, session, route)
+        return steps, None
+    session.cache.put(_NO_REQUESTS, False)
+    requests = run.ctx.ask_approval([*changes, question] if question else changes)
+    if waiting := [request for request in requests[: len(changes)] if not request.approved]:
+        id_ = ApprovalRequest.id_of(waiting)
+        why = (
+            "Too many services are losing a network or a listener without an edit to their "
+            f"route, so this one keeps serving and waits for approval {id_}. Undo the cause, or "
+            f"run `reconfleet show {id_}`. `reconfleet status` has one id for all that wait."
+        )
+        steps = held(steps, removals, why)
+    is_open = question and not requests[-1].approved
+    return steps, ApprovalRequest.id_of(requests[-1:]) if is_open else None
+
+
+def _has_room(run: LatticeContext, route: Route, service: str) -> bool:
+    if was_waiting(route) or any(r.batch == _BATCH for r in run.ctx.approval_requests()):
+        return False
+    services = our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
+    return _count(run, {service}, services.keys())
+
+
+def withdraw_if_asked(run: LatticeContext, session: SyncSession, route: Route) -> None:
     # The cache entry saves each ordinary run a request to Kubernetes. So does a route's being new.
     is_new = names.finalizer(route.kind) not in route.metadata.finalizers
-    if not (is_new or session.cache.entries.get(_NO_REQUESTS)):
+    is_unasked = is_new and _NO_REQUESTS not in session.cache.entries
+    if not (is_unasked or session.cache.get(_NO_REQUESTS)):
         withdraw_requests(run)
     session.cache.put(_NO_REQUESTS, True)
 
@@ -68,16 +115,17 @@ def allowed_orphans(
     approved = {request.summary for request in run.ctx.approval_requests() if request.approved}
     was_held = _held(_read_ledger(run))
     new = {name for name, entry in orphans.items() if entry["id"] not in was_held}
+    new -= {name for name, entry in orphans.items() if names.KEPT in entry["tags"]}
     # Those that wait count too, or a few more could go each time that the window has passed.
     unapproved = {name for name, change in changes.items() if change.summary not in approved}
     too_large = too_many(unapproved, services, run.settings) or awaits_restore(
         orphans.values(), services, run.cluster.created_at()
     )
     free = new if new and not too_large and _count(run, new, services) else set()
-    held = sorted(orphans.keys() - free)
-    _edit_ledger(run, partial(_with_held, [orphans[name]["id"] for name in held]))
-    requests = run.ctx.ask_approval([changes[name] for name in held])
-    return free | {name for name, request in zip(held, requests, strict=True) if request.approved}
+    kept = sorted(orphans.keys() - free)
+    _edit_ledger(run, partial(_with_held, [orphans[name]["id"] for name in kept]))
+    requests = run.ctx.ask_approval([changes[name] for name in kept])
+    return free | {name for name, request in zip(kept, requests, strict=True) if request.approved}
 
 
 def _deletion_summary(service: Json) -> str:
@@ -87,23 +135,6 @@ def _deletion_summary(service: Json) -> str:
         f"{service['domainName']}, because {owner.label if owner else 'its route'} does not exist "
         "or names no Gateway"
     )
-
-
-def _require_room_or_approval(
-    run: LatticeContext, route: Route, removals: Sequence[Removal]
-) -> None:
-    if not (was_waiting(route) or run.ctx.approval_requests()):
-        services = our_services(run.inventory, run.aws, USUAL_AGE_SECONDS)
-        if _count(run, {removal.service for removal in removals}, services.keys()):
-            return
-    requests = run.ctx.ask_approval([Change(removal.what, batch=_BATCH) for removal in removals])
-    if waiting := [request for request in requests if not request.approved]:
-        id_ = ApprovalRequest.id_of(waiting)
-        raise AwaitingApproval(
-            "Too many services are losing a network or a listener without an edit to their "
-            f"route, so this one keeps serving and waits for approval {id_}. Undo the cause, or "
-            f"run `reconfleet show {id_}`. `reconfleet status` has one id for all that wait."
-        )
 
 
 def recent_removals(config_map: Json | None) -> dict[str, float]:

@@ -1,34 +1,35 @@
 """Collect garbage: target groups that nothing wants, and services whose route has gone.
 
 The scan takes no lock. Each deletion is decided again from fresh reads, under the write lock of
-that one group, or of the service's route. A batch's deletions run in parallel and fail fast. Each
-has a thread that takes one lock, so none waits while it holds.
+that one group, or of the service's route. A few run at once, each on a thread that takes one lock,
+so none waits while it holds.
 """
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, replace
 from time import time as wall_clock
-from typing import TypeVar
 
 from pydantic import ValidationError
 
 from app.api import FleetError, Key, KindNotServed, LockBusy, Object, Pending, Requeue
-from tasks.lattice.act.groups import delete_group, own_groups, read_group
+from tasks.lattice.act.groups import own_groups, read_group
 from tasks.lattice.act.locks import group_lock, owner_lock
-from tasks.lattice.act.targets import send_targets
-from tasks.lattice.act.teardown import delete_service
+from tasks.lattice.act.teardown import has_gone, make, start_deletion
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
 from tasks.lattice.aws.listing import GROUPS, SERVICES, list_targets, read_tags
+from tasks.lattice.aws.sdk import LATTICE
 from tasks.lattice.decide import garbage
+from tasks.lattice.decide.group_steps import target_steps
+from tasks.lattice.model.actual import ACTIVE, Actual, TargetGroup
 from tasks.lattice.model.desired import Json, Target
-from tasks.lattice.model.names import GATEWAY_API, ROUTE_KINDS, finalizer, owner_key
+from tasks.lattice.model.names import GATEWAY_API, KEPT, api_version_of, finalizer, owner_key
+from tasks.lattice.model.steps import DeleteGroup
 from tasks.lattice.reconcile import breaker
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.in_use import is_wanted, our_services
@@ -37,18 +38,11 @@ from tasks.lattice.report import metrics
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE = 16
+POOL_SIZE = 4
+_DELETIONS_PER_ALLOWED_CALL = 0.05
+"""A deletion takes about five calls, so collection uses at most a quarter of the AWS budget."""
 _LOCK_WAIT_SECONDS = 5
-_PAUSE_PER_WAITED_SECOND = 9
-"""While it waits beside routes it gets at most every other turn, so about one in twenty in all."""
-_BUSY_DELETIONS_PER_SECOND = 5.5
-"""Its pace while routes have work, since they share the worker's CPU with it."""
-_MAX_PAUSE_SECONDS = 20
-_BACKLOG_POLL_SECONDS = 0.5
 _RUN_SECONDS = 120
-
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 
 
 @dataclass(frozen=True)
@@ -56,43 +50,44 @@ class _Candidate:
     kind: str
     owner: Key
     entry: Json
-    targets: set[Target] = field(default_factory=set)
+    targets: frozenset[Target] = frozenset()
 
 
 def collect(run: LatticeContext) -> Requeue:
     interval = run.settings.target_group_gc_interval_seconds
-    candidates = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
-    return Requeue(max(interval, _delete_in_batches(run, candidates, interval)))
+    found = [*_orphaned_services(run, interval), *_unwanted_groups(run, interval)]
+    # Objects that go with their CRD were not asked to, so what they leave is no garbage.
+    kinds = {candidate.owner.kind for candidate in found}
+    kinds -= {kind for kind in kinds if run.ctx.kube.is_uninstalled(api_version_of(kind), kind)}
+    ends = time.monotonic() + _RUN_SECONDS
+    with ThreadPoolExecutor(POOL_SIZE, "gc") as pool:
+        wanted = (candidate for candidate in found if candidate.owner.kind in kinds)
+        futures = [pool.submit(copy_context().run, _delete, run, each, ends) for each in wanted]
+    for future in futures:
+        future.result()
+    return Requeue(interval)
 
 
-def _delete_in_batches(
-    run: LatticeContext, candidates: Sequence[_Candidate], interval: float
-) -> float:
-    """Delete the candidates, and return the seconds to pause after the last batch."""
-    ends, pause_seconds = time.monotonic() + _RUN_SECONDS, 0.0
-    max_pause_seconds = min(4 * interval, _MAX_PAUSE_SECONDS)
-    while candidates and _pause_for_routes(run, pause_seconds) and time.monotonic() < ends:
-        began = time.monotonic()
-        size = int(run.ctx.store.get(_size_key(run)).get("size", BATCH_SIZE))
-        batch, candidates = (
-            _in_parallel(partial(_rechecked, run), candidates[:size]),
-            candidates[size:],
-        )
-        if batch:
-            _delete_batch(run, batch, size)
-        for_budget = run.turns.pop_waited_seconds() * _PAUSE_PER_WAITED_SECOND
-        for_pace = len(batch) / _BUSY_DELETIONS_PER_SECOND - (time.monotonic() - began)
-        pause_seconds = min(max(for_budget, for_pace), max_pause_seconds)
-    return pause_seconds
-
-
-def _pause_for_routes(run: LatticeContext, seconds: float) -> bool:
-    """Wait up to so long while routes have work. Return False if the worker is stopping."""
-    ends, stopping = time.monotonic() + seconds, run.ctx.runtime.stopping
-    while (left := ends - time.monotonic()) > 0 and run.ctx.backlog(*ROUTE_KINDS):
-        if stopping.wait(min(left, _BACKLOG_POLL_SECONDS)):
-            break
-    return not stopping.is_set()
+def _delete(run: LatticeContext, listed: _Candidate, ends: float) -> None:
+    """Delete a candidate if it is still garbage, unless the run is ending."""
+    if time.monotonic() > ends or run.ctx.runtime.stopping.is_set():
+        return
+    run.ctx.rate_limit("lattice-gc", run.ctx.rate(LATTICE) * _DELETIONS_PER_ALLOWED_CALL)
+    if (candidate := _rechecked(run, listed)) is None:
+        return
+    if candidate.kind == GROUPS:
+        name, remove = group_lock(candidate.entry), _remove_group
+    else:
+        name, remove = owner_lock(candidate.owner), _remove_service
+    try:
+        with (
+            run.ctx.lock(name, timeout=_LOCK_WAIT_SECONDS),
+            metrics.gc_hold_seconds.time(),
+            _skipping_on_error(candidate.entry["name"]),
+        ):
+            remove(LatticeContext(run.ctx, run.settings, fail_fast=True), candidate)
+    except LockBusy as busy:
+        log.info("%s %s is left for the next collection.", busy, candidate.entry["name"])
 
 
 def _orphaned_services(run: LatticeContext, least_age_seconds: float) -> list[_Candidate]:
@@ -163,57 +158,27 @@ def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
             owner = garbage.our_group_owner(entry, run.aws.managed_by, run.settings)
         else:
             owner = garbage.our_service_owner(entry, run.aws.managed_by)
-        if owner != candidate.owner:
+        if owner != candidate.owner or (KEPT in entry["tags"]) > (KEPT in candidate.entry["tags"]):
             run.inventory.record(candidate.kind, entry)
             return None
         if candidate.kind == SERVICES:
             return candidate
         found = list_targets(run.aws, entry)
-        candidate.targets.update((t["id"], t["port"]) for t in found if t["status"] != "DRAINING")
+        targets = frozenset((t["id"], t["port"]) for t in found if t["status"] != "DRAINING")
         # While all that is left is draining, there is nothing to take the lock for.
-        return candidate if candidate.targets or not found else None
+        return replace(candidate, targets=targets) if targets or not found else None
     return None
-
-
-def _delete_batch(run: LatticeContext, batch: Sequence[_Candidate], size: int) -> None:
-    """Delete a batch, and choose the size of the next."""
-    began = time.monotonic()
-    is_late = any(_in_parallel(partial(_delete_under_lock, run), batch))
-    metrics.gc_hold_seconds.observe(time.monotonic() - began)
-    # Where AWS allows few calls a second, a large batch runs out of time with nothing done.
-    size = max(1, len(batch) // 2) if is_late else min(size + 1, BATCH_SIZE)
-    run.ctx.store.update({_size_key(run): {"size": str(size)}})
-
-
-def _delete_under_lock(run: LatticeContext, candidate: _Candidate) -> bool:
-    """Delete a candidate if it is still garbage, and return whether that ran out of time."""
-    if candidate.kind == GROUPS:
-        name, remove = group_lock(candidate.entry), _remove_group
-    else:
-        name, remove = owner_lock(candidate.owner), _remove_service
-    try:
-        with run.ctx.lock(name, timeout=_LOCK_WAIT_SECONDS):
-            locked = LatticeContext(run.ctx, run.settings, fail_fast=True, turns=run.turns)
-            with _skipping_on_error(candidate.entry["name"]):
-                remove(locked, candidate)
-            return locked.is_late
-    except LockBusy as busy:
-        log.info("%s %s is left for the next collection.", busy, candidate.entry["name"])
-        return False
-
-
-def _size_key(run: LatticeContext) -> str:
-    return f"{run.prefix}:gc"
 
 
 def _remove_service(run: LatticeContext, candidate: _Candidate) -> None:
     owner, name = candidate.owner, candidate.entry["name"]
     if garbage.is_orphaned(owner, run.cluster.owner(owner)):
         with _changing(run, owner), suppress(Pending):
-            delete_service(run.session(owner), candidate.entry)
-            metrics.gc_deleted.labels("service").inc()
-            log.info("Deleted service %s, because %s has gone", name, owner.label)
-            enqueue_name_waiters(run, name)
+            if start_deletion(run.session(owner), candidate.entry):
+                metrics.gc_deleted.labels("service").inc()
+                log.info("Deleted service %s, because %s has gone", name, owner.label)
+            if has_gone(run.session(owner), candidate.entry):
+                enqueue_name_waiters(run, name)
 
 
 def _remove_group(run: LatticeContext, candidate: _Candidate) -> None:
@@ -222,13 +187,12 @@ def _remove_group(run: LatticeContext, candidate: _Candidate) -> None:
         return
     found = read_group(session, entry)
     if found and garbage.is_idle(found):
-        with _changing(run, owner):
-            send_targets(session, "DeregisterTargets", entry, candidate.targets)
-            if delete_group(session, entry):
-                metrics.gc_deleted.labels("target_group").inc()
-                log.info(
-                    "Deleted target group %s, which %s does not want", entry["name"], owner.label
-                )
+        key, group = entry["id"], TargetGroup(entry | {"status": ACTIVE}, candidate.targets)
+        steps = [*target_steps(key, group, (), 0), DeleteGroup(what=str(group), subject=key)]
+        with _changing(run, owner), suppress(Pending):
+            make(session, Actual(groups={key: group}), steps)
+            metrics.gc_deleted.labels("target_group").inc()
+            log.info("Deleted %s, which %s does not want", group, owner.label)
 
 
 @contextmanager
@@ -256,10 +220,3 @@ def _skipping_on_error(name: str) -> Iterator[None]:
     except (FleetError, ValidationError) as error:
         metrics.gc_errors.inc()
         log.warning("Garbage collection left %s alone: %s", name, error)
-
-
-def _in_parallel(function: Callable[[_T], _R | None], items: Sequence[_T]) -> list[_R]:
-    """Call the function on each item in a thread, and return the results that are not None."""
-    with ThreadPoolExecutor(BATCH_SIZE, "gc") as pool:
-        futures = [pool.submit(copy_context().run, function, item) for item in items]
-    return [result for future in futures if (result := future.result()) is not None]

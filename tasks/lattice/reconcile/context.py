@@ -1,14 +1,10 @@
 """What one run has to work with: AWS, the shared inventory and the cluster, under its lease."""
 
-import math
-import statistics
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 
-from app.api import Context, FleetError, Key
+from app.api import Context, Key
 from tasks.lattice.act.cache import ReadCacheStore
 from tasks.lattice.act.locks import GroupLocks, owner_lock
 from tasks.lattice.act.session import Outdated, SyncSession
@@ -19,53 +15,13 @@ from tasks.lattice.aws.sdk import FAIL_FAST_SECONDS
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.settings import LatticeSettings
 
-_PROMPT_TURN_SECONDS = 0.015
-"""A turn at the rate limiter that takes longer than this had to wait for the budget."""
-
-
-class OutOfTime(FleetError):
-    """A fail-fast run has passed its deadline."""
-
-
-class Turns:
-    """Sends a run's threads to the rate limiter one at a time, and times their turns.
-
-    The limiter serves the oldest run first, so many threads of one long run would shut others out.
-    """
-
-    def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._seconds: list[float] = []
-
-    @contextmanager
-    def taking(self) -> Iterator[None]:
-        with self._guard:
-            began = time.monotonic()
-            try:
-                yield
-            finally:
-                self._seconds.append(time.monotonic() - began)
-
-    def pop_waited_seconds(self) -> float:
-        """Return how long the turns since the last call took, or 0 if most did not have to wait."""
-        seconds, self._seconds = self._seconds, []
-        is_short = seconds and statistics.median(seconds) > _PROMPT_TURN_SECONDS
-        return sum(seconds) if is_short else 0
-
 
 class _FleetBudget:
-    def __init__(self, ctx: Context, check: Callable[[], None], ends: float, turns: Turns) -> None:
-        self.run = ctx.run_id
-        self._ctx, self._check, self._ends, self._turns = ctx, check, ends, turns
+    def __init__(self, ctx: Context) -> None:
+        self.run, self._ctx = ctx.run_id, ctx
 
     def spend(self, api: str) -> None:
-        with self._turns.taking():
-            self._check()
-            left = None if self._ends == math.inf else self._ends - time.monotonic()
-            try:
-                self._ctx.rate_limit(api, timeout=left)
-            except TimeoutError as error:
-                raise OutOfTime(str(error)) from None
+        self._ctx.rate_limit(api)
 
     def throttled(self, api: str) -> None:
         self._ctx.throttled(api)
@@ -74,28 +30,19 @@ class _FleetBudget:
 class LatticeContext:
     """The clients and caches of one run.
 
-    With `fail_fast`, each call gets one short attempt, and none starts after the deadline. Set it
-    while holding a write lock, because a route may be waiting. Contexts of one run share `turns`.
+    With `fail_fast`, each call gets one short attempt. Set it while holding a write lock, because
+    a route may be waiting.
     """
 
-    def __init__(
-        self,
-        ctx: Context,
-        settings: LatticeSettings,
-        *,
-        fail_fast: bool = False,
-        turns: Turns | None = None,
-    ) -> None:
-        self.ctx, self.settings, self.turns = ctx, settings, turns or Turns()
-        self._ends = time.monotonic() + (FAIL_FAST_SECONDS if fail_fast else math.inf)
-        budget = _FleetBudget(ctx, self._check, self._ends, self.turns)
-        self.aws = Aws(settings, budget, fail_fast=fail_fast)
+    def __init__(self, ctx: Context, settings: LatticeSettings, *, fail_fast: bool = False) -> None:
+        self.ctx, self.settings = ctx, settings
+        self.aws = Aws(settings, _FleetBudget(ctx), fail_fast=fail_fast)
         kube = ctx.kube.with_timeout(FAIL_FAST_SECONDS) if fail_fast else ctx.kube
         self.cluster = ClusterReader(kube)
 
     @cached_property
     def inventory(self) -> SharedInventory:
-        return SharedInventory(self.aws, self.ctx.store, self.prefix, self._check)
+        return SharedInventory(self.aws, self.ctx.store, self.prefix, self.ctx.check)
 
     @cached_property
     def caches(self) -> ReadCacheStore:
@@ -107,26 +54,16 @@ class LatticeContext:
         where = self.settings
         return f"{where.region}:{where.cluster_name}:{where.cluster_vpc_id}"
 
-    @property
-    def is_late(self) -> bool:
-        return time.monotonic() > self._ends
-
-    def _check(self) -> None:
-        self.ctx.check()
-        if self.is_late:
-            raise OutOfTime(
-                f"It did not fit in {FAIL_FAST_SECONDS} s, and waits for the next turn."
-            )
-
     def session(self, owner: Key) -> SyncSession:
-        """Start a pass with an empty cache, which takes no lock."""
+        """Start a session with an empty cache, which takes no lock."""
         return SyncSession(owner, self.aws, self.inventory)
 
     @contextmanager
     def locked_session(self, owner: Key) -> Iterator[SyncSession]:
-        """Start a pass with an empty cache, which holds its owner and the groups that it uses."""
+        """Start a session with an empty cache, which locks its owner and the groups it uses."""
         with self.ctx.lock(owner_lock(owner), shared=True), ExitStack() as stack:
-            yield SyncSession(owner, self.aws, self.inventory, locks=GroupLocks(self.ctx, stack))
+            locks = GroupLocks(self.ctx, stack, self.caches, owner)
+            yield SyncSession(owner, self.aws, self.inventory, locks=locks)
 
     def with_cache(self, owner: Key, work: Callable[[SyncSession], None]) -> None:
         """Do `work` with the last run's cache, and again from fresh reads if that is outdated."""
@@ -134,7 +71,8 @@ class LatticeContext:
             cache = self.caches.take(owner)
             if not self.ctx.verify:
                 session.cache = cache
-                session.is_cache_current = partial(self.caches.is_still_taken, owner)
+            elif cache.is_settled:
+                session.settled = cache
             try:
                 work(session)
             except (Outdated, AwsError) as error:

@@ -1,166 +1,227 @@
-"""Sync one route or export with AWS as far as it can go, and fill in its result.
+"""Make the steps of a route or an export as far as they may go, and fill in its result."""
 
-Nothing here writes to Kubernetes, so a plan runs this very code with a dry-run client.
-"""
-
-import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from app.api import Condition, Pending
-from tasks.lattice.act import associations
-from tasks.lattice.act.families import keep_families
-from tasks.lattice.act.groups import ensure_groups
-from tasks.lattice.act.imports import mark_superseded
-from tasks.lattice.act.listeners import read_listeners
-from tasks.lattice.act.route import deploy
-from tasks.lattice.act.session import AwaitingApproval, Outdated, SyncSession
-from tasks.lattice.decide.backends import resolve_backends
-from tasks.lattice.decide.groups import export_groups
-from tasks.lattice.decide.ownership import Conflicted, mismatched_settings
-from tasks.lattice.decide.removals import (
-    AWAITING_APPROVAL,
-    Attachment,
-    Removal,
-    ordered_to_leave,
-    was_waiting,
-)
-from tasks.lattice.decide.service import desired_service
+from tasks.lattice.act.apply import NameTaken, Progress, apply
+from tasks.lattice.act.session import Outdated, SyncSession
+from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.listing import read_tags
+from tasks.lattice.decide.diff import WAITING_FOR_TARGETS
+from tasks.lattice.decide.group_steps import overfull
+from tasks.lattice.decide.ownership import Claim, Conflicted, mismatched_settings
+from tasks.lattice.decide.removals import AWAITING_APPROVAL, ServiceAction
+from tasks.lattice.decide.schedule import CREATION_FAILED, obstacle
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
-from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
-from tasks.lattice.model.desired import Json, Port, Refusal, unsupported
+from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED, WARNING
+from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.result import SyncResult
-from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.read.exports import read_export
-from tasks.lattice.read.routes import read_backends
-from tasks.lattice.reconcile.auth_guard import require_auth
-from tasks.lattice.reconcile.serving import forget_serving_groups, sync_serving_groups
+from tasks.lattice.model.steps import CLAIM, SERVICE, Step, Wait
+from tasks.lattice.reconcile import breaker
+from tasks.lattice.reconcile.auth_guard import missing_auth
+from tasks.lattice.reconcile.context import LatticeContext
+from tasks.lattice.reconcile.proposals import Proposal, propose_export, propose_route
+from tasks.lattice.reconcile.renames import predecessor_of
+from tasks.lattice.reconcile.serving import follow_pods
+from tasks.lattice.report.routes import annotate
 
-log = logging.getLogger(__name__)
-
-_KEPT = (
+KEPT = (
     "No Gateway accepts the route, so edits to it wait. Its service and domain are kept, and its "
     "targets follow their pods. To delete the service, delete the route or its parentRefs."
 )
 # How soon to look again at what no Kubernetes event announces.
 _SLOW_POLL_SECONDS = 60.0
 _POLL_SECONDS = 10.0
-
-
-Allow = Callable[[SyncSession, Sequence[Removal]], None]
-"""Checks the removals that no edit ordered, if any, and raises AwaitingApproval to hold them."""
+_BUSY_POLL_SECONDS = 2.0
+_MOST_ROUNDS = 3
 
 
 def converge_route(
-    session: SyncSession,
-    attachment: Attachment,
-    cluster: ClusterReader,
-    allow: Allow,
-    result: SyncResult,
+    run: LatticeContext, session: SyncSession, route: Route, result: SyncResult
 ) -> None:
-    route = attachment.route
-    with _following_pods(session, cluster, route, result):
-        _deploy_route(session, attachment, cluster, allow, result)
-    if result.refusal and was_waiting(route):
-        allow(session, [])  # A refused route takes nothing away, so it has nothing to ask.
-    if any(ref.kind == "ServiceImport" for ref in route.backend_refs):
-        result.retry_within(_POLL_SECONDS if result.unresolved else _SLOW_POLL_SECONDS)
+    for _ in range(_MOST_ROUNDS):
+        with _following_pods(run, session, route):
+            proposal, steps = _permitted(run, session, route, result)
+        # The auth guard looks as late as it can, to see a policy made just after its route.
+        door = next((index for index, step in enumerate(steps) if step.opens), len(steps))
+        progress = apply(session, Progress(proposal.actual), steps[:door])
+        apply(session, progress, _guarded(run, session, proposal, progress, steps[door:]))
+        wait = _conclude(run, session, proposal, progress)
+        if not _is_worth_another_round(session, progress, wait):
+            break
+    _report(session, route, proposal, progress, wait, result)
+    _report_route(run, session, proposal, progress, wait, result)
 
 
-def keep_route(
-    session: SyncSession,
-    attachment: Attachment,
-    service: Json,
-    cluster: ClusterReader,
-    allow: Allow,
-    result: SyncResult,
+def converge_export(
+    run: LatticeContext, session: SyncSession, export: ServiceExport, result: SyncResult
 ) -> None:
-    """Keep the service of a route that no Gateway accepts. Leave the networks that refuse it."""
-    route, keep = attachment.route, _networks_of_lost_parents(session, attachment)
-    with _following_pods(session, cluster, route, result):
-        associations.refresh_unsettled(session, service)
-        _review(session, attachment, service, keep, allow, result)
-        if leaving := associations.leave_networks(session, service, keep):
-            raise associations.waiting_for(leaving[0])
-        allow(session, [])
-        found = associations.read_associations(session, service)
-        is_joined = any(association["status"] == "ACTIVE" for association in found)
-        message = _KEPT if is_joined else f"The service is in no service network. {_KEPT}"
-        result.programmed = Condition(PROGRAMMED, False, "Invalid", message)
-        result.is_complete = True
-
-
-def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport) -> None:
-    """Sync the serving groups' targets while handling an error. A failure here is only logged."""
-    try:
-        sync_serving_groups(session, cluster, spec)
-    except Exception as error:
-        log.warning("The targets of %s may not follow its pods: %s", session.owner.label, error)
+    for _ in range(_MOST_ROUNDS):
+        with _following_pods(run, session, export):
+            proposal = propose_export(session, run.cluster, export)
+        progress = apply(session, Progress(proposal.actual), proposal.steps)
+        wait = _conclude(run, session, proposal, progress)
+        if not _is_worth_another_round(session, progress, wait):
+            break
+    _report(session, export, proposal, progress, wait, result)
 
 
 @contextmanager
 def _following_pods(
-    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport, result: SyncResult
+    run: LatticeContext, session: SyncSession, spec: Route | ServiceExport
 ) -> Iterator[None]:
-    """Turn the block's obstacles into its result, and sync serving groups however it ends."""
+    """If the steps cannot even be worked out, still let the serving groups follow their pods."""
     try:
         yield
-    except Pending as pending:
-        _wait(session, pending, result)
-    except AwaitingApproval as waiting:
-        result.programmed = Condition(PROGRAMMED, False, AWAITING_APPROVAL, str(waiting))
-        result.retry_within(_SLOW_POLL_SECONDS)
-    except Refusal as refusal:
-        _refuse(session, spec, refusal, result)
     except Outdated:
         raise
     except Exception:
-        follow_pods(session, cluster, spec)
-        result.target_problems = list(session.target_problems.values())
+        follow_pods(session, run.cluster, spec)
         raise
-    # An export's replaced group serves until the routes that import it have moved on.
-    may_serve_others = isinstance(spec, ServiceExport) or not result.programmed.status
-    if may_serve_others and sync_serving_groups(session, cluster, spec):
-        result.retry_within(_POLL_SECONDS)
-    result.target_problems = list(session.target_problems.values())
-    if result.target_problems:
-        _back_off(session, "refusals", result, _SLOW_POLL_SECONDS)
-    else:
-        session.cache.drop("refusals")
 
 
-def _deploy_route(
+def _permitted(
+    run: LatticeContext, session: SyncSession, route: Route, result: SyncResult
+) -> tuple[Proposal, list[Step]]:
+    """Return the route's proposal, and its steps less those that wait for a person."""
+    proposal = propose_route(session, run.cluster, route)
+    question = proposal.question
+    if is_approved := bool(question and breaker.is_approved(run, question)):
+        proposal = propose_route(session, run.cluster, route, is_approved=True)
+    result.is_legacy = bool(proposal.reading and proposal.reading.is_legacy)
+    service, steps = proposal.actual.service, proposal.steps
+    if service and any({step.subject, *step.needs} & {CLAIM, SERVICE} for step in steps):
+        _require_ours(session, route, proposal)
+    if proposal.claim is Claim.RENAMED:
+        result.renamed_from = predecessor_of(route, run.cluster)
+    if service:
+        run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
+        if is_approved and not proposal.goal.marks:  # The service has no room for the tag.
+            annotate(run.ctx, {names.UPGRADED: service.entry["id"]})
+    steps, waiting = breaker.review(run, session, route, proposal, question, is_approved)
+    if waiting and question:
+        note = f"{question.summary}. This waits for `reconfleet approve {waiting}`."
+        proposal.warnings.append(Condition(WARNING, False, AWAITING_APPROVAL, note))
+    return proposal, steps
+
+
+def _require_ours(session: SyncSession, route: Route, proposal: Proposal) -> None:
+    """Raise unless the service is the route's to change. Another may have taken it since."""
+    service = proposal.actual.existing
+    arn = service.entry["arn"]
+    if session.cache.has_unchecked_service:
+        if read_tags(session.aws, arn) != proposal.actual.tags[arn]:
+            raise Outdated
+        session.cache.has_unchecked_service = False
+    if proposal.claim is not Claim.OURS and not session.inventory.claim(arn, route.owner.label):
+        raise Pending(f"Another route is adopting {service}.")
+
+
+def _guarded(
+    run: LatticeContext,
     session: SyncSession,
-    attachment: Attachment,
-    cluster: ClusterReader,
-    allow: Allow,
+    proposal: Proposal,
+    progress: Progress,
+    steps: Sequence[Step],
+) -> Sequence[Step]:
+    """Put a Wait before steps that would let requests in ahead of their auth."""
+    wanted, service = proposal.reading and proposal.reading.wanted, progress.actual.service
+    if not (wanted and service and (steps or set(wanted.networks) - set(proposal.goal.networks))):
+        return steps
+    try:
+        why = missing_auth(session, run.cluster, wanted, service)
+    except Exception as error:
+        return [Wait(what=str(error), error=error), *steps]
+    return [Wait(what=why), *steps] if why else steps
+
+
+def _conclude(
+    run: LatticeContext, session: SyncSession, proposal: Proposal, progress: Progress
+) -> Wait | None:
+    """Cache what AWS now holds and report repairs. Return what holds up the rest, or raise that."""
+    if progress.done and session.settled and session.settled.differs_from(proposal.actual):
+        repairs = "; ".join(f"{step.operation} {step.what}" for step in progress.done)
+        message = f"AWS had been changed from outside, and was put back: {repairs}."
+        run.ctx.event("DriftRepaired", message, warning=True)
+    session.settled = None
+    wait = obstacle(progress.left, progress.actual, proposal.goal)
+    if wait and wait.error and not isinstance(wait.error, Pending | Refusal):
+        raise wait.error
+    if wait and wait.reason == CREATION_FAILED:
+        raise AwsError("Creation", wait.reason, wait.what)
+    session.cache.remember(progress.actual, proposal.goal, is_settled=wait is None)
+    return wait
+
+
+def _is_worth_another_round(session: SyncSession, progress: Progress, wait: Wait | None) -> bool:
+    if wait and isinstance(wait.error, NameTaken) and not session.needs_fresh_listing:
+        session.needs_fresh_listing = True
+        return True
+    # A group that Lattice does not probe, or has probed before, can serve as soon as it is added.
+    is_warming = wait and wait.reason == WAITING_FOR_TARGETS
+    return bool(is_warming and any(step.subject == SERVICE for step in progress.done))
+
+
+def _report(
+    session: SyncSession,
+    spec: Route | ServiceExport,
+    proposal: Proposal,
+    progress: Progress,
+    wait: Wait | None,
     result: SyncResult,
 ) -> None:
-    route = attachment.route
-    if route.rules_error:
-        raise unsupported(route.rules_error)
-    accepted = [parent for parent in attachment.parents if parent.accepted.status]
-    backends = resolve_backends(route, read_backends(route, cluster))
-    result.unresolved = list(backends.problems)
-    wanted = desired_service(route, accepted, backends, session.settings)
-    keep = [*wanted.networks, *_networks_of_lost_parents(session, attachment)]
+    refusal = wait.error if wait and isinstance(wait.error, Refusal) else proposal.refusal
+    if refusal:
+        _refuse(session, spec, refusal, result)
+    is_waiting = False
+    if wait and not isinstance(wait.error, Refusal):
+        result.programmed = Condition(PROGRAMMED, False, wait.reason, wait.what)
+        is_waiting = wait.reason != AWAITING_APPROVAL
+        result.retry_within(_SLOW_POLL_SECONDS)
+    _back_off(session, "waits", is_waiting or proposal.groups.awaits_pods, result, _POLL_SECONDS)
+    if proposal.groups.unwatched & session.cache.groups.keys():
+        result.retry_within(_POLL_SECONDS)
+    quota = session.settings.lattice_targets_per_group
+    result.target_problems = [*progress.refusals, *overfull(progress.actual, proposal.goal, quota)]
+    _back_off(session, "refusals", bool(result.target_problems), result, _SLOW_POLL_SECONDS)
 
-    def review(service: Json) -> Collection[str]:
-        _review(session, attachment, service, keep, allow, result, wanted.ports)
-        return keep
 
-    forget_serving_groups(session)
-    joined = [parent.gateway for parent in accepted] if wanted.networks else []
-    deployed = deploy(session, wanted, partial(require_auth, session, cluster, joined), review)
-    allow(session, [])
-    session.cache.prune(but="refusals")
-    result.is_complete = True
-    result.service, result.warnings = deployed.service, list(deployed.warnings)
-    result.unresolved += deployed.unresolved
-    if (domain := deployed.service["customDomainName"] or None) != wanted.custom_domain:
+def _report_route(
+    run: LatticeContext,
+    session: SyncSession,
+    proposal: Proposal,
+    progress: Progress,
+    wait: Wait | None,
+    result: SyncResult,
+) -> None:
+    if (reading := proposal.reading) is None:
+        return
+    attachment, service, wanted = reading.attachment, progress.actual.service, reading.wanted
+    result.unresolved, result.warnings = reading.unresolved, proposal.warnings
+    if any(ref.kind == "ServiceImport" for ref in attachment.route.backend_refs):
+        result.retry_within(_POLL_SECONDS if result.unresolved else _SLOW_POLL_SECONDS)
+    if wait is None and not proposal.question:
+        breaker.withdraw_if_asked(run, session, attachment.route)
+    if service is None:
+        return
+    network_of = session.settings.network_of
+    result.joined = {r for r in attachment.lost if not service.unjoined([network_of(r.name)])}
+    if attachment.action is ServiceAction.KEEP:
+        result.service, result.is_complete = service.entry, wait is None
+        if wait is None:
+            is_joined = any(found.status == "ACTIVE" for found in service.associations)
+            message = KEPT if is_joined else f"The service is in no service network. {KEPT}"
+            result.programmed = Condition(PROGRAMMED, False, "Invalid", message)
+    if wait or not wanted:
+        return
+    result.service, result.is_complete = service.entry, True
+    tags = progress.actual.tags[service.entry["arn"]]
+    result.has_agreed = not reading.is_legacy and names.REVISION not in tags
+    result.has_hostname = service.entry["customDomainName"] not in wanted.refused_hostnames
+    if (domain := service.entry["customDomainName"] or None) != wanted.custom_domain:
         result.programmed = Condition(
             PROGRAMMED,
             False,
@@ -171,69 +232,14 @@ def _deploy_route(
         )
 
 
-def _networks_of_lost_parents(session: SyncSession, attachment: Attachment) -> list[str]:
-    return [session.settings.network_of(ref.name) for ref in attachment.lost]
-
-
-def _review(
-    session: SyncSession,
-    attachment: Attachment,
-    service: Json,
-    keep: Collection[str],
-    allow: Allow,
-    result: SyncResult,
-    ports: Collection[Port] | None = None,
+def _back_off(
+    session: SyncSession, counter: str, is_due: bool, result: SyncResult, cap: float
 ) -> None:
-    """Put to the breaker what the service would lose, with only these networks and ports left."""
-    route, network_of = attachment.route, session.settings.network_of
-    result.joined = {
-        ref
-        for ref in attachment.lost
-        if not associations.unjoined(session, service, [network_of(ref.name)])
-    }
-    unordered = [
-        found["serviceNetworkName"]
-        for found in associations.unwanted(session, service, keep)
-        if not ordered_to_leave(route, found, session.settings)
-    ]
-    removals = [_removal(route, service, f"from service network {name}") for name in unordered]
-    if ports is not None:
-        removals += _unordered_closures(session, attachment, service, ports)
-    try:
-        allow(session, removals)
-    except AwaitingApproval:
-        associations.leave_networks(session, service, [*keep, *unordered])  # An order never waits.
-        raise
-
-
-def _unordered_closures(
-    session: SyncSession, attachment: Attachment, service: Json, wanted: Collection[Port]
-) -> list[Removal]:
-    ports = (Port(found["port"], found["protocol"]) for found in read_listeners(session, service))
-    closing = [port for port in ports if port not in wanted]
-    if not closing or attachment.route.dropped_refs:
-        return []
-    if attachment.lost:  # These listeners may be the missing Gateway's.
-        raise Refusal("Pending", next(iter(attachment.lost.values())).message)
-    return [
-        _removal(attachment.route, service, f"from its {port.protocol} listener on {port.number}")
-        for port in closing
-    ]
-
-
-def _removal(route: Route, service: Json, what: str) -> Removal:
-    name = service["name"]
-    return Removal(name, f"Disconnect service {name} of {route.owner.label} {what}")
-
-
-def _wait(session: SyncSession, pending: Pending, result: SyncResult) -> None:
-    result.programmed = Condition(PROGRAMMED, False, "Pending", str(pending))
-    _back_off(session, "waits", result, _POLL_SECONDS)
-
-
-def _back_off(session: SyncSession, counter: str, result: SyncResult, cap: float) -> None:
-    tries = session.cache.put(counter, session.cache.entries.get(counter, 0) + 1)
-    result.retry_within(min(0.5 * 1.5 ** min(tries, 20), cap))
+    if is_due:
+        tries = session.cache.put(counter, (session.cache.get(counter) or 0) + 1)
+        result.retry_within(min(0.5 * 1.5 ** min(tries, 20), cap))
+    else:
+        session.cache.drop(counter)
 
 
 def _refuse(
@@ -248,25 +254,13 @@ def _refuse(
     if refusal.reason in ("Pending", "Invalid"):
         # The Gateway or its network is at fault, not the route.
         result.programmed = condition._replace(type=PROGRAMMED)
+    elif refusal.reason == "Busy":
+        result.programmed = Condition(PROGRAMMED, False, "Pending", str(refusal))
+        result.retry_within(_BUSY_POLL_SECONDS)
     else:
         result.refusal = condition
         result.programmed = Condition(
-            PROGRAMMED, False, "Invalid", "What was deployed before is unchanged."
+            PROGRAMMED, False, "Invalid", "The service keeps the rules that it had."
         )
     if refusal.reason not in ("UnsupportedValue", "QuotaExceeded", "ServiceNotFound"):
         result.retry_within(_SLOW_POLL_SECONDS)
-
-
-def converge_export(
-    session: SyncSession, export: ServiceExport, cluster: ClusterReader, result: SyncResult
-) -> None:
-    meta = export.metadata
-    forget_serving_groups(session)
-    with _following_pods(session, cluster, export, result):
-        tags = names.user_tags(meta.annotations)
-        wanted = keep_families(session, export_groups(export, read_export(export, cluster)))
-        groups = ensure_groups(session, wanted, tags)
-        for found in groups.values():
-            session.set_user_tags(found["arn"], f"target group {found['name']}", tags)
-        mark_superseded(session, current={found["arn"] for found in groups.values()})
-    session.cache.prune()

@@ -5,14 +5,15 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from app.api import Key, LockBusy, NotFound, Object, Pending, Requeue
-from tasks.lattice.act.exports import remove_export
-from tasks.lattice.act.session import SyncSession
-from tasks.lattice.decide.groups import is_federated
+from tasks.lattice.act.teardown import remove_export
+from tasks.lattice.decide.groups import is_federated, is_offered
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
+from tasks.lattice.model.base import KubeObject
 from tasks.lattice.model.result import SyncResult
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.converge import converge_export
+from tasks.lattice.report.routes import annotate
 
 _IMPORT_FINALIZER = "serviceimport.k8s.aws/resource"
 _SERVICE_FINALIZER = "service.ki8s.aws/resources"
@@ -22,10 +23,17 @@ _DELETION_POLL_SECONDS = 10
 
 def reconcile_export(found: Object, run: LatticeContext) -> Requeue | None:
     owner = names.owner_key(names.EXPORT, found.namespace, found.name)
+    meta, value = KubeObject.model_validate(found).metadata, found.annotations.get(names.FEDERATION)
+    if value is not None and not (is_federated(meta.annotations) or meta.deletion_timestamp):
+        message = (
+            f"Annotation {names.FEDERATION} is {value[:60]!r}. Set it to amazon-vpc-lattice, "
+            "or remove it to withdraw the export."
+        )
+        run.ctx.event("UnsupportedValue", message, warning=True)
     try:
-        if is_federated(found.annotations) and "deletionTimestamp" not in found.metadata:
+        if is_offered(meta):
             return _offer(run, owner, ServiceExport.model_validate(found))
-        return _withdraw(run, owner) if _FINALIZER in found.metadata.get("finalizers", []) else None
+        return _withdraw(run, owner) if _FINALIZER in meta.finalizers else None
     except (LockBusy, NotFound, ValidationError):
         raise
     except Exception as error:
@@ -34,12 +42,16 @@ def reconcile_export(found: Object, run: LatticeContext) -> Requeue | None:
 
 
 def _offer(run: LatticeContext, owner: Key, export: ServiceExport) -> Requeue | None:
-    def converge(session: SyncSession) -> None:
-        converge_export(session, export, run.cluster, result)
-
-    result = SyncResult()
-    run.ctx.set_finalizer(_FINALIZER, present=True)
-    run.with_cache(owner, converge)
+    result, ours = SyncResult(), {names.EXPORTED_BY: run.aws.managed_by}
+    if _FINALIZER not in export.metadata.finalizers:
+        annotate(run.ctx, ours)
+        run.ctx.set_finalizer(_FINALIZER, present=True)
+    run.with_cache(owner, lambda session: converge_export(run, session, export, result))
+    if not result.refusal:
+        annotate(run.ctx, ours)
+    if export.spec.exported_ports and names.EXPORTED_PORTS in export.metadata.annotations:
+        message = f"spec.exportedPorts wins over annotation {names.EXPORTED_PORTS}. Remove that."
+        run.ctx.event("UnknownAnnotation", message, warning=True)
     if obstacle := result.refusal or (result.progress if result.target_problems else None):
         run.ctx.event(obstacle.reason, obstacle.message, warning=True)
         run.ctx.stall(obstacle.message)
@@ -50,7 +62,8 @@ def _withdraw(run: LatticeContext, owner: Key) -> Requeue | None:
     run.caches.forget(owner)
     try:
         with run.locked_session(owner) as session:
-            remove_export(session)
+            if not run.ctx.kube.is_uninstalled(names.AWS_API, names.EXPORT):
+                remove_export(session)
     except Pending as pending:
         run.ctx.event("Deleting", str(pending))
         return Requeue(_DELETION_POLL_SECONDS)

@@ -8,7 +8,7 @@ from tasks.lattice.aws.inventory import Inventory
 from tasks.lattice.aws.listing import SERVICES
 from tasks.lattice.decide.backends import resolve_backends
 from tasks.lattice.decide.garbage import is_chosen, our_service_owner
-from tasks.lattice.decide.groups import export_groups, is_federated
+from tasks.lattice.decide.groups import export_groups, is_offered
 from tasks.lattice.decide.parents import our_parents
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
@@ -46,7 +46,7 @@ def _wanted_groups(owner: Key, cluster: ClusterReader) -> list[Group]:
         return []
     if owner.kind == names.EXPORT:
         export = ServiceExport.model_validate(found)
-        if not is_federated(export.metadata.annotations):
+        if not is_offered(export.metadata):
             return []
         return export_groups(export, read_export(export, cluster))
     route = Route.model_validate(found)

@@ -6,39 +6,60 @@ A plan needs no Redis and no Lease, so it can run beside the old controller.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Self
 
 from pydantic import ValidationError
 
 from app.api import Key, Pending
-from tasks.lattice.act.exports import remove_export
 from tasks.lattice.act.groups import own_groups
+from tasks.lattice.act.networks import find_network
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.act.teardown import delete_service, find_own_service, remove_route
-from tasks.lattice.aws.dry_run import DryRunAws, PlannedChange
+from tasks.lattice.act.teardown import export_removals, own_services, read_doomed
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import PrivateInventory
 from tasks.lattice.aws.listing import GROUPS, SERVICES
+from tasks.lattice.aws.read_only import ReadOnlyAws
 from tasks.lattice.decide import garbage
-from tasks.lattice.decide.groups import is_federated
+from tasks.lattice.decide.diff import removal_steps
+from tasks.lattice.decide.group_steps import overfull
+from tasks.lattice.decide.groups import is_offered
 from tasks.lattice.decide.removals import (
     Attachment,
-    Removal,
     ServiceAction,
     awaits_restore,
     too_many,
+    unordered,
+    was_restored,
 )
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.base import malformed
 from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.model.result import SyncResult
+from tasks.lattice.model.steps import DeleteGroup, Join, Step, Wait
+from tasks.lattice.model.writes import Write
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.routes import read_parents
-from tasks.lattice.reconcile.converge import converge_export, converge_route, keep_route
+from tasks.lattice.reconcile.converge import KEPT
 from tasks.lattice.reconcile.in_use import is_wanted, our_services
 from tasks.lattice.reconcile.policy_plan import policy_plans
+from tasks.lattice.reconcile.proposals import Proposal, propose_export, propose_route
+from tasks.lattice.reconcile.renames import waiting_successor
 from tasks.lattice.settings import LatticeSettings
+
+_ACTIONS = {"Create": "create", "Register": "create", "Delete": "delete", "Deregister": "delete"}
+
+
+@dataclass(frozen=True)
+class PlannedChange:
+    action: str
+    what: str
+    operation: str
+
+    @classmethod
+    def of(cls, write: Step | Write) -> Self:
+        found = (action for verb, action in _ACTIONS.items() if write.operation.startswith(verb))
+        return cls(next(found, "change"), write.what, write.operation)
 
 
 @dataclass
@@ -56,13 +77,12 @@ class Plan:
 def make_plans(settings: LatticeSettings, cluster: ClusterReader) -> list[Plan]:
     """One plan for each route, export, network and policy, and for each owner of garbage."""
     planner = _Planner(settings, cluster)
-    # Exports go first, so that a route can import one that does not exist yet.
+    planner.policies()
     for found in cluster.list(names.AWS_API, names.EXPORT):
         planner.guarded(names.EXPORT, found, planner.export)
     for kind in names.ROUTE_KINDS:
         for found in cluster.list(names.GATEWAY_API, kind):
             planner.guarded(kind, found, planner.route)
-    planner.policies()
     planner.collect()
     planner.note_the_breaker()
     return sorted(planner.plans.values(), key=lambda plan: (plan.kind, plan.namespace, plan.name))
@@ -72,10 +92,12 @@ class _Planner:
     def __init__(self, settings: LatticeSettings, cluster: ClusterReader) -> None:
         self.plans: dict[Key, Plan] = {}
         self._cluster = cluster
-        self._aws = DryRunAws(settings)
+        self._aws = ReadOnlyAws(settings)
         self._inventory = PrivateInventory(self._aws)
         self._released: set[Key] = set()
         self._moved: set[Key] = set()
+        self._judged: set[str] = set()
+        self._new_networks: set[str] = set()
         # An account that cannot be listed fails the whole plan, and fails it once.
         for kind in (SERVICES, GROUPS):
             self._inventory.everything(kind, 0)
@@ -94,42 +116,72 @@ class _Planner:
 
     def policies(self) -> None:
         for found in policy_plans(self._aws, self._inventory, self._cluster):
-            plan = self._plan(found.owner)
-            plan.notes, plan.error, self._aws.changes = found.notes, found.error, plan.changes
-            for write in found.writes:
-                self._aws.write(write.operation, write.what, **write.params)
+            changes = [*map(PlannedChange.of, found.writes)]
+            self.plans[found.owner] = Plan(
+                *_identity(found.owner), changes, found.notes, found.error
+            )
+            made = (write for write in found.writes if write.operation == "CreateServiceNetwork")
+            self._new_networks |= {write.params["name"] for write in made}
 
     def route(self, found: Json) -> None:
         route = Route.parse_leniently(found)
         attachment = Attachment.of(route, read_parents(route, self._cluster))
-        if attachment.action is ServiceAction.DEPLOY:
-            with self._session(route.owner) as (session, result):
-                converge_route(session, attachment, self._cluster, self._note_removals, result)
-                if result.service and self._aws.changes:
-                    self._moved.add(route.owner)
-        elif attachment.action is ServiceAction.KEEP:
-            self._keep(attachment)
+        owner = route.owner
+        if attachment.action is not ServiceAction.DELETE:
+            with self._session(owner) as session:
+                self._serve(route, propose_route(session, self._cluster, route))
+            if not attachment.parents and self.plans[owner] == Plan(*_identity(owner)):
+                del self.plans[owner]  # Nothing says that it is ours.
         elif attachment.parents or names.finalizer(route.kind) in route.metadata.finalizers:
-            self._released.add(route.owner)
-            with self._session(route.owner) as (session, _):
-                remove_route(session, route.metadata.annotations)
-        for parent in attachment.parents:
-            if not parent.accepted.status:
-                self._plan(route.owner).notes.append(parent.accepted.message)
+            is_kept = route.metadata.deletion_timestamp and was_restored(route)
+            with self._session(owner) as session:
+                if not (is_kept or waiting_successor(session, route, self._cluster)):
+                    self._released.add(owner)
+                    name = names.asked_name(owner, route.metadata.annotations)
+                    for entry in own_services(session, name):
+                        self._delete(session, entry)
 
-    def _keep(self, attachment: Attachment) -> None:
-        owner = attachment.route.owner
-        with self._session(owner) as (session, result):
-            if service := find_own_service(session, attachment.route):
-                self._plan(owner).notes += [why.message for why in attachment.lost.values()]
-                keep_route(session, attachment, service, self._cluster, self._note_removals, result)
-        if not attachment.parents and self.plans[owner] == Plan(
-            owner.kind, owner.namespace, owner.name
-        ):
-            del self.plans[owner]  # Nothing says that it is ours.
+    def _serve(self, route: Route, proposal: Proposal) -> None:
+        notes, service = self._plan(route.owner).notes, proposal.actual.service
+        self._show(proposal)
+        if service and unordered(route, proposal.steps, self._aws.settings):
+            self._unordered[service.entry["name"]] = route.owner
+        if proposal.goal.service and proposal.steps:
+            self._moved.add(route.owner)
+        if question := proposal.question:
+            notes.append(f"This would wait for approval. {question.summary}.")
+            notes += question.details.splitlines()[1:]
+        if (reading := proposal.reading) and (service or reading.attachment.parents):
+            attachment = reading.attachment
+            conditions = [*(p.accepted for p in attachment.parents), *reading.unresolved]
+            notes += [condition.message for condition in conditions if not condition.status]
+            if service and attachment.action is ServiceAction.KEEP:
+                notes += [*(why.message for why in attachment.lost.values()), KEPT]
+        for step in proposal.steps:
+            if isinstance(step, Join) and step.network not in self._new_networks:
+                find_network(self._inventory, step.network, 0)
 
-    def _note_removals(self, session: SyncSession, removals: Sequence[Removal]) -> None:
-        self._unordered |= {removal.service: session.owner for removal in removals}
+    def _show(self, proposal: Proposal) -> None:
+        self._judged |= {key for key, goal in proposal.goal.groups.items() if goal.spec}
+        self._list(owner := proposal.goal.owner, proposal.steps)
+        notes, quota = self._plan(owner).notes, self._aws.settings.lattice_targets_per_group
+        notes += [str(proposal.refusal)] if proposal.refusal else []
+        notes += overfull(proposal.actual, proposal.goal, quota)
+        notes += [warning.message for warning in proposal.warnings]
+
+    def _list(self, owner: Key, steps: Sequence[Step]) -> None:
+        plan = self._plan(owner)
+        for step in steps:
+            if isinstance(step, Wait):
+                plan.notes.append(step.what)
+            else:
+                plan.changes.append(PlannedChange.of(step))
+            if isinstance(step, DeleteGroup):
+                self._judged.add(step.subject)
+
+    def _delete(self, session: SyncSession, service: Json) -> None:
+        if service["status"] != "DELETE_IN_PROGRESS":
+            self._list(session.owner, removal_steps(read_doomed(session, service)))
 
     def note_the_breaker(self) -> None:
         """Note which removals would wait for approval. The fleet also counts recent ones."""
@@ -140,7 +192,8 @@ class _Planner:
         else:
             orphans = [services[name] for name in self._orphans]
             is_restoring = awaits_restore(orphans, services, self._cluster.created_at())
-            held = self._orphans if settings.removal_breaker and is_restoring else {}
+            kept = {n: o for n, o in self._orphans.items() if names.KEPT in services[n]["tags"]}
+            held = (self._orphans if is_restoring else kept) if settings.removal_breaker else {}
         for name, owner in held.items():
             verb = "would" if name in self._orphans else "may"
             self._plan(owner).notes.append(
@@ -152,12 +205,14 @@ class _Planner:
         export = ServiceExport.model_validate(found)
         meta = export.metadata
         owner = names.owner_key(names.EXPORT, meta.namespace, meta.name)
-        if is_federated(meta.annotations) and not meta.deletion_timestamp:
-            with self._session(owner) as (session, result):
-                converge_export(session, export, self._cluster, result)
-        elif names.finalizer(names.EXPORT) in meta.finalizers:
-            with self._session(owner) as (session, _):
-                remove_export(session)
+        is_held = names.finalizer(names.EXPORT) in meta.finalizers
+        if is_offered(meta):
+            with self._session(owner) as session:
+                self._show(propose_export(session, self._cluster, export))
+        elif is_held:
+            with self._session(owner) as session:
+                for _, steps in export_removals(session, 0):
+                    self._list(owner, steps)
 
     def collect(self) -> None:
         """Plan what garbage collection would delete, once the changes above are made."""
@@ -170,17 +225,15 @@ class _Planner:
             ):
                 self._released.add(owner)
                 self._orphans[entry["name"]] = owner
-                with self._session(owner) as (session, _):
-                    delete_service(session, entry)
+                with self._session(owner) as session:
+                    self._delete(session, entry)
         for entry in self._inventory.everything(GROUPS, 0):
             owner = garbage.our_group_owner(entry, self._aws.managed_by, self._aws.settings)
             if owner and self._is_garbage(entry, owner):
-                what = f"target group {entry['name']}"
-                self._plan(owner).changes.append(PlannedChange("delete", what, "DeleteTargetGroup"))
+                self._list(owner, [DeleteGroup(what=f"target group {entry['name']}")])
 
     def _is_garbage(self, entry: Json, owner: Key) -> bool:
-        plan = self.plans.get(owner)
-        if plan and plan.error:
+        if entry["id"] in self._judged or (owner in self.plans and self.plans[owner].error):
             return False
         if owner in self._released:
             return True
@@ -190,18 +243,18 @@ class _Planner:
         return not is_wanted(entry, siblings, owner, self._cluster, self._aws.settings)
 
     def _plan(self, owner: Key) -> Plan:
-        return self.plans.setdefault(owner, Plan(owner.kind, owner.namespace, owner.name))
+        return self.plans.setdefault(owner, Plan(*_identity(owner)))
 
     @contextmanager
-    def _session(self, owner: Key) -> Iterator[tuple[SyncSession, SyncResult]]:
-        plan, result = self._plan(owner), SyncResult()
-        self._aws.changes = plan.changes
+    def _session(self, owner: Key) -> Iterator[SyncSession]:
+        plan = self._plan(owner)
         try:
-            yield SyncSession(owner, self._aws, self._inventory), result
+            yield SyncSession(owner, self._aws, self._inventory)
         except (Pending, Refusal) as obstacle:
             plan.notes.append(str(obstacle))
         except AwsError as error:
             plan.error = str(error)
-        conditions = [result.refusal or result.programmed, *result.unresolved]
-        plan.notes += [condition.message for condition in conditions if not condition.status]
-        plan.notes += [*result.target_problems, *(found.message for found in result.warnings)]
+
+
+def _identity(owner: Key) -> tuple[str, str, str]:
+    return owner.kind, owner.namespace, owner.name

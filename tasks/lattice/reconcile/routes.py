@@ -3,28 +3,23 @@
 The finalizer goes on before the first write to AWS, and comes off after the last.
 """
 
-from contextlib import suppress
-from functools import partial
-
 from app.api import Condition, Key, LockBusy, NotFound, Object, Pending, Requeue
-from tasks.lattice.act.dns import publish_dns
-from tasks.lattice.act.route import assigned_annotations
-from tasks.lattice.act.session import SyncSession
-from tasks.lattice.act.teardown import find_own_service, remove_route
-from tasks.lattice.aws.listing import SERVICES, named, owned
-from tasks.lattice.decide.backends import resolve_backends
-from tasks.lattice.decide.removals import Attachment, ServiceAction
+from tasks.lattice.act.dns import keep_dns, publish_dns
+from tasks.lattice.act.teardown import has_gone, mark_kept, own_services, start_deletion
+from tasks.lattice.aws.listing import GROUPS, NETWORKS, SERVICES, named, owned
+from tasks.lattice.decide.removals import Attachment, ServiceAction, was_restored
 from tasks.lattice.model import names
 from tasks.lattice.model.conditions import PROGRAMMED
-from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.result import SyncResult
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.read.routes import read_backends, read_parents
+from tasks.lattice.read.routes import read_parents
 from tasks.lattice.read.snapshot import SnapshotSource
-from tasks.lattice.reconcile.breaker import allow, withdraw_requests
+from tasks.lattice.reconcile.breaker import withdraw_requests
 from tasks.lattice.reconcile.context import LatticeContext
-from tasks.lattice.reconcile.converge import converge_route, follow_pods, keep_route
+from tasks.lattice.reconcile.converge import converge_route
+from tasks.lattice.reconcile.renames import waiting_successor
+from tasks.lattice.reconcile.serving import follow_pods
 from tasks.lattice.report.routes import (
     annotate,
     report_failure,
@@ -32,7 +27,7 @@ from tasks.lattice.report.routes import (
     write_route_status,
 )
 
-_DELETION_POLL_SECONDS = 2
+_POLL_SECONDS = 2
 _WAITING_SECONDS = 300
 
 
@@ -42,21 +37,23 @@ def reconcile_route(found: Object, run: LatticeContext) -> Requeue | None:
     if has_snapshot:
         run.cluster = ClusterReader(SnapshotSource(run.ctx))
     attachment = _read_attachment(route, run)
-    if has_snapshot and _may_take_away(run, attachment):
-        return Requeue(0)  # That run reads everything fresh.
-    step = {
-        ServiceAction.DEPLOY: _serve,
-        ServiceAction.KEEP: _keep,
-        ServiceAction.DELETE: _withdraw,
-    }[attachment.action]
+    if attachment.action is not ServiceAction.DELETE:
+        run.inventory.expect(_lookups(run, route))
+        if has_snapshot and _may_take_away(run, route):
+            return Requeue(0)  # That run reads everything fresh.
+    step = _withdraw if attachment.action is ServiceAction.DELETE else _serve
     try:
         step(run, attachment, result)
     except (LockBusy, NotFound):
         raise
+    except Pending as pending:
+        result.programmed = Condition(PROGRAMMED, False, "Pending", str(pending))
+        result.retry_within(_POLL_SECONDS)
     except Exception as error:
         result.programmed = report_failure(run.ctx, error)
-        write_route_status(run.ctx, attachment, result)
+        write_route_status(run.ctx, _as_judged(run, attachment, result), result)
         raise
+    attachment = _as_judged(run, attachment, result)
     is_deployed = attachment.action is ServiceAction.DEPLOY
     released = not (is_deployed or result.service or result.retry_seconds)
     if not (released and route.metadata.deletion_timestamp):
@@ -64,19 +61,35 @@ def reconcile_route(found: Object, run: LatticeContext) -> Requeue | None:
     if released and names.finalizer(route.kind) in route.metadata.finalizers:
         withdraw_requests(run)
         publish_dns(run.ctx, None)
-        annotate(run.ctx, dict.fromkeys([names.SERVICE_ARN, names.ASSIGNED_DOMAIN]))
+        annotate(run.ctx, dict.fromkeys(names.WRITTEN_ON_ROUTES))
         run.ctx.set_finalizer(names.finalizer(route.kind), present=False)
     return None if result.retry_seconds is None else Requeue(result.retry_seconds)
 
 
-def _may_take_away(run: LatticeContext, attachment: Attachment) -> bool:
-    """Whether a route that is new to us has a service already, as one that is restored does."""
-    if attachment.action is ServiceAction.DELETE:
-        return False  # Without our finalizer, that deletes nothing.
-    route = attachment.route
-    name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
-    keys = named(name), owned(run.aws.managed_by, route.owner)
-    return any(run.inventory.find(SERVICES, key) for key in keys)
+def _as_judged(run: LatticeContext, attachment: Attachment, result: SyncResult) -> Attachment:
+    if not result.is_legacy:
+        return attachment
+    return Attachment.of(attachment.route, read_parents(attachment.route, run.cluster), legacy=True)
+
+
+def _service_keys(run: LatticeContext, route: Route) -> list[str]:
+    name = names.asked_name(route.owner, route.metadata.annotations)
+    return [named(name), owned(run.aws.managed_by, route.owner)]
+
+
+def _lookups(run: LatticeContext, route: Route) -> list[tuple[str, str]]:
+    """What most runs that have no cache look up in the inventory."""
+    return [
+        *((SERVICES, key) for key in _service_keys(run, route)),
+        (GROUPS, owned(run.settings.cluster_name, route.owner)),
+        *((NETWORKS, named(run.settings.network_of(ref.name))) for ref in route.gateway_refs),
+    ]
+
+
+def _may_take_away(run: LatticeContext, route: Route) -> bool:
+    """Whether a route that is new to us has a service, as a restored or renamed one does."""
+    is_renamed = names.RENAMED_FROM in route.metadata.annotations
+    return is_renamed or any(run.inventory.find(SERVICES, key) for key in _service_keys(run, route))
 
 
 def _read_attachment(route: Route, run: LatticeContext) -> Attachment:
@@ -95,47 +108,66 @@ def _read_attachment(route: Route, run: LatticeContext) -> Attachment:
 
 def _serve(run: LatticeContext, attachment: Attachment, result: SyncResult) -> None:
     route = attachment.route
-
-    def converge(session: SyncSession) -> None:
-        converge_route(session, attachment, run.cluster, partial(allow, run, route), result)
-
-    run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
-    run.with_cache(route.owner, converge)
+    # A route that no Gateway accepts gets the finalizer only if it turns out to have a service.
+    if attachment.action is ServiceAction.DEPLOY:
+        run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
+    run.with_cache(route.owner, lambda session: converge_route(run, session, route, result))
     if result.contested_name:
         waiters = {_name_waiters_key(run, result.contested_name): {str(run.ctx.key): "waiting"}}
         run.ctx.store.update(waiters, keep_seconds=_WAITING_SECONDS)
-    if result.service:
-        annotate(run.ctx, assigned_annotations(result.service))
-        publish_dns(run.ctx, result.service)
-
-
-def _keep(run: LatticeContext, attachment: Attachment, result: SyncResult) -> None:
-    route = attachment.route
-
-    def converge(session: SyncSession) -> None:
-        if service := find_own_service(session, route):
-            run.ctx.set_finalizer(names.finalizer(route.kind), present=True)
-            result.service = service
-            keep_route(
-                session, attachment, service, run.cluster, partial(allow, run, route), result
-            )
-
-    run.with_cache(route.owner, converge)
-    with suppress(Refusal):
-        result.unresolved = resolve_backends(route, read_backends(route, run.cluster)).problems
+    if result.renamed_from:
+        run.ctx.enqueue(result.renamed_from, verify=True)
+    is_deployed = _as_judged(run, attachment, result).action is ServiceAction.DEPLOY
+    if is_deployed and (service := result.service):
+        agreed = service["id"] if result.has_agreed else None
+        values = service["arn"], service["domainName"] or "", agreed
+        annotate(run.ctx, dict(zip(names.WRITTEN_ON_ROUTES, values, strict=True)))
+        publish_dns(run.ctx, service if result.has_hostname else None)
 
 
 def _withdraw(run: LatticeContext, attachment: Attachment, result: SyncResult) -> None:
-    """Delete the service of a route that is going, or that has no parentRef of ours left."""
+    """Delete the service of a route that is going, or that has no parentRef of ours left.
+
+    Target groups are left to garbage collection. Raises Pending until the service has gone.
+    """
     route = attachment.route
-    if names.finalizer(route.kind) in route.metadata.finalizers:
-        run.caches.forget(route.owner)
-        try:
-            for name in remove_route(run.session(route.owner), route.metadata.annotations):
-                enqueue_name_waiters(run, name)
-        except Pending as pending:
-            result.programmed = Condition(PROGRAMMED, False, "Pending", str(pending))
-            result.retry_within(_DELETION_POLL_SECONDS)
+    if names.finalizer(route.kind) not in route.metadata.finalizers:
+        return
+    run.caches.forget(route.owner)
+    session = run.session(route.owner)
+    name = names.asked_name(route.owner, route.metadata.annotations)
+    freed = {name, *(e["name"] for e in run.inventory.find(SERVICES, _service_keys(run, route)[1]))}
+    for entry in own_services(session, name):
+        if entry["status"] != "DELETE_IN_PROGRESS":
+            if why := _why_keep(run, route):
+                mark_kept(session, entry, why)
+                keep_dns(run.ctx)
+                message = (
+                    f"Service {entry['name']} is kept, because {why}. Create the route again to "
+                    "take it back, or approve its deletion when garbage collection asks."
+                )
+                run.ctx.event("ServiceKept", message, warning=True)
+                continue
+            if successor := waiting_successor(session, route, run.cluster):
+                with run.locked_session(route.owner) as locked:
+                    follow_pods(locked, run.cluster, route)
+                raise Pending(
+                    f"Waiting for {successor.label} to take over service {entry['name']}."
+                )
+        start_deletion(session, entry)
+        if not has_gone(session, entry):
+            raise Pending(f"Service {entry['name']} is being deleted.")
+    for name in sorted(freed):
+        enqueue_name_waiters(run, name)
+
+
+def _why_keep(run: LatticeContext, route: Route) -> str | None:
+    """Say why the route's deletion is no order to delete its service, if it is none."""
+    if not route.metadata.deletion_timestamp:
+        return None
+    if run.ctx.kube.is_uninstalled(names.GATEWAY_API, route.kind):
+        return "the CRD of its route was deleted"
+    return "its route was deleted as soon as it was restored" if was_restored(route) else None
 
 
 def enqueue_name_waiters(run: LatticeContext, name: str) -> None:

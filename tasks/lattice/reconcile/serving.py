@@ -1,87 +1,146 @@
-"""Keep each serving group following its pods, whatever else is wrong with its route or export.
+"""Decide which targets each group is to hold, and keep serving groups following their pods.
 
-Without this, the next rollout would empty a route whose only fault is a bad edit.
+They follow whatever else is wrong. Otherwise the next rollout would empty a route whose only fault
+is a bad edit.
 """
 
-from collections.abc import Collection
-from functools import partial
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from tasks.lattice.act.groups import own_groups, read_group
+from app.api import Object
+from tasks.lattice.act.apply import Progress, apply
+from tasks.lattice.act.groups import (
+    find_groups,
+    in_serving_family,
+    is_in_use,
+    load_group,
+    own_groups,
+)
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.act.targets import registered, sync_targets
-from tasks.lattice.decide.groups import exported_service, targets
+from tasks.lattice.decide.group_steps import target_steps
+from tasks.lattice.decide.groups import exported_service, targets, unready
+from tasks.lattice.decide.readiness import GATE
 from tasks.lattice.model import names
+from tasks.lattice.model.actual import Actual, GroupGoal, TargetGroup
 from tasks.lattice.model.aws import ServiceExport
-from tasks.lattice.model.desired import Json, Target
+from tasks.lattice.model.desired import Group, Json, Target
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.snapshots import Path
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.routes import read_endpoints
 
-_SERVING = "serving:"
+log = logging.getLogger(__name__)
 
 
-def sync_serving_groups(
-    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport
-) -> set[Path]:
-    """Sync the owner's groups that are in use, and that this pass has not synced.
+@dataclass
+class OwnGroups:
+    """Gathers an owner's groups, each with its goal, by key.
 
-    Returns the Services followed that the spec does not name, for which no change wakes it. If a
-    group cannot be synced, the others still are, and its error is raised at the end.
+    No change wakes the owner for the Service of an `unwatched` group, nor when a gated pod's
+    containers become ready, so it must poll for those.
     """
-    unwatched, errors = set(), []
-    for entry in own_groups(session):
-        try:
-            if entry["id"] not in session.synced and _is_serving(session, entry):
-                unwatched |= _follow(session, cluster, spec, entry)
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
-    return unwatched
+
+    session: SyncSession
+    cluster: ClusterReader
+    spec: Route | ServiceExport
+    found: dict[str, TargetGroup] = field(default_factory=dict)
+    goals: dict[str, GroupGoal] = field(default_factory=dict)
+    unwatched: set[str] = field(default_factory=set)
+    awaits_pods: bool = False
+
+    def want(
+        self,
+        wanted: Sequence[Group],
+        tags: Mapping[str, str | None],
+        inherited: Sequence[Json] = (),
+    ) -> dict[Group, str]:
+        """Add the groups that the spec asks for, and return their keys."""
+        chosen = {group: in_serving_family(self.session, group) for group in wanted}
+        existing = find_groups(self.session, list(chosen.values()), inherited)
+        keys = {}
+        for asked, group in chosen.items():
+            found = existing.get(group)
+            key = keys[asked] = found.entry["id"] if found else group.name(*self.session.home)
+            self.found |= {key: found} if found else {}
+            gated = self._gated(group.namespace, dict(group.unready))
+            self.goals[key] = GroupGoal(group.targets | gated, group, tags)
+        return keys
+
+    def follow(
+        self, entry: Json, tags: Mapping[str, str | None], revoked: Collection[Path] = ()
+    ) -> None:
+        """Add a group that is in use, though the spec does not ask for it."""
+        if (key := entry["id"]) in self.goals or not (group := load_group(self.session, entry)):
+            return
+        path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
+        if isinstance(spec := self.spec, ServiceExport):
+            path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
+            ports = [entry["port"]]
+        else:
+            home = spec.metadata.namespace
+            refs = [ref for ref in spec.backend_refs if (ref.namespace or home, ref.name) == path]
+            ports = [ref.port for ref in refs if ref.port]
+            self.unwatched |= set() if refs else {key}
+        wanted = frozenset() if path in revoked else self._targets(group, path, ports[:1])
+        self.found[key], self.goals[key] = group, GroupGoal(wanted, tags=tags)
+
+    def _targets(self, group: TargetGroup, path: Path, likely: list[int]) -> frozenset[Target]:
+        if (found := read_endpoints(self.session.owner, path, self.cluster)) is None:
+            return frozenset()
+
+        def behind(ports: Collection[int]) -> frozenset[Target]:
+            return targets(found.service, found.slices, ports, group.entry["ipAddressType"])
+
+        if tag := group.entry["tags"].get(names.SERVICE_PORT):
+            chosen = behind([int(tag)] if tag.isdigit() else [])
+        else:
+            # No tag says which port the group stands for, so it keeps its ports while they exist.
+            every, current = behind([]), {port for _, port in group.targets}
+            chosen = frozenset(target for target in every if target[1] in current)
+            if not chosen and len({port for _, port in every}) == 1:
+                chosen = every
+            elif not chosen and likely:
+                chosen = behind(likely)
+        waiting = {} if group.is_probed else unready(chosen, found.slices)
+        return chosen.difference(waiting) | self._gated(path[0], waiting)
+
+    def _gated(self, namespace: str, waiting: Mapping[Target, str]) -> frozenset[Target]:
+        """Of the targets that are not ready, return those whose pods wait only for our gate."""
+        admitted = set()
+        for target, name in waiting.items():
+            pod = Object((name and self.cluster.get("v1", "Pod", namespace, name)) or {})
+            gates = {gate["conditionType"] for gate in pod.spec.get("readinessGates", [])}
+            met = {c["type"] for c in pod.status.get("conditions", []) if c["status"] == "True"}
+            if GATE in gates:
+                self.awaits_pods = True
+                admitted |= {target} if met >= gates - {GATE} | {"ContainersReady"} else set()
+        return frozenset(admitted)
 
 
-def _follow(
-    session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport, entry: Json
-) -> set[Path]:
-    path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
-    if isinstance(spec, ServiceExport):
-        path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
-        ports, is_watched = [entry["port"]], True
-    else:
-        home = spec.metadata.namespace
-        refs = [ref for ref in spec.backend_refs if (ref.namespace or home, ref.name) == path]
-        ports, is_watched = [ref.port for ref in refs if ref.port], bool(refs)
-    sync_targets(session, entry, _targets(session, cluster, entry, path, ports[:1]))
-    return set() if is_watched else {path}
+def in_use(session: SyncSession, entries: Iterable[Json]) -> list[Json]:
+    return [entry for entry in entries if is_in_use(session, entry)]
 
 
-def forget_serving_groups(session: SyncSession) -> None:
-    """Drop the cached answers to which groups are in use. Call this before rules may change."""
-    for key in [key for key in session.cache.entries if key.startswith(_SERVING)]:
-        session.cache.drop(key)
+def follow_pods(session: SyncSession, cluster: ClusterReader, spec: Route | ServiceExport) -> None:
+    """Sync the serving groups' targets while handling an error. A failure here is only logged."""
+    quota, entries = session.settings.lattice_targets_per_group, []
+    with _logging_failure(session):
+        entries = own_groups(session)
+    for entry in entries:
+        with _logging_failure(session):
+            groups = OwnGroups(session, cluster, spec)
+            if is_in_use(session, entry):
+                groups.follow(entry, {})
+            for key, goal in groups.goals.items():
+                steps = [*target_steps(key, groups.found[key], goal.targets, quota)]
+                apply(session, Progress(Actual(groups=groups.found)), steps).raise_first_error()
 
 
-def _is_serving(session: SyncSession, entry: Json) -> bool:
-    def read() -> bool:
-        found = read_group(session, entry)
-        return bool(found and found["serviceArns"])
-
-    return session.cache.get_or_read(_SERVING + entry["id"], read)
-
-
-def _targets(
-    session: SyncSession, cluster: ClusterReader, entry: Json, path: Path, likely_ports: list[int]
-) -> Collection[Target]:
-    if (found := read_endpoints(session.owner, path, cluster)) is None:
-        return ()
-    behind = partial(targets, found.service, found.slices, family=entry["ipAddressType"])
-    if tag := entry["tags"].get(names.SERVICE_PORT):
-        return behind([int(tag)] if tag.isdigit() else [])
-    # No tag says which port the group stands for, so it stays on its ports while they exist.
-    every, current = behind([]), {port for _, port in registered(session, entry)}
-    if same := [target for target in every if target[1] in current]:
-        return same
-    if len({port for _, port in every}) == 1:
-        return every
-    return behind(likely_ports) if likely_ports else ()
+@contextmanager
+def _logging_failure(session: SyncSession) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("The targets of %s may not follow its pods: %s", session.owner.label, error)

@@ -37,8 +37,12 @@ def write_route_status(ctx: Context, attachment: Attachment, result: SyncResult)
     obstacles = [found.accepted for found in conditions.values() if not found.accepted.status]
     if result.target_problems or result.programmed.reason == AWAITING_APPROVAL:
         obstacles.append(result.progress)
-    if blocking := [*obstacles, *(result.unresolved if conditions else ())]:
-        ctx.stall(" ".join(dict.fromkeys(found.message for found in blocking)))
+    blocking = [found.message for found in (*obstacles, *(result.unresolved if conditions else ()))]
+    blocking += [
+        f"Gateway {'/'.join(gone)} does not exist. Create it." for gone in attachment.missing
+    ]
+    if blocking:
+        ctx.stall(" ".join(dict.fromkeys(blocking)))
     if conditions and ctx.latest.status != before:
         problems = [*obstacles, *result.unresolved, *result.warnings]
         for reason, message in dict.fromkeys((p.reason, p.message) for p in problems):

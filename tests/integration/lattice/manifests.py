@@ -12,6 +12,8 @@ HTTPS = {
     "tls": {"mode": "Terminate", "certificateRefs": [{"name": "unused"}]},
 }
 TLS = {"name": "tls", "port": 8443, "protocol": "TLS", "tls": {"mode": "Passthrough"}}
+UNSUPPORTED = {"filters": [{"type": "URLRewrite", "urlRewrite": {"hostname": "x.example.com"}}]}
+"""A part of a rule for which a route is refused."""
 
 
 def manifest(api_version, kind, name, namespace=None, annotations=None, **body):

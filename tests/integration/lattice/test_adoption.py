@@ -36,7 +36,8 @@ def test_the_old_layout_plans_no_change_and_gets_no_write(inherited, tagging):
         plans = inherited.plan()
         inherited.settle(verify=True)
         inherited.collect()
-    assert [(plan.changes, plan.notes, plan.error) for plan in plans] == [([], [], None)] * 4
+    assert [(plan.changes, plan.error) for plan in plans] == [([], None)] * 4
+    assert [plan.name for plan in plans if plan.notes] == ["web"]  # Its prefix also takes /ab.
     assert calls.writes == []
     assert ("GetResources" in calls.names) == tagging
     assert inherited.condition("web", "Programmed")["status"] == "True"
@@ -64,11 +65,11 @@ def test_a_plan_writes_nothing_and_names_the_writes_that_the_fleet_then_makes(in
 
 def test_the_plan_command_tells_changes_from_none_by_its_exit_code(inherited):
     assert inherited.command("plan").exit_code == 0
-    inherited.apply(m.endpoints("b", []), m.route("bad", m.rule("a", timeouts={"request": "9s"})))
+    inherited.apply(m.endpoints("b", []), m.route("bad", m.rule("a", **m.UNSUPPORTED)))
     table = inherited.command("plan")
     assert table.exit_code == 2
     assert "1 target" in table.stdout
-    assert "timeouts" in table.stdout
+    assert "filters" in table.stdout
     listed = json.loads(inherited.command("plan", "--json").stdout)["plans"]
     [web] = [plan for plan in listed if plan["name"] == "web"]
     assert [change["action"] for change in web["changes"]] == ["delete"]
@@ -76,20 +77,6 @@ def test_the_plan_command_tells_changes_from_none_by_its_exit_code(inherited):
     denied = {"operation": "ListRules", "error": "AccessDeniedException"}
     inherited.sim.configure(faults=[denied])
     assert inherited.command("plan").exit_code == 1
-
-
-def test_a_service_without_tags_is_adopted_but_never_during_deletion(shop):
-    shop.aws.create_service(name=f"r-{shop.namespace}")
-    doomed = m.route("r", m.rule("a"))
-    doomed["metadata"]["finalizers"] = ["httproute.k8s.aws/resources"]
-    shop.apply(doomed)
-    shop.delete("HTTPRoute", "r")
-    with shop.calls() as calls:
-        shop.reconcile("r")
-    assert calls.writes == []
-    shop.deploy(m.route("r", m.rule("a")))
-    [service] = shop.state("services")
-    assert service["tags"][m.P + "ManagedBy"] == shop.managed_by
 
 
 def test_what_the_old_controller_made_after_the_last_listing_is_adopted_too(shop):
@@ -102,7 +89,7 @@ def test_what_the_old_controller_made_after_the_last_listing_is_adopted_too(shop
 def test_an_old_group_of_a_refused_route_is_refilled_after_standing_empty(shop):
     legacy.lay_out(shop, "r", {"/": ["10.0.0.1"]})
     shop.apply(m.service("a", {"metrics": 90, "web": 80}))
-    shop.apply(m.route("r", m.rule("a", timeouts={"request": "9s"})))
+    shop.apply(m.route("r", m.rule("a", **m.UNSUPPORTED)))
     for addresses, port in [([], 8080), (["10.0.0.7"], 8080), (["10.0.0.7"], 8081)]:
         shop.apply(m.endpoints("a", addresses, {"metrics": 9090, "web": port}))
         shop.reconcile("r")
@@ -111,6 +98,6 @@ def test_an_old_group_of_a_refused_route_is_refilled_after_standing_empty(shop):
 
 def test_a_plan_keeps_the_serving_group_of_a_refused_route(shop):
     legacy.lay_out(shop, "r", {"/": ["10.0.0.1", "10.0.0.5"]})
-    shop.apply(m.route("r", m.rule("b", timeouts={"request": "9s"})))
+    shop.apply(m.route("r", m.rule("b", **m.UNSUPPORTED)))
     [plan] = shop.plan()
     assert [change.operation for change in plan.changes] == ["DeregisterTargets"]

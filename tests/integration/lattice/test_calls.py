@@ -8,7 +8,7 @@ def costs(shop, name):
     """The calls of a create, a verify and an endpoint change of one more route."""
     shop.apply(m.service(name), m.endpoints(name, ["10.0.1.1"]))
     with shop.calls() as create:
-        shop.deploy(m.route(name, m.rule(name, path="/x")))
+        shop.deploy(m.route(name, m.rule(name)))
     with shop.calls() as verify:
         shop.reconcile(name, verify=True)
     shop.apply(m.endpoints(name, ["10.0.1.2"]))
@@ -52,11 +52,11 @@ def test_an_unchanged_route_costs_no_call_and_no_kubernetes_write(shop):
     assert (calls.writes, writes) == ([], [])
 
 
-def test_a_weight_change_costs_an_ownership_check_and_one_write(shop):
+def test_a_weight_change_costs_two_checks_and_one_write(shop):
     shop.deploy(m.route("r", m.rule("a", "b")))
     with shop.calls() as calls:
         shop.deploy(m.route("r", m.rule(m.backend("a", weight=9), "b")))
-    assert calls.names == ["ListTagsForResource", "UpdateRule"]
+    assert calls.names == ["ListTargets", "ListTagsForResource", "UpdateRule"]
     assert sorted(group["weight"] for group in shop.resolve("r")["targetGroups"]) == [1, 9]
 
 

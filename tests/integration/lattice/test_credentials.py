@@ -13,8 +13,8 @@ import pytest
 from app.sandbox.fleet import LocalFleet
 from app.sandbox.simulator.control import POD_IDENTITY_PATH
 from tasks.lattice.aws import credentials, sdk
-from tasks.lattice.aws.dry_run import DryRunAws
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.aws.read_only import ReadOnlyAws
 from tasks.lattice.settings import LatticeSettings
 from tests.integration.lattice import manifests as m
 from tests.support.fleet import first_install
@@ -202,7 +202,7 @@ def test_calls_that_wait_on_a_silent_sts_share_one_fetch_which_gives_up(pod, mon
     monkeypatch.setattr(credentials, "_PAUSE_SECONDS", 600)
     web_identity(pod)
     pod.sim.configure(faults=[{"operation": "AssumeRoleWithWebIdentity", "effect": "hang"}])
-    aws = DryRunAws(LatticeSettings.load())
+    aws = ReadOnlyAws(LatticeSettings.load())
     with pod.calls() as calls, ThreadPoolExecutor(8) as pool:
         errors = [f.exception() for f in [pool.submit(aws.call, "ListServices") for _ in range(8)]]
     assert all("web identity: Read timeout" in str(error) for error in errors)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tasks.lattice.act.route import deploy
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
@@ -53,7 +52,10 @@ def test_annotations_pick_an_exports_service_and_ports(two_ports):
 
 def test_an_export_without_the_federation_annotation_has_no_group(shop):
     shop.deploy(m.export("a"))
-    shop.deploy(m.export("a", annotations={"federation": "other"}))
+    shop.deploy(m.export("a", annotations={"federation": "Amazon VPC Lattice"}))
+    assert "Set it to amazon-vpc-lattice" in shop.warnings()[0]
+    assert exported(shop) != {}
+    shop.deploy(m.manifest(m.AWS_API, "ServiceExport", "a"))
     assert exported(shop) == {}
     assert not shop.get("ServiceExport", "a")["metadata"].get("finalizers")
 
@@ -231,21 +233,15 @@ def test_an_export_that_stops_listing_its_ports_answers_to_any(shop):
     assert shop.reaches("r") == {"10.0.0.1:8080"}
 
 
-def test_a_route_that_serves_from_another_port_keeps_serving_and_is_warned(two_ports, monkeypatch):
-    shop, warnings = two_ports, []
-
-    def noting(*arguments):
-        warnings.extend((deployed := deploy(*arguments)).warnings)
-        return deployed
-
+def test_a_route_that_serves_from_another_port_keeps_serving_and_is_warned(two_ports):
+    shop = two_ports
     shop.deploy(m.export("a", {90: "HTTP"}))
     shop.apply(m.service_import("a"))
     shop.deploy(m.route("r", m.rule(m.imported("a"))))
     shop.lose_redis()
-    monkeypatch.setattr("tasks.lattice.reconcile.converge.deploy", noting)
     shop.deploy(m.route("r", m.rule(m.imported("a", port=80))))
     assert shop.reaches("r") == {"10.0.0.1:9090"}
-    assert [(w.reason, "only 90." in w.message) for w in warnings] == [("PortNotExported", True)]
+    assert "only 90." in shop.condition("r", "Accepted")["message"]
 
     shop.apply(m.group_policy("p", "a", "ServiceExport", protocol="HTTPS"))
     shop.settle()

@@ -104,7 +104,7 @@ def test_a_restart_adopts_in_parallel_writes_nothing_and_lets_an_endpoint_go_fir
         shop.sim.configure(latency_ms=0)
         until(lambda: all(programmed(shop, name) for name in names))
         await_collection(shop)
-    assert calls.writes == ["DeregisterTargets", "RegisterTargets"]
+    assert calls.writes == ["RegisterTargets", "DeregisterTargets"]
     assert calls.names[: calls.names.index("RegisterTargets")].count("GetRule") < len(names) - 3
     of_routes = {call["run"] for call in calls.log if call["operation"] == "GetRule"}
     assert most_at_once([call for call in calls.log if call["run"] in of_routes]) == 3

@@ -39,7 +39,7 @@ def test_a_group_that_aws_will_not_change_holds_up_no_other(shop, broken, other)
     shop.sim.configure(faults=[fault])
     shop.apply(m.endpoints(broken, ["10.0.0.8"]), m.endpoints(other, ["10.0.0.9"]))
     with pytest.raises(AwsError):
-        shop.deploy(m.route("r", m.rule(broken, timeouts={"request": "1s"}), m.rule(other)))
+        shop.deploy(m.route("r", m.rule(broken, **m.UNSUPPORTED), m.rule(other)))
     assert shop.reaches("r", path="/other") == MOVED
     assert "DeregisterTargets" in shop.condition("r", "Programmed")["message"]
 
@@ -68,7 +68,7 @@ def test_an_export_names_an_address_outside_the_vpc(shop):
 def test_an_unforeseen_error_stops_no_target_and_reaches_the_status(shop):
     shop.deploy(m.route("r", m.rule("a")))
     shop.apply(m.endpoints("a", ["10.0.0.9"]))
-    bug = mock.patch("tasks.lattice.act.route.ensure_service", side_effect=KeyError("Domain"))
+    bug = mock.patch("tasks.lattice.reconcile.proposals.diff", side_effect=KeyError("Domain"))
     with bug, pytest.raises(KeyError):
         shop.reconcile("r")
     assert shop.reaches("r") == MOVED

@@ -1,16 +1,17 @@
 """Garbage collection removes all garbage, and nothing wanted or foreign."""
 
 import json
-import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from unittest import mock
 
 import pytest
+from prometheus_client import REGISTRY
 
+from app.api import Context
 from app.kube.errors import KindNotServed, NotFound
 from tasks.lattice.aws.errors import AwsError
-from tasks.lattice.reconcile import collector, context
+from tasks.lattice.reconcile import collector
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
@@ -26,13 +27,6 @@ def leave_garbage(shop):
 
 def group_ids(shop):
     return {group["id"] for group in shop.state("targetGroups")}
-
-
-def batch_sizes(shop):
-    """Collect garbage, and return the size of each batch."""
-    with mock.patch.object(collector, "_delete_batch", wraps=collector._delete_batch) as spy:
-        shop.collect()
-    return [len(call.args[1]) for call in spy.call_args_list]
 
 
 def elsewhere(action):
@@ -55,7 +49,7 @@ def test_a_group_is_collected_while_its_route_runs_with_another(shop):
     group = leave_garbage(shop)
     pending = [shop.collect]
     with shop.after_each_write(lambda: pending and elsewhere(pending.pop())):
-        shop.deploy(m.route("r", m.rule("b"), m.rule("b", path="/more")))
+        shop.deploy(m.route("r", m.rule("b", path="/more")))
     assert group not in group_ids(shop)
 
 
@@ -65,7 +59,7 @@ def test_a_group_that_a_run_has_yet_to_attach_stays_though_the_route_was_edited(
     steps = [lambda: None, lambda: (shop.apply(m.route("r", m.rule("b"))), shop.collect())]
     with shop.after_each_write(lambda: steps and elsewhere(steps.pop(0))), shop.calls() as calls:
         shop.deploy(m.route("r", m.rule("a")))
-    assert calls.writes == ["CreateTargetGroup", "RegisterTargets", "UpdateRule"]
+    assert calls.writes == ["CreateTargetGroup", "RegisterTargets", "UpdateRule", "UpdateRule"]
     assert shop.reaches("r") == {"10.0.0.1:8080"}
 
 
@@ -78,10 +72,8 @@ def test_a_cached_group_that_is_collected_just_before_its_lock_is_read_again(sho
     [name] = shop.redis.keys("rf3:store:lattice:*:memory:*")
     facts = json.loads(shop.redis.hget(name, "facts"))
     shop.deploy(m.route("r", m.rule("b")))
-    about_group = {key: fact for key, fact in facts.items() if key.startswith(("group", "targets"))}
-    shop.redis.hset(
-        name, "facts", json.dumps(json.loads(shop.redis.hget(name, "facts")) | about_group)
-    )
+    now = json.loads(shop.redis.hget(name, "facts"))
+    shop.redis.hset(name, "facts", json.dumps(now | {"groups": now["groups"] | facts["groups"]}))
     pending = [group]
 
     def collect_meanwhile(lock):
@@ -121,21 +113,30 @@ def test_a_service_stays_while_its_route_is_running(shop, monkeypatch):
     until(lambda: shop.collect() or not shop.state("services"))
 
 
-@pytest.mark.parametrize(
-    ("prompt_seconds", "pace", "pauses"),
-    [(3600, math.inf, False), (0, math.inf, True), (3600, 0.001, True)],
-)
-def test_collection_pauses_for_routes_when_the_budget_is_short_or_it_is_ahead_of_its_pace(
-    shop, monkeypatch, prompt_seconds, pace, pauses
-):
-    monkeypatch.setattr(collector, "_BUSY_DELETIONS_PER_SECOND", pace)
-    monkeypatch.setattr(context, "_PROMPT_TURN_SECONDS", prompt_seconds)
-    monkeypatch.setattr(collector, "BATCH_SIZE", 1)
-    for _ in range(2):
-        legacy.group(shop, "HTTPRoute", "gone", "a", [])
-    with mock.patch.object(collector, "_pause_for_routes", return_value=True) as pause:
+def test_each_deletion_waits_for_its_share_of_the_aws_budget(shop):
+    for _ in range(5):
+        legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
+    limit = mock.patch.object(Context, "rate_limit", autospec=True, side_effect=Context.rate_limit)
+    with limit as spy, mock.patch.object(Context, "rate", return_value=400):
         shop.collect()
-    assert [call.args[1] > 0 for call in pause.call_args_list] == [False, pauses]
+    turns = [call.args[1:] for call in spy.call_args_list if call.args[1] == "lattice-gc"]
+    assert (turns, group_ids(shop)) == ([("lattice-gc", 20)] * 5, set())
+
+
+def test_a_service_that_is_slow_to_go_is_counted_and_logged_once(shop, caplog):
+    def counted():
+        name, labels = "reconfleet_lattice_gc_deleted_total", {"resource": "service"}
+        return REGISTRY.get_sample_value(name, labels) or 0
+
+    shop.deploy(m.route("r", m.rule("a"), annotations={"standalone": "true"}))
+    shop.delete("HTTPRoute", "r", force=True)
+    shop.sim.configure(delete_seconds=3600)
+    before = counted()
+    with caplog.at_level("INFO"):
+        shop.collect()
+        shop.collect()
+    assert shop.state("services")[0]["status"] == "DELETE_IN_PROGRESS"
+    assert (counted() - before, caplog.text.count("Deleted service r-")) == (1, 1)
 
 
 @pytest.mark.parametrize("comes_back", [False, True])
@@ -221,14 +222,6 @@ def test_a_group_that_changed_hands_since_it_was_listed_stays(shop):
     assert group in group_ids(shop)
 
 
-def test_more_garbage_than_one_batch_takes_is_collected_in_several(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.reconcile.collector.BATCH_SIZE", 2)
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
-    for _ in range(5):
-        legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
-    assert (batch_sizes(shop), group_ids(shop)) == ([2, 2, 1], set())
-
-
 @pytest.mark.parametrize("kind", ["HTTPRoute", "Gateway", "GatewayClass"])
 def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
     shop.deploy(m.route("r", m.rule("a")))
@@ -238,15 +231,3 @@ def test_a_missing_crd_never_passes_for_a_deleted_object(shop, kind):
                 shop.reconcile("r")
         shop.collect()
     assert calls.writes == []
-
-
-def test_a_batch_that_runs_out_of_time_stops_and_the_next_takes_fewer(shop, monkeypatch):
-    monkeypatch.setattr("tasks.lattice.reconcile.collector._MAX_PAUSE_SECONDS", 0)
-    for _ in range(4):
-        legacy.group(shop, "HTTPRoute", "gone", "a", ["10.9.9.9"])
-    # This is also the Kubernetes client's timeout, which cannot be 0.
-    no_time = mock.patch("tasks.lattice.reconcile.context.FAIL_FAST_SECONDS", 1e-6)
-    with shop.calls() as calls, no_time:
-        shop.collect()
-    assert calls.writes == []
-    assert (batch_sizes(shop), group_ids(shop)) == ([2, 2], set())

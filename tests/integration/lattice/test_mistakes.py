@@ -65,7 +65,7 @@ def test_losing_the_class_takes_nothing_out_and_targets_still_follow(shop, mista
         shop.lose_redis()
         shop.reconcile("r0")
         shop.collect()
-    assert calls.writes == ["DeregisterTargets", "RegisterTargets"]
+    assert calls.writes == ["RegisterTargets", "DeregisterTargets"]
     assert shop.reaches("r0") == MOVED
     assert shop.condition("r0", "Accepted")["reason"] == reason
     assert all(plan.changes == [] for plan in shop.plan())

@@ -70,7 +70,7 @@ def picture(shop):
 
 
 def test_drift_made_outside_is_repaired_by_a_resync(shop):
-    shop.deploy(m.route("r", m.rule("a", path="/x")))
+    shop.deploy(m.route("r", m.rule("a")))
     before = picture(shop)
     for name, drift in DRIFTS.items():
         drift(shop.aws, identifiers(shop))
@@ -98,7 +98,7 @@ def test_writes_whose_answers_are_lost_make_no_duplicates(shop):
     writes = ["CreateService", "CreateTargetGroup", "RegisterTargets", "CreateListener"]
     writes += ["CreateRule", "CreateServiceNetworkServiceAssociation"]
     shop.sim.configure(faults=[{"operation": op, "effect": "drop", "count": 3} for op in writes])
-    shop.apply(m.route("r", m.rule("a", path="/x")))
+    shop.apply(m.route("r", m.rule("a")))
     for _ in range(len(writes) + 1):
         with contextlib.suppress(AwsError):
             shop.reconcile("r")
@@ -109,7 +109,7 @@ def test_writes_whose_answers_are_lost_make_no_duplicates(shop):
 @pytest.mark.parametrize("then", ["reconcile", "delete"])
 def test_a_worker_killed_after_any_write_of_a_create_leaves_no_trace(shop, then):
     for writes in range(1, 7):
-        shop.apply(m.route("r", m.rule("a", path="/x")))
+        shop.apply(m.route("r", m.rule("a")))
         with pytest.raises(Killed), shop.killed_after(writes):
             shop.reconcile("r")
         if then == "reconcile":

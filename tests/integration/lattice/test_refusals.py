@@ -83,12 +83,13 @@ def test_the_second_route_with_a_hostname_is_conflicted_until_the_first_has_gone
     assert shop.reaches("older") == {"10.0.0.2:8080"}
 
 
-def test_a_route_stays_in_its_network_when_its_hostname_is_taken_in_the_next(shop):
+def test_a_route_stays_in_its_network_when_its_hostname_is_taken_in_a_second(shop):
     shop.aws.create_service_network(name="inner")
     shop.apply(m.gateway("inner"))
     shop.deploy(m.route("first", m.rule("b"), hostnames=HOST))
     shop.deploy(m.route("r", m.rule("a"), hostnames=HOST, parents=["inner"]))
-    assert "/first" in refusal(shop, m.route("r", m.rule("a"), hostnames=HOST))
+    both = m.route("r", m.rule("a"), hostnames=HOST, parents=["inner", "mesh"])
+    assert "/first" in refusal(shop, both)
     assert shop.resolve("r")["networks"] == ["inner"]
 
 

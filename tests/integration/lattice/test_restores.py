@@ -129,7 +129,7 @@ def test_a_failure_does_not_end_a_wait(shop):
 def test_undoing_the_cause_clears_the_wait_of_a_route_whose_edit_is_refused(shop):
     shop.configure(REMOVAL_BREAKER_SERVICES="0")
     serve(shop, 1)
-    shop.deploy(m.route("r0", m.rule("a", timeouts={"request": "1s"})))
+    shop.deploy(m.route("r0", m.rule("a", **m.UNSUPPORTED)))
     for gateway, waiting in ((TYPO, 1), (m.gateway(), 0)):
         shop.apply(gateway)
         shop.reconcile("r0")

@@ -18,7 +18,7 @@ def test_an_http_route_is_served_and_says_where(shop):
     exact = {"path": {"type": "Exact", "value": "/b"}}
     shop.deploy(m.route("r", m.rule("b", matches=[canary, exact]), m.rule("a", path="/a")))
     assert shop.reaches("r", path="/a/x") == A
-    assert shop.reaches("r", path="/a/x", headers={"x-canary": "1"}) == B
+    assert shop.reaches("r", path="/x", headers={"x-canary": "1"}) == B
     assert shop.reaches("r", path="/b") == B
     assert shop.reaches("r", path="/b/x") == 404
 
@@ -67,6 +67,7 @@ def test_another_namespace_is_reached_only_while_a_grant_allows_it(shop):
 
 
 def test_a_full_listener_can_have_its_rules_reversed_and_replaced(shop):
+    shop.configure(ROUTE_MATCHING="list-order")
     paths = ["/" + "x" * length for length in range(10, 0, -1)]
     shop.deploy(m.route("r", *(m.rule("a", path=path) for path in paths)))
     paths = ["/new", *reversed(paths[1:])]
@@ -78,6 +79,7 @@ def test_a_full_listener_can_have_its_rules_reversed_and_replaced(shop):
 
 @pytest.mark.parametrize("operation", ["BatchUpdateRule", "RegisterTargets"])
 def test_failures_inside_a_successful_batch_are_reported(shop, operation):
+    shop.configure(ROUTE_MATCHING="list-order")
     shop.deploy(m.route("r", m.rule("a", path="/a"), m.rule("a")))
     shop.sim.configure(faults=[{"operation": operation, "effect": "unsuccessful", "count": 1}])
     with pytest.raises(AwsError, match=operation):
@@ -283,6 +285,7 @@ def test_a_malformed_route_says_which_field_is_wrong(shop):
 
 
 def test_after_each_write_of_an_edit_a_request_goes_where_the_old_or_the_new_rules_say(shop):
+    shop.configure(ROUTE_MATCHING="list-order")
     shop.apply(m.service("c"), m.endpoints("c", ["10.0.0.3"]))
     targets = {"a": A, "b": B, "c": {"10.0.0.3:8080"}}
     specs = [

@@ -369,5 +369,5 @@ class World:
             f"{target['id']}:{target['port']}"
             for group in answer["targetGroups"]
             for target in group["targets"]
-            if target["status"] != "DRAINING"
+            if target["status"] != "DRAINING" and group["weight"]
         }

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tasks.lattice.act.rules import renumbering
+from tasks.lattice.decide.rule_steps import renumbering
 
 PLACES = st.permutations(range(1, 31))
 

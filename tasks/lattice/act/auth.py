@@ -25,6 +25,7 @@ class AuthHandler(PolicyHandler[IAMAuthPolicy]):
     model = IAMAuthPolicy
     finalizer = PREFIX + "iam-auth-policy"
     annotations = (RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME)
+    reads = ()
     guards = True
 
     def check(self, policy: IAMAuthPolicy) -> None:

@@ -7,6 +7,7 @@ from typing import Generic
 
 from tasks.lattice.act.account import Account
 from tasks.lattice.aws.errors import AwsError
+from tasks.lattice.model.names import USER_TAGS
 from tasks.lattice.model.policies import P, TargetResource
 from tasks.lattice.model.writes import Write
 
@@ -30,6 +31,8 @@ class PolicyHandler(ABC, Generic[P]):
     finalizer: str
     annotations: tuple[str, ...]
     """Those in which a policy records what it has applied."""
+    reads: tuple[str, ...] = (USER_TAGS,)
+    """The annotations that users may give it."""
     exclusive = True
     """Whether only one policy can apply to a resource."""
     guards = False

@@ -1,14 +1,15 @@
 """Resolve a route's backendRefs. The share of one that does not resolve fails."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from app.api import Condition, Key
 from tasks.lattice.decide.groups import route_group, route_group_config, sole_port
 from tasks.lattice.decide.rules import shares
 from tasks.lattice.model import names
-from tasks.lattice.model.conditions import RESOLVED_REFS
+from tasks.lattice.model.annotations import ON_IMPORTS, unknown
+from tasks.lattice.model.conditions import RESOLVED_REFS, WARNING
 from tasks.lattice.model.desired import Backend, Group, Import, Json, Shares
 from tasks.lattice.model.gateway import BackendRef, Route
 from tasks.lattice.model.snapshots import BackendsSnapshot, EndpointsSnapshot, Path
@@ -27,7 +28,8 @@ class Backends:
 
     by_rule: list[Shares]
     problems: list[Condition]
-    revoked: frozenset[Path] = frozenset()
+    revoked: frozenset[Path]
+    warnings: list[Condition]
 
     @property
     def groups(self) -> list[Group]:
@@ -50,7 +52,18 @@ def resolve_backends(route: Route, snapshot: BackendsSnapshot, legacy: bool = Fa
             if outcome.reason in _REVOCATIONS:
                 revoked.add((ref.namespace or owner.namespace, ref.name))
         by_rule.append(shares(resolved) if legacy else _shares(owner, resolved, failing))
-    return Backends(by_rule, problems, frozenset(revoked))
+    return Backends(by_rule, problems, frozenset(revoked), list(_import_warnings(snapshot)))
+
+
+def _import_warnings(snapshot: BackendsSnapshot) -> Iterator[Condition]:
+    for (kind, path), found in snapshot.objects.items():
+        if found and kind == "ServiceImport":
+            label = f"{kind} {'/'.join(path)}"
+            if message := unknown(found["metadata"].get("annotations") or {}, ON_IMPORTS, label):
+                yield Condition(WARNING, False, "UnknownAnnotation", message)
+            if found.get("spec", {}).get("sessionAffinity", "None") != "None":
+                message = f"{label} sets sessionAffinity, which Lattice does not have. Remove it."
+                yield Condition(WARNING, False, "UnsupportedValue", message)
 
 
 def with_failing(owner: Key, split: Shares, failed: Collection[Backend]) -> Shares:
@@ -93,32 +106,32 @@ def _resolve(
         return not_permitted(ref.kind, *path)
     if (found := snapshot.objects[ref.kind, path]) is None:
         return _unresolved("BackendNotFound", f"{label} does not exist. Create it.")
-    if ref.kind == "ServiceImport":
-        return _imported(found["metadata"], ref.port, label)
-    port = sole_port(found) or ref.port
-    if lacks_port(found, ref.port):
-        return _unresolved("BackendNotFound", f"{label} has no port {port}. Use one that it has.")
     # Passthrough leaves TLS to the client, so no BackendTLSPolicy applies to it.
     policies = () if legacy or owner.kind == "TLSRoute" else snapshot.tls_policies[namespace]
-    if policy := _tls_policy(policies, found, port):
+    if policy := _tls_policy(policies, ref, found):
         return _unresolved(
             "UnsupportedProtocol",
             f"BackendTLSPolicy {namespace}/{policy} wants the certificate of {label} checked, "
             "which Lattice cannot do. Delete it. For TLS without that check, give the Service a "
             "TargetGroupPolicy with protocol HTTPS.",
         )
+    if ref.kind == "ServiceImport":
+        return _imported(found["metadata"], ref.port, label)
+    port = sole_port(found) or ref.port
+    if lacks_port(found, ref.port):
+        return _unresolved("BackendNotFound", f"{label} has no port {port}. Use one that it has.")
     endpoints = EndpointsSnapshot(found, snapshot.slices[path])
     return route_group(owner, endpoints, port, snapshot.policies[path])
 
 
-def _tls_policy(policies: Sequence[Json], service: Json, port: int | None) -> str | None:
-    """Return the name of a BackendTLSPolicy on this port of the Service, if there is one."""
-    ports = service["spec"].get("ports") or []
-    sections = [None, *(found.get("name") for found in ports if port in (None, found["port"]))]
-    wanted = [("", "Service", service["metadata"]["name"], section) for section in sections]
+def _tls_policy(policies: Sequence[Json], ref: BackendRef, backend: Json) -> str | None:
+    """Return the name of a BackendTLSPolicy on this port of the backend, if there is one."""
+    ports = backend["spec"].get("ports") or []
+    sections = [None, *(found.get("name") for found in ports if ref.port in (None, found["port"]))]
     for policy in policies:
-        for ref in policy["spec"].get("targetRefs") or []:
-            if (ref.get("group", ""), *map(ref.get, ("kind", "name", "sectionName"))) in wanted:
+        for target in policy["spec"].get("targetRefs") or []:
+            is_named = (target.get("kind"), target.get("name")) == (ref.kind, ref.name)
+            if is_named and target.get("sectionName") in sections:
                 return str(policy["metadata"]["name"])
     return None
 
@@ -165,8 +178,7 @@ def _grants(target: Json, kind: str, name: str) -> bool:
 
 def _imported(metadata: Json, port: int | None, label: str) -> Import | Condition:
     annotations = metadata.get("annotations") or {}
-    keys = (names.IMPORT_NAME, names.IMPORT_VPC, names.IMPORT_CLUSTER, names.IMPORT_ARN)
-    name, vpc, cluster, arn = (annotations.get(key) or None for key in keys)
+    name, vpc, cluster, arn = (annotations.get(key) or None for key in ON_IMPORTS)
     if arn and (name or vpc or cluster):
         return _unresolved(
             "ConflictingServiceImportAnnotations",

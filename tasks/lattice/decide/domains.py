@@ -39,7 +39,16 @@ def serves(gateway: Gateway, listener: GatewayListener, hostname: str | None) ->
     )
 
 
-def overlaps(listener: GatewayListener, hostname: str) -> bool:
+def overlapping_tls(gateway: Gateway, listener: GatewayListener) -> list[str]:
+    """Name the other listeners on the port for which a TLS client may reuse its connection."""
+    return [
+        other.name
+        for other in sharing_port(gateway, listener)
+        if "HTTP" not in (listener.protocol, other.protocol) and overlaps(listener, other.hostname)
+    ]
+
+
+def overlaps(listener: GatewayListener, hostname: str | None) -> bool:
     return covers(listener.hostname, hostname) or covers(hostname, listener.hostname)
 
 

@@ -57,8 +57,14 @@ def gateway_warnings(gateway: Gateway) -> Iterator[str]:
     """Name what the Gateway asks for in vain, though its own listeners can be served."""
     if gateway.spec.allowed_listeners.namespaces.source != "None":
         yield "ListenerSets are not served. Move their listeners here, and remove allowedListeners."
-    if keys := annotations.unknown(gateway.metadata.annotations, annotations.ON_GATEWAYS):
-        yield f"These annotations mean nothing on a Gateway: {', '.join(keys)}. Correct them."
+    if gateway.spec.infrastructure.labels or gateway.spec.infrastructure.annotations:
+        yield (
+            "A Gateway creates nothing that could carry spec.infrastructure's labels and "
+            f"annotations. Give its routes or its ServiceNetwork the annotation {names.USER_TAGS}."
+        )
+    written = gateway.metadata.annotations
+    if misspelt := annotations.unknown(written, annotations.ON_GATEWAYS, "a Gateway"):
+        yield misspelt
 
 
 def listener_refusal(gateway: Gateway, listener: GatewayListener) -> Condition | None:

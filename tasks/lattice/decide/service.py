@@ -44,6 +44,7 @@ def desired_service(
     arrange = by_specificity if is_specific else in_list_order
     rules, warnings = ([], []) if passes_through else arrange(route, backends.by_rule)
     guarded = [one for one in parents if annotations.demands_auth(one.gateway.metadata.annotations)]
+    warnings += [*backends.warnings, *_unserved(route, parents, frontend), *_misspelt(route)]
     shared = _shared_hostnames(route, parents)
     refused = tuple(name for name in route.spec.hostnames if name not in shared)
     service = DesiredService(
@@ -57,13 +58,15 @@ def desired_service(
         passthrough=_passthrough(route, frontend, backends) if passes_through else (),
         tags=names.user_tags(written),
         takeover_from=written.get(names.TAKEOVER) or None,
-        warnings=(*warnings, *_unserved(route, parents, frontend), *_unknown_annotations(route)),
+        warnings=tuple(warnings),
         requires_auth=annotations.demands_auth(written),
         auth_networks=permitted_networks(route, guarded, settings),
         max_request_seconds=max_request_seconds(route),
         idle_seconds=idle_seconds(route),
         refused_hostnames=() if legacy else refused,
     )
+    if legacy and service.max_request_seconds:
+        raise unsupported("This service was built without timeouts. Adding them needs approval.")
     _check_bounds(service)
     _check_quotas(service, settings, is_specific)
     return service
@@ -115,11 +118,9 @@ def _unserved(route: Route, parents: Sequence[Parent], frontend: Frontend) -> It
         yield Condition(WARNING, False, "PortNotServed", message)
 
 
-def _unknown_annotations(route: Route) -> Iterator[Condition]:
-    priorities = () if route.kind == "TLSRoute" else priority_keys(route)
-    known = (*annotations.ON_ROUTES, *priorities)
-    if keys := annotations.unknown(route.metadata.annotations, known):
-        message = f"These annotations mean nothing on this route: {', '.join(keys)}. Correct them."
+def _misspelt(route: Route) -> Iterator[Condition]:
+    known = *annotations.ON_ROUTES, *(() if route.kind == "TLSRoute" else priority_keys(route))
+    if message := annotations.unknown(route.metadata.annotations, known, "this route"):
         yield Condition(WARNING, False, "UnknownAnnotation", message)
 
 

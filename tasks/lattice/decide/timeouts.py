@@ -39,8 +39,8 @@ def idle_seconds(route: Route) -> int | None:
 def _seconds(duration: object, where: str) -> int:
     text, (least, most) = str(duration), bounds_of("MaxRequestDurationSeconds")
     total = sum(int(count) * _MILLISECONDS[unit] for count, unit in _PART.findall(text))
-    seconds, rest = divmod(total, 1000)
-    if _PART.sub("", text) or rest or not least <= seconds <= most:
+    seconds, rest = divmod(total or most * 1000, 1000)  # Zero asks for the longest there is.
+    if not text or _PART.sub("", text) or rest or not least <= seconds <= most:
         raise unsupported(
             f"{where} is {text[:50]!r}, and Lattice takes whole seconds from {least}s to {most}s. "
             "Use such a timeout, or remove it."

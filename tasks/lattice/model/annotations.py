@@ -1,7 +1,7 @@
 """Read the annotations that users write. A value that cannot be read is refused."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Refusal
@@ -22,9 +22,11 @@ ON_ROUTES = (
     names.ASSIGNED_DOMAIN,
     names.SERVICE_ARN,
 )
+ON_IMPORTS = (names.IMPORT_NAME, names.IMPORT_VPC, names.IMPORT_CLUSTER, names.IMPORT_ARN)
 
 Annotations = Mapping[str, str]
 
+_OF_OTHER_CONTROLLERS = "reconfleet.io/cleanup-by"  # A plug-in with a cleanup leaves this.
 _MANAGED_BY = re.compile(r"[0-9]{12}/.+/vpc-[0-9a-z]+")
 
 
@@ -75,7 +77,8 @@ def check_route(annotations: Annotations) -> None:
         raise unreadable(names.TAKEOVER, holder, remedy)
 
 
-def unknown(annotations: Annotations, known: tuple[str, ...]) -> list[str]:
-    """The keys under our prefixes that mean nothing here, as a misspelt one does."""
-    ours = (names.PREFIX, "reconfleet.io/")
-    return sorted(key for key in annotations if key.startswith(ours) and key not in known)
+def unknown(annotations: Annotations, known: Collection[str], where: str) -> str:
+    """Name the keys under our prefixes that mean nothing here, as a misspelt one does."""
+    ours = {key for key in annotations if key.startswith((names.PREFIX, "reconfleet.io/"))}
+    keys = ", ".join(sorted(ours - {*known, _OF_OTHER_CONTROLLERS}))
+    return keys and f"These annotations mean nothing on {where}: {keys}. Correct them."

@@ -69,6 +69,8 @@ class GatewayTls(KubeModel):
 
 class Infrastructure(KubeModel):
     parameters_ref: dict[str, Any] | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
 
 
 class ListenerSetNamespaces(KubeModel):

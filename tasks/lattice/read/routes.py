@@ -56,6 +56,7 @@ def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
         grants[namespace] = read_grants(owner, namespace, cluster)
         if not is_permitted(owner, ref.kind, *path, grants[namespace]):
             continue
+        tls_policies[namespace] = cluster.list(names.GATEWAY_API, "BackendTLSPolicy", namespace)
         if ref.kind == "ServiceImport":
             objects[ref.kind, path] = cluster.get(names.AWS_API, ref.kind, *path)
             continue
@@ -64,7 +65,6 @@ def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
             policies[path] = cluster.group_policy("Service", *path)
             route_group_config(route.kind, path, policies[path])
             slices[path] = cluster.slices(*path)
-            tls_policies[namespace] = cluster.list(names.GATEWAY_API, "BackendTLSPolicy", namespace)
     return BackendsSnapshot(grants, objects, policies, slices, tls_policies)
 
 

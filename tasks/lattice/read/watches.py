@@ -25,7 +25,7 @@ def watch_route_inputs(routes: Controller) -> None:
         _other_namespaces
     )
     routes.depends_on(names.GATEWAY_API, "BackendTLSPolicy", view=_spec, known_as=_targets_of)(
-        services
+        lambda route: [*services(route), *imports(route)]
     )
     _watch_services(routes, services, services, _has_service)
 

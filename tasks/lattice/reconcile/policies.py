@@ -3,7 +3,7 @@
 `Accepted` says whether the object can apply, and `Programmed` whether AWS now matches it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,6 +15,7 @@ from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.decide.groups import check_probe, policy_problem
 from tasks.lattice.decide.targeting import label, ranked, require_first
 from tasks.lattice.model import names
+from tasks.lattice.model.annotations import unknown
 from tasks.lattice.model.aws import TargetGroupPolicy
 from tasks.lattice.model.base import KubeObject
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED
@@ -23,10 +24,9 @@ from tasks.lattice.model.policies import AttachedPolicy, P
 from tasks.lattice.read.policies import require_target
 from tasks.lattice.reconcile.context import LatticeContext
 from tasks.lattice.reconcile.networks import default_network_diff, network_diff
-from tasks.lattice.reconcile.policy_lifecycle import INHERITED, Diff, Lifecycle, inherited
+from tasks.lattice.reconcile.policy_lifecycle import INHERITED, MOVED_AT, Diff, Lifecycle, inherited
 from tasks.lattice.report.policies import report_drift, write_policy_status
 
-_ACCEPTED = Condition(ACCEPTED, True, "Accepted")
 _PROGRAMMED = Condition(PROGRAMMED, True, "Programmed")
 _NOT_ACCEPTED = Condition(PROGRAMMED, False, "Invalid", "What was applied before is unchanged.")
 _LEAST_POLL_SECONDS, _MOST_POLL_SECONDS = 1, 60
@@ -58,7 +58,8 @@ def reconcile_policy(
         if diff.delayed:
             raise Pending(diff.wait)
 
-    return _reported(found, ctx, handler.finalizer, converge)
+    known = *handler.annotations, *handler.reads, INHERITED, MOVED_AT
+    return _reported(found, ctx, handler.finalizer, known, converge)
 
 
 def reconcile_network(found: Object, run: LatticeContext) -> Requeue | None:
@@ -71,7 +72,7 @@ def reconcile_network(found: Object, run: LatticeContext) -> Requeue | None:
         if not meta.deletion_timestamp and (network := networks.local_network(account, meta.name)):
             run.ctx.set_status(serviceNetworkARN=network["arn"], serviceNetworkID=network["id"])
 
-    return _reported(found, run.ctx, networks.FINALIZER, converge)
+    return _reported(found, run.ctx, networks.FINALIZER, [names.USER_TAGS], converge)
 
 
 def ensure_default_network(run: LatticeContext) -> None:
@@ -134,18 +135,25 @@ def reconcile_group_policy(found: Object, run: LatticeContext) -> None:
         require_target(policy, run.cluster)
         rivals = ranked(map(TargetGroupPolicy.model_validate, listed), ref.kind, ref.name)
         require_first(policy, rivals)
-        condition = _ACCEPTED
+        condition = _accepted(found, ())
     except Refusal as refusal:
         condition = Condition(ACCEPTED, False, refusal.reason, str(refusal))
     write_policy_status(found, run.ctx, condition)
 
 
-def _reported(
-    found: Object, ctx: Context, finalizer: str, converge: Callable[[], None]
-) -> Requeue | None:
-    def report(accepted: Condition, programmed: Condition) -> None:
-        write_policy_status(found, ctx, accepted, programmed)
+def _accepted(found: Object, annotations: Collection[str]) -> Condition:
+    misspelt = unknown(found.annotations, annotations, f"this {found['kind']}")
+    return Condition(ACCEPTED, True, "Accepted", misspelt)
 
+
+def _reported(
+    found: Object,
+    ctx: Context,
+    finalizer: str,
+    annotations: Collection[str],
+    converge: Callable[[], None],
+) -> Requeue | None:
+    report, accepted = partial(write_policy_status, found, ctx), _accepted(found, annotations)
     is_deleted = "deletionTimestamp" in found.metadata
     try:
         # An object that goes with its CRD orders nothing.
@@ -157,16 +165,16 @@ def _reported(
         may_pass = isinstance(refusal, _Rejected) or refusal.reason == "Conflicted"
         return Requeue(_MOST_POLL_SECONDS) if may_pass else None
     except Pending as pending:
-        report(_ACCEPTED, Condition(PROGRAMMED, False, "Pending", str(pending)))
+        report(accepted, Condition(PROGRAMMED, False, "Pending", str(pending)))
         return Requeue(_poll_seconds(ctx.latest))
     except AwsError as error:
-        report(_ACCEPTED, Condition(PROGRAMMED, False, "Failed", str(error)))
+        report(accepted, Condition(PROGRAMMED, False, "Failed", str(error)))
         ctx.event("FailedReconcile", str(error), warning=True)
         raise
     if is_deleted:
         ctx.set_finalizer(finalizer, present=False)
     else:
-        report(_ACCEPTED, _PROGRAMMED)
+        report(accepted, _PROGRAMMED)
     return None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from app.api import Condition, Context, with_conditions
+from tasks.lattice.decide.domains import overlapping_tls
 from tasks.lattice.decide.gateways import (
     CONFLICTS,
     FEATURES,
@@ -21,6 +22,8 @@ from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.gateway import Gateway, GatewayListener, Route
 
 Attached = Sequence[tuple[Route, Parent]]
+
+_OVERLAPPING = "OverlappingTLSConfig"
 
 
 def write_class_status(ctx: Context) -> None:
@@ -98,10 +101,8 @@ def _listeners(
             "supportedKinds": [
                 {"group": names.GATEWAY_GROUP, "kind": kind} for kind in supported_kinds(listener)
             ],
-            "conditions": with_conditions(
-                earlier.get(listener.name),
-                _listener_conditions(gateway, listener, programmed),
-                gateway.metadata.generation,
+            "conditions": _listener_conditions(
+                gateway, listener, programmed, earlier.get(listener.name) or []
             ),
         }
         for listener in gateway.spec.listeners
@@ -118,8 +119,8 @@ def _addresses(routes: Sequence[Route], old: Json) -> list[Json] | None:
 
 
 def _listener_conditions(
-    gateway: Gateway, listener: GatewayListener, programmed: Condition
-) -> list[Condition]:
+    gateway: Gateway, listener: GatewayListener, programmed: Condition, old: list[Json]
+) -> list[Json]:
     accepted = Condition(ACCEPTED, True, "Accepted")
     conflicted = Condition("Conflicted", False, "NoConflicts")
     if refusal := listener_refusal(gateway, listener):
@@ -129,7 +130,13 @@ def _listener_conditions(
     elif options := unused_options(listener):
         message = f"These tls.options mean nothing here: {', '.join(options)}. Correct them."
         accepted = Condition(ACCEPTED, True, "Accepted", message)
-    return [accepted, conflicted, _resolved_refs(listener), programmed]
+    conditions = [accepted, conflicted, _resolved_refs(listener), programmed]
+    if others := overlapping_tls(gateway, listener):
+        message = f"Its hostnames overlap those of listener {', '.join(others)}."
+        conditions.append(Condition(_OVERLAPPING, True, "OverlappingHostnames", message))
+    else:  # The specification forbids this condition while it is false.
+        old = [found for found in old if found["type"] != _OVERLAPPING]
+    return with_conditions(old, conditions, gateway.metadata.generation)
 
 
 def _resolved_refs(listener: GatewayListener) -> Condition:

@@ -209,6 +209,21 @@ def test_calls_that_wait_on_a_silent_sts_share_one_fetch_which_gives_up(pod, mon
     assert calls.names == ["AssumeRoleWithWebIdentity"] * 2
 
 
+def test_a_credential_process_serves_and_one_that_hangs_is_ended(pod, monkeypatch):
+    monkeypatch.setattr(credentials, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sdk, "_PROCESS_SECONDS", 0.2)
+    Path("config").write_text("[default]\ncredential_process = sh -c 'sleep 600; true'\n")
+    with pytest.raises(AwsError, match="credential_process gave no answer in time"):
+        pod.deploy(m.route("cart", m.rule("a")))
+
+    monkeypatch.setattr(sdk, "_PROCESS_SECONDS", 30)
+    keys = {"Version": 1, "AccessKeyId": "AKIASTATIC", "SecretAccessKey": "static-secret"}
+    Path("keys").write_text(json.dumps(keys))
+    Path("config").write_text("[default]\ncredential_process = cat keys\n")
+    pod.reconcile("cart")
+    assert pod.reaches("cart") == {"10.0.0.1:8080"}
+
+
 def test_region_alone_sends_a_fetch_to_that_regions_sts(pod, monkeypatch):
     """The client is looked at, and is never called."""
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_STS"):

@@ -128,6 +128,18 @@ def test_neither_of_two_conflicting_listeners_wins(shop):
     ]
 
 
+@on_both_crds
+def test_tls_listeners_say_so_only_while_their_hostnames_overlap(shop):
+    def overlapping(*hostnames):
+        listeners = [m.HTTPS | {"name": f"l{n}", "hostname": h} for n, h in enumerate(hostnames)]
+        shop.apply(m.gateway(listeners=listeners))
+        return [found.get("OverlappingTLSConfig") for found in gateway_status(shop)[1].values()]
+
+    said = "True", "OverlappingHostnames"
+    assert overlapping("a.test", "a.example", "*.test") == [said, None, said]
+    assert overlapping("a.test", "a.example", "b.test") == [None] * 3
+
+
 @pytest.mark.parametrize("annotations", [{"standalone": "yes"}, {"tags": "team:cart"}])
 def test_an_annotation_that_cannot_be_read_refuses_the_route(shop, annotations):
     shop.deploy(m.route("r", m.rule("a"), annotations=annotations))

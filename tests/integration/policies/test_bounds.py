@@ -8,6 +8,12 @@ def tags(count):
     return {"tags": ",".join(f"k{n}=v" for n in range(count))}
 
 
+def test_a_misspelt_annotation_is_named(shop):
+    shop.deploy(b.logs("p", "Gateway/mesh", annotations={"tag": "team=cart"}))
+    assert b.reason(shop, b.LOGS, "p") == "Programmed"
+    assert f"mean nothing on this AccessLogPolicy: {m.P}tag." in b.message(shop, b.LOGS, "p")
+
+
 def test_each_kind_names_the_value_and_makes_no_write(shop):
     shop.deploy(m.route("r", m.rule("a")))
     cases = [

@@ -104,9 +104,8 @@ def _checked_health(check: Json) -> Json:
     }
     stored: Json = _HEALTH_DEFAULTS | chosen | {"enabled": check["enabled"]}
     if stored["protocol"] == "TCP":
-        stored = {
-            k: v for k, v in stored.items() if k not in ("path", "matcher", "protocolVersion")
-        }
+        for only_for_http in ("path", "matcher", "protocolVersion"):
+            stored.pop(only_for_http, None)
     for name, floor in _HEALTH_FLOORS.items():
         if stored[name] < floor:
             raise invalid(f"healthCheck.{name} must be at least {floor}, or 0 for the default")

@@ -4,7 +4,7 @@
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
-#   the objects in worker-account.yaml
+#   the objects in worker-account.yaml and chart/crds.yaml
 ---
 # Source: reconfleet/templates/priorityclass.yaml
 apiVersion: scheduling.k8s.io/v1
@@ -118,6 +118,7 @@ kind: ClusterRole
 metadata:
   name: reconfleet-flower.reconfleet
 rules:
+  - {"apiGroups":["reconfleet.io"],"resources":["approvals"],"verbs":["get","list"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["get"]}
   - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get"]}
@@ -130,6 +131,7 @@ rules:
   - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["get","list"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -137,6 +139,7 @@ kind: ClusterRole
 metadata:
   name: reconfleet-watcher.reconfleet
 rules:
+  - {"apiGroups":["reconfleet.io"],"resources":["approvals"],"verbs":["list","watch"]}
   - {"apiGroups":[""],"resources":["namespaces","services"],"verbs":["list","watch"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","serviceexports","serviceimports","servicenetworks","targetgrouppolicies","vpcassociationpolicies"],"verbs":["list","watch"]}
   - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
@@ -151,6 +154,53 @@ rules:
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["get","list","update"]}
+---
+# Source: reconfleet/templates/teams.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-viewer.reconfleet
+rules:
+  - {"apiGroups":["tf.m.upbound.io","opentofu.m.upbound.io"],"resources":["workspaces","providerconfigs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["httproutes","grpcroutes","tlsroutes"],"verbs":["get","list","watch"]}
+  - {apiGroups: [reconfleet.io], resources: [approvals, workspaceruns, workspaceplans], verbs: ["get","list","watch"]}
+  - {apiGroups: [""], resources: [events], verbs: ["get","list","watch"]}
+---
+# Source: reconfleet/templates/teams.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-editor.reconfleet
+rules:
+  - {"apiGroups":["tf.m.upbound.io","opentofu.m.upbound.io"],"resources":["workspaces","providerconfigs"],"verbs":["get","list","watch","create","update","patch","delete"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["httproutes","grpcroutes","tlsroutes"],"verbs":["get","list","watch","create","update","patch","delete"]}
+  - {apiGroups: [reconfleet.io], resources: [approvals, workspaceruns, workspaceplans], verbs: ["get","list","watch"]}
+  - {apiGroups: [""], resources: [events], verbs: ["get","list","watch"]}
+---
+# Source: reconfleet/templates/teams.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-approver.reconfleet
+rules:
+  - {"apiGroups":["tf.m.upbound.io","opentofu.m.upbound.io"],"resources":["workspaces","providerconfigs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["httproutes","grpcroutes","tlsroutes"],"verbs":["get","list","watch"]}
+  - {apiGroups: [reconfleet.io], resources: [approvals, workspaceruns, workspaceplans], verbs: ["get","list","watch"]}
+  - {apiGroups: [""], resources: [events], verbs: ["get","list","watch"]}
+  - {apiGroups: [reconfleet.io], resources: [approvals], verbs: [patch]}
+---
+# Source: reconfleet/templates/teams.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconfleet-planner.reconfleet
+rules:
+  - {"apiGroups":["tf.m.upbound.io","opentofu.m.upbound.io"],"resources":["workspaces","providerconfigs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["httproutes","grpcroutes","tlsroutes"],"verbs":["get","list","watch"]}
+  - {apiGroups: [reconfleet.io], resources: [approvals, workspaceruns, workspaceplans], verbs: ["get","list","watch"]}
+  - {apiGroups: [""], resources: [events], verbs: ["get","list","watch"]}
+  - {apiGroups: [reconfleet.io], resources: [workspaceplans], verbs: [create, delete]}
+
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -188,7 +238,7 @@ metadata:
   name: reconfleet-watcher
   namespace: reconfleet
 rules:
-  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["list"]}
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-watcher"],"resources":["leases"],"verbs":["get","update"]}
 ---
@@ -614,3 +664,80 @@ spec:
         - {name: tmp, emptyDir: {}}
         - {name: home, emptyDir: {}}
         - {name: tf, emptyDir: {}}
+---
+# Source: reconfleet/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reconfleet-approvals.reconfleet
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}
+      - {apiGroups: [reconfleet.io], apiVersions: ["*"], resources: [approvals], operations: [CREATE, UPDATE]}
+      - apiGroups: [tf.m.upbound.io, opentofu.m.upbound.io]
+        apiVersions: ["*"]
+        resources: [workspaces]
+        operations: [CREATE, UPDATE]
+  variables:
+    - {name: user, expression: request.userInfo.username}
+    - {name: isWorkspace, expression: request.resource.resource == 'workspaces'}
+    - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"}
+    - {name: approvers, expression: "['reconfleet.io/approved-by', 'reconfleet.io/seconded-by']"}
+    - name: added
+      expression: variables.approvers.filter(k, k in variables.notes && !(k in variables.before))
+  validations:
+    - expression: >-
+        variables.isWorkspace || variables.added.all(k, variables.notes[k] == variables.user) &&
+        (variables.notes[?'reconfleet.io/approved'] == variables.before[?'reconfleet.io/approved'] ||
+        size(variables.added) > 0)
+      message: An approval needs your own name in reconfleet.io/approved-by. Use `reconfleet approve`.
+    - expression: >-
+        variables.isWorkspace || size(variables.added) == 0 ||
+        !('reconfleet.io/second-person' in variables.notes) ||
+        size((variables.approvers + ['reconfleet.io/author']).filter(k,
+        variables.notes[?k].orValue('') == variables.user)) == 1
+      message: You made this edit, or have approved it already. A second person must approve it.
+    - expression: >-
+        variables.isWorkspace || oldObject == null ||
+        object.metadata.?labels[?'reconfleet.io/approval-for'] ==
+        oldObject.metadata.?labels[?'reconfleet.io/approval-for'] &&
+        variables.before.all(k, !k.startsWith('reconfleet.io/') ||
+        k in variables.notes && variables.notes[k] == variables.before[k])
+      message: What a request asks for, and who has approved it, cannot be edited.
+    - expression: >-
+        !variables.isWorkspace || !('reconfleet.io/edited-by' in variables.notes) ||
+        variables.notes['reconfleet.io/edited-by'] == variables.user ||
+        oldObject != null && dyn(object).spec == dyn(oldObject).spec &&
+        variables.notes[?'reconfleet.io/edited-by'] == variables.before[?'reconfleet.io/edited-by']
+      messageExpression: >-
+        'The annotation reconfleet.io/edited-by must name whoever edits this Workspace. Set it to ' +
+        variables.user + ', or remove it.'
+---
+# Source: reconfleet/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconfleet-approvals.reconfleet
+spec:
+  policyName: reconfleet-approvals.reconfleet
+  validationActions: [Deny]
+  matchResources:
+    objectSelector:
+      matchExpressions: [{key: reconfleet.io/approval-for, operator: Exists}]
+---
+# Source: reconfleet/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconfleet-edits.reconfleet
+spec:
+  policyName: reconfleet-approvals.reconfleet
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions: [{key: reconfleet.io/second-person, operator: Exists}]
+    resourceRules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: [workspaces], operations: [CREATE, UPDATE]}

@@ -16,7 +16,8 @@ from app.api import Permission
 from app.api.loading import installed_names, load_controllers
 from app.api.permissions import LEASES, as_rules, guess_plural, watcher_needs, worker_needs
 from app.dashboard.permissions import flower_needs
-from app.kube.approvals import WORKER_VERBS
+from app.kube.approvals import APPROVALS, WORKER_VERBS
+from app.sandbox import definitions
 from app.sandbox.binaries import tool
 from app.watcher.election import LEASE_NAME
 from tasks.lattice.permissions import WEBHOOK_RULES
@@ -24,6 +25,7 @@ from tasks.lattice.permissions import WEBHOOK_RULES
 CHART = Path(__file__).parent / "chart"
 METADATA, RULES = CHART / "Chart.yaml", CHART / "rules.yaml"
 ACCOUNT, INSTALL = CHART.with_name("worker-account.yaml"), CHART.with_name("install.yaml")
+CRDS = CHART / "crds.yaml"
 VERSION = tomllib.loads((CHART.parents[1] / "pyproject.toml").read_text())["project"]["version"]
 LATTICE_SETTINGS = {"REGION": "us-west-2", "CLUSTER_NAME": "any", "CLUSTER_VPC_ID": "vpc-01234567"}
 """The Lattice controller cannot be loaded without these. Its rules do not depend on them."""
@@ -38,7 +40,7 @@ _INSTALL_HEADER = """\
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
-#   the objects in worker-account.yaml
+#   the objects in worker-account.yaml and chart/crds.yaml
 """
 _ACCOUNT_HEADER = """\
 # Written by k8s/render.py from the chart. A worker finishes its applies after install.yaml is
@@ -60,11 +62,13 @@ def rules_text() -> str:
         [
             Permission(*LEASES, ["create"]),  # A create request has no name for RBAC to match.
             Permission(*LEASES, ["get", "update"], LEASE_NAME),
-            Permission("", "configmaps", ["list"]),
+            Permission("", "configmaps", ["list", "watch"]),
         ]
     )
     crds = Permission("apiextensions.k8s.io", "customresourcedefinitions", ["get"])
-    worker["always"] = as_rules([Permission("", "events", ["create", "get", "patch"]), crds])
+    events = Permission("", "events", ["create", "get", "patch"])
+    worker["always"] = as_rules([events, crds, Permission(*APPROVALS, WORKER_VERBS)])
+    watcher["always"] = as_rules([Permission(*APPROVALS, ["list", "watch"])])
     worker["ownNamespace"] = as_rules(
         [
             Permission("", "pods", _FOLLOW),
@@ -77,6 +81,8 @@ def rules_text() -> str:
     # Explaining a Workspace reads its state's lock, the Workspace that holds it, and a run's pod.
     workspaces = [(kind.group, "workspaces") for kind in plugins["terraform"]]
     flower["terraform"] += as_rules(Permission(*each, ["list"]) for each in [LEASES, *workspaces])
+    flower["terraform"] += as_rules([Permission("reconfleet.io", "workspaceruns", ["get", "list"])])
+    flower["always"] = as_rules([Permission(*APPROVALS, ["get", "list"])])
     flower["ownNamespace"] = as_rules(
         [
             Permission("", "pods", ["get"]),
@@ -90,12 +96,20 @@ def rules_text() -> str:
     return f"# Written by k8s/render.py. All but ownNamespace hold in every namespace.\n{body}"
 
 
+def crds_text() -> str:
+    """The CRDs of our own API group. Those of the controllers that we replace are the user's."""
+    ours = [crd for crd in definitions.gather([]) if crd["spec"]["group"] == APPROVALS[0]]
+    return "# Written by k8s/render.py.\n" + yaml.safe_dump_all(ours, sort_keys=False)
+
+
 def manifests() -> dict[Path, str]:
     """The chart with its defaults. What Helm would keep at an uninstall has a file of its own."""
     argv = [str(tool("helm")), "template", "reconfleet", str(CHART), "--namespace=reconfleet"]
     argv += ["--set=existingSecret=reconfleet,envFrom[0].configMapRef.name=reconfleet"]
     files = {INSTALL: _INSTALL_HEADER, ACCOUNT: _ACCOUNT_HEADER}
     for document in re.split(r"(?m)^(?=---$)", subprocess.check_output(argv, text=True)):
+        if "kind: CustomResourceDefinition" in document:
+            continue
         is_kept = "helm.sh/resource-policy: keep" in document
         files[ACCOUNT if is_kept else INSTALL] += _DEFAULTS.sub("", document)
     return files
@@ -105,5 +119,6 @@ if __name__ == "__main__":
     os.environ.update(LATTICE_SETTINGS)
     METADATA.write_text(metadata_text())
     RULES.write_text(rules_text())
+    CRDS.write_text(crds_text())
     for path, text in manifests().items():
         path.write_text(text)

@@ -20,6 +20,7 @@ metadata:
 rules:
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
   - {"apiGroups":["apiextensions.k8s.io"],"resources":["customresourcedefinitions"],"verbs":["get"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["approvals"],"verbs":["create","delete","get","list"]}
   - {"apiGroups":[""],"resources":["namespaces","pods"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["services"],"verbs":["get","list","patch"]}

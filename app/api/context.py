@@ -14,6 +14,7 @@ from app.api.store import Store
 from app.core.approvals import Approval, ApprovalRequest, Change
 from app.core.keys import Key, Kind
 from app.core.priority import Priority
+from app.fleet.given import note_given
 from app.fleet.rwlock import Side
 from app.fleet.survey import Survey
 from app.kube.apply import apply_for, require_ownable
@@ -267,13 +268,17 @@ class Context:
         requests, new = self._approvals.ask(self.key, uid, changes)
         if waiting := [request for request in requests if not request.approved]:
             approval = Approval(waiting)
-            message = f"{approval.summary}. This waits for `reconfleet approve {approval.id}`."
+            command = f"reconfleet approve {approval.arguments}"
+            message = f"{approval.summary}. This waits for `{command}`."
             self.stall(message)
             if new:  # A job has no object, so its Event is about the request.
                 about = self._run.subject or self._approvals.as_object(new[-1])
                 self._record(about, "AwaitingApproval", message, warning=True)
         elif requests and self._run.stalled is None:
             self.stall("")
+        for id_, by in {r.approved_as: r.approved_by for r in requests if r.approved}.items():
+            self.event("Approved", f"Approved by {by}" + (f" as {id_}." if id_ else "."))
+            note_given(self._fleet.store, id_, self.key, by)
         return requests
 
     def approval_requests(self) -> Sequence[ApprovalRequest]:
@@ -282,7 +287,7 @@ class Context:
 
     @property
     def _approvals(self) -> ApprovalStore:
-        return ApprovalStore(self._kube, self._fleet.settings.namespace)
+        return self._fleet.approvals.with_client(self._kube)
 
     def _record(self, about: Json, reason: str, message: str, *, warning: bool) -> None:
         replica = self._fleet.settings.replica

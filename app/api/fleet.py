@@ -41,7 +41,7 @@ class Fleet:
 
     @cached_property
     def approvals(self) -> ApprovalStore:
-        return ApprovalStore(self.kube, self.settings.namespace)
+        return ApprovalStore(self.kube, self.settings.namespace, self.settings.namespaces)
 
     def keep_renewal_connection_open(self) -> None:
         """Connect ahead of need, so that leases are renewed while DNS or Sentinel is away."""

@@ -11,6 +11,7 @@ from app.api.definition import Definition
 from app.api.objects import Object
 from app.api.runtime import Runtime
 from app.api.store import Store
+from app.core.keys import Key
 from app.fleet.epoch import current_epoch
 from app.settings import EnvSettings
 
@@ -20,7 +21,11 @@ Explainer = Callable[[Runtime, Object], Iterable[str]]
 Describer = Callable[[Runtime, Object], Iterable[tuple[str, str]]]
 LogReader = Callable[[Runtime, Object], str]
 Planner = Callable[[Runtime], Iterable[Mapping[str, Any]]]
+HistoryReader = Callable[[Runtime, Key], Iterable[Mapping[str, Any]]]
+RefPlanner = Callable[[Runtime, Object, str], Mapping[str, Any] | None]
 
+_HistoryReader = TypeVar("_HistoryReader", bound=HistoryReader)
+_RefPlanner = TypeVar("_RefPlanner", bound=RefPlanner)
 _Planner = TypeVar("_Planner", bound=Planner)
 _Checks = TypeVar("_Checks", bound=Checks)
 _Explainer = TypeVar("_Explainer", bound=Explainer)
@@ -57,6 +62,8 @@ class PluginParts:
     describers: list[Describer] = field(default_factory=list)
     log_readers: list[LogReader] = field(default_factory=list)
     planners: list[Planner] = field(default_factory=list)
+    history_readers: list[HistoryReader] = field(default_factory=list)
+    ref_planners: list[RefPlanner] = field(default_factory=list)
     starts: list[Callable[[Runtime], object]] = field(default_factory=list)
     commands: list[Callable[..., None]] = field(default_factory=list)
 
@@ -140,6 +147,24 @@ class Plugin:
         `changes` (each an `action` and a `what`), `notes`, and the `error` of a read that failed.
         """
         self._parts.planners.append(function)
+        return function
+
+    def plan_ref(self, function: _RefPlanner) -> _RefPlanner:
+        """Register a function that plans one object at a git ref, for `plan KIND NAME --ref`.
+
+        The ref may be empty. It returns what `plan` yields for an object, with any of `commit` and
+        `details`, or None for an object that is not its own.
+        """
+        self._parts.ref_planners.append(function)
+        return function
+
+    def history(self, function: _HistoryReader) -> _HistoryReader:
+        """Register a function that yields what was done for a key, newest first, for `history`.
+
+        The object may be gone. Each entry has a `number`, an `action` and a `result`, and any of
+        `started`, `cause`, `commit`, `edited_by`, `approved_by`, `summary`, `changes` and `log`.
+        """
+        self._parts.history_readers.append(function)
         return function
 
     def on_start(self, function: _Start) -> _Start:

@@ -7,6 +7,8 @@ from app.api.objects import Object
 View = Callable[[Object], object]
 
 OUR_PREFIX = "reconfleet.io/"
+REQUEUE = f"{OUR_PREFIX}requeue"
+"""A new value of this annotation runs its object, whatever its controller's view."""
 
 
 def any_edit(found: Object) -> object:

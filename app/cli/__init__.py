@@ -15,7 +15,7 @@ import typer
 
 from app.api.loading import known_plugins
 from app.api.plugin import PluginParts
-from app.cli import approve, demo, logs, operate, plan, rbac, sandbox, serve
+from app.cli import approve, demo, history, logs, operate, plan, rbac, sandbox, serve
 from app.core.errors import FleetError
 from app.settings import load_dotenv
 
@@ -31,7 +31,7 @@ for command in (
     *(demo.demo, sandbox.sandbox),
     *(serve.watch, serve.worker, serve.flower),
     *(operate.status, operate.explain, operate.requeue, operate.doctor),
-    *(logs.logs, plan.plan),
+    *(logs.logs, history.history, plan.plan),
     *(approve.show, approve.approve, rbac.rbac),
 ):
     cli.command()(command)

@@ -5,41 +5,53 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.cli.operate import Namespace
 from app.core import approvals
+from app.core.errors import FleetError
 from app.reports.words import printable
 
 if TYPE_CHECKING:
     from app.api.fleet import Fleet
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="As `reconfleet status` lists it.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `explain` or `status` gives it.")]
 
 
-def show(id: Id) -> None:
+def show(id: Id, namespace: Namespace = None) -> None:
     """Print exactly what a waiting approval would allow."""
     from app.cli.connection import connect
     from app.reports.approvals import find_approval
 
     with connect() as fleet:
-        print(_describe(fleet, find_approval(fleet, id)))
+        print(_describe(fleet, find_approval(fleet, id, namespace)))
 
 
-def approve(id: Id) -> None:
+def approve(id: Id, namespace: Namespace = None) -> None:
     """Allow what `show` prints for this id, and nothing else."""
-    from redis import RedisError
-
     from app.cli.connection import connect
-    from app.fleet.queue import RunRequest
+    from app.kube.errors import Forbidden
     from app.reports.approvals import find_approval
 
     with connect() as fleet:
-        approval = find_approval(fleet, id)
+        approval, user = find_approval(fleet, id, namespace), fleet.approvals.username
         for request in approval.requests:
-            fleet.approvals.approve(request)
-            print(printable(f"Approved: {request.summary}"))
-        try:
-            fleet.queue.add_all(RunRequest(key) for key in approval.keys)
-        except RedisError:
-            typer.echo("Redis did not answer, so the fleet will notice at its next look.", err=True)
+            if request.second_person and user in (request.author, *request.approvers):
+                raise FleetError(printable(f"Refused: {approvals.who_must_approve(request)}"))
+        for request in approval.requests:
+            try:
+                signed = fleet.approvals.approve(request, approval.id)
+            except Forbidden:
+                raise FleetError(_no_right(fleet, request, user)) from None
+            outcome = "Approved" if signed.approved else "Waits for a second person"
+            print(printable(f"{outcome}: {request.summary}"))
+
+
+def _no_right(fleet: "Fleet", request: approvals.ApprovalRequest, user: str) -> str:
+    if fleet.settings.pod_name:
+        return "The fleet's pods may not approve. Run this on your own machine, as yourself."
+    needed = f"approvals.reconfleet.io in {request.key.namespace}, as the approver's role may"
+    if not request.team:
+        needed = f"ConfigMaps in {fleet.settings.namespace}, as the fleet's administrator may"
+    return f"{user} may not approve this. Ask someone who may patch {needed}."
 
 
 def _describe(fleet: "Fleet", approval: approvals.Approval) -> str:
@@ -52,4 +64,6 @@ def _describe(fleet: "Fleet", approval: approvals.Approval) -> str:
         lines.append(f"{own_id}  " * (len(approval.requests) > 1) + change.summary)
         if change.details:
             lines.append(textwrap.indent(change.details.rstrip(), "    "))
-    return printable("\n".join([*lines, "", f"To allow this: reconfleet approve {approval.id}"]))
+    rules = dict.fromkeys(filter(None, map(approvals.who_must_approve, approval.requests)))
+    command = f"To allow this: reconfleet approve {approval.arguments}"
+    return printable("\n".join([*lines, "", *rules, command]))

@@ -14,7 +14,7 @@ from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.fleet.ownership import read_ownership
 from app.fleet.placement import read_placements
-from app.kube.approvals import WORKER_VERBS
+from app.kube.approvals import APPROVAL, APPROVALS, NO_POLICY, WORKER_VERBS
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
 from app.settings import Settings
@@ -48,6 +48,8 @@ def examine(role: str) -> Iterator[Finding]:
     yield cluster
     if redis.level == cluster.level == "ok":
         yield _attempt("Redis database, not another fleet's", lambda: _require_admission(fleet))
+    if cluster.level == "ok" and role != "watcher":
+        yield _approvals(fleet)
     for entry in entries(settings.controllers):
         try:
             definitions = load_controllers(entry)
@@ -79,6 +81,16 @@ def _require_admission(fleet: Fleet) -> None:
     namespace, found = fleet.settings.namespace, read_ownership(fleet.store)
     if namespace in found.refused:
         raise FleetError(found.refusal(namespace))
+
+
+def _approvals(fleet: Fleet) -> Finding:
+    check = "Teams' approvals"
+    if not _plural(fleet.kube, *APPROVAL):
+        problem = "Only the administrator can approve. Apply k8s/chart/crds.yaml."
+        return Finding("warn", check, problem)
+    if not fleet.approvals.is_vouched_for():
+        return Finding("warn", check, f"No second person can be required. {NO_POLICY}")
+    return Finding("ok", check)
 
 
 def _unwatched(
@@ -126,6 +138,9 @@ def _needs(fleet: Fleet, role: str, definitions: Mapping[Kind, Definition]) -> I
         if fleet.settings.pod_name:
             for resource in (("", "pods"), ("apps", "replicasets")):
                 yield from (Access(verb, *resource, namespace) for verb in ("get", "list", "watch"))
+    if plural(*APPROVAL):
+        roles = {"watcher": ["list", "watch"], "worker": list(WORKER_VERBS)}
+        everywhere += [Permission(*APPROVALS, v) for r, v in roles.items() if role in (r, "both")]
     for group, name, verbs, only in everywhere:
         for place in fleet.settings.namespaces or ("",):
             yield from (Access(verb, group, name, place, only) for verb in verbs)

@@ -2,9 +2,12 @@
 
 import json
 import time
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import typer
+
+from app.api.views import REQUEUE
 
 KindName = Annotated[
     str, typer.Argument(metavar="KIND", help="As in kubectl: httproute, httproutes, KIND/NAME.")
@@ -71,13 +74,18 @@ def requeue(
 
     with connect() as fleet:
         if name or "/" in kind:
-            keys, priority = [find_object(fleet, kind, name, namespace).key], Priority.URGENT
+            targets, priority = [find_object(fleet, kind, name, namespace)], Priority.URGENT
         else:
-            keys, priority = find_all(fleet, kind, namespace, everywhere), Priority.BULK
-        fleet.queue.add_all(RunRequest(key, priority, verify=True) for key in keys)
-    for key in keys:
-        print(f"{key.label} requeued")
-    if not keys:
+            targets, priority = find_all(fleet, kind, namespace, everywhere), Priority.BULK
+        if queued := [target.key for target in targets if target.has_queue]:
+            fleet.queue.add_all(RunRequest(key, priority, verify=True) for key in queued)
+        for target in targets:
+            if not target.has_queue:
+                where = target.placement.api_version, *target.key[1:]
+                notes = {REQUEUE: datetime.now(UTC).isoformat()}
+                fleet.kube.patch(*where, {"metadata": {"annotations": notes}})
+            print(f"{target.key.label} requeued")
+    if not targets:
         typer.echo(f"Found no {kind}{'' if everywhere else ' here. Try -n or -A'}.", err=True)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 
 from app.core.keys import Key
@@ -17,11 +17,19 @@ class Change:
     `summary` is one line, and `details` is what `reconfleet show` prints under it. Together they
     must describe the change exactly, because a change that reads differently needs a new approval.
     Changes with the same `batch`, a short title, can be approved together.
+
+    The administrator approves it, unless `team` says that it affects only the object's namespace.
+    With `second_person`, someone other than its `author` must approve it, or two people if no
+    author is known. Give only an author for whom the API server has vouched.
     """
 
     summary: str
     details: str = ""
     batch: str = ""
+    _: KW_ONLY
+    team: bool = False
+    second_person: bool = False
+    author: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,22 @@ class ApprovalRequest:
     batch: str
     asked_at: datetime
     approved: bool = False
+    approvers: tuple[str, ...] = ()
+    """Who has approved it so far."""
+    approved_as: str = ""
+    """The id that they gave, which may be that of a whole batch."""
+    verified: bool = True
+    """False if `ask_approval` has found that the API server does not vouch for those names."""
+    team: bool = False
+    second_person: bool = False
+    author: str = ""
+
+    @property
+    def approved_by(self) -> str:
+        """Who approved it, in words."""
+        if not self.approvers:
+            return "someone who left no name"
+        return " and ".join(self.approvers) + ("" if self.verified else " (unverified)")
 
     @staticmethod
     def id_of(requests: "Iterable[ApprovalRequest]") -> str:
@@ -63,6 +87,27 @@ class Approval:
     def keys(self) -> list[Key]:
         return sorted({request.key for request in self.requests})
 
+    @property
+    def arguments(self) -> str:
+        """What `show` and `approve` take to find it."""
+        first = self.requests[0]
+        return f"{self.id} -n {first.key.namespace}" if first.team else self.id
+
+
+def has_second_person(author: str, approvers: Iterable[str]) -> bool:
+    return len({author, *approvers} - {""}) >= 2
+
+
+def who_must_approve(request: ApprovalRequest) -> str:
+    """Say who may still approve a request that needs a second person. Empty for any other."""
+    if not request.second_person:
+        return ""
+    if request.author:
+        return f"{request.author} made the edit, so someone else must approve it."
+    if request.approvers:
+        return f"{request.approvers[0]} has approved it, and a second person must too."
+    return "No one person is known to have made this change, so two people must approve it."
+
 
 def key_label(key: Key) -> str:
     """Return a label value for a key, which may itself be too long for one."""
@@ -70,7 +115,8 @@ def key_label(key: Key) -> str:
 
 
 def request_name(key: Key, subject_uid: str, change: Change) -> str:
-    digest = _digest([str(key), subject_uid, change.summary, change.details])
+    rule = [change.author] if change.second_person else []
+    digest = _digest([str(key), subject_uid, change.summary, change.details, *rule])
     return f"reconfleet-approval-{digest[:24]}"
 
 
@@ -79,7 +125,8 @@ def waiting(requests: Iterable[ApprovalRequest]) -> list[Approval]:
     batches = defaultdict(list)
     for request in sorted(requests, key=lambda request: (request.asked_at, request.name)):
         if not request.approved:
-            batches[request.batch or request.key].append(request)
+            team = request.key.namespace if request.team else None
+            batches[team, request.batch or request.key].append(request)
     return [Approval(batch) for batch in batches.values()]
 
 

@@ -49,6 +49,9 @@ class Kube:
     def resource(self, api_version: str, kind: str) -> ApiResource:
         return self._discovery.find(api_version, kind)
 
+    def kinds_called(self, noun: str) -> Sequence[tuple[str, str]]:
+        return self._discovery.kinds_called(noun)
+
     def is_uninstalled(self, api_version: str, kind: str) -> bool:
         """Whether the kind's CRD is being deleted, or is gone. Any doubt raises."""
         group = Kind.of(api_version, kind).group

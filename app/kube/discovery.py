@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from app.kube.errors import KindNotServed, KubeError, NotFound
-from app.kube.transport import Json, Transport
+from app.kube.transport import JSON, Json, Transport
+
+_ALL_AT_ONCE = ",".join(
+    f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
+    for version in ("v2", "v2beta1")
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,19 @@ class Discovery:
         raise KindNotServed(
             f"The cluster does not serve {kind} ({api_version}). Install its CRD.", 404
         )
+
+    def kinds_called(self, noun: str) -> list[tuple[str, str]]:
+        """Return the API version and kind of all that kubectl would take this word to mean."""
+        groups = (self._transport.send("GET", r, accept=_ALL_AT_ONCE) for r in ("/api", "/apis"))
+        found: dict[tuple[str, str], str] = {}
+        for group in (group for listing in groups for group in listing["items"]):
+            name = group["metadata"].get("name", "")
+            for version in group["versions"]:  # The preferred one comes first.
+                for entry in version.get("resources", ()):
+                    kind = entry.get("responseKind", {}).get("kind", "")
+                    if noun in (kind.lower(), entry["resource"], *entry.get("shortNames", ())):
+                        found.setdefault((name, kind), f"{name}/{version['version']}".lstrip("/"))
+        return [(api_version, kind) for (_, kind), api_version in found.items()]
 
     @contextmanager
     def explaining_404(self, api_version: str, kind: str) -> Iterator[None]:

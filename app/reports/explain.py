@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 
-from app.api import FleetError, Object, Runtime
+from app.api import FleetError, Forbidden, Object, Runtime
 from app.api.fleet import Fleet
 from app.api.loading import known_plugins
 from app.api.plugin import PluginParts
+from app.core.approvals import who_must_approve
 from app.fleet.epoch import current_epoch, why_waiting_for
 from app.fleet.permits import why_refused
 from app.fleet.survey import Record, Survey
@@ -23,12 +25,10 @@ _WIDTH = 14
 
 def explain_lines(fleet: Fleet, target: Target) -> list[Line]:
     """Return each finding, after its heading."""
-    record = Survey(fleet.store).record(target.key)
     return [
         *_description(fleet, target),
-        *_ownership(fleet, target),
-        *_progress(fleet, target, record),
-        *(("In the way", obstacle) for obstacle in _obstacles(fleet, target, record)),
+        *(_in_the_fleet(fleet, target) if target.has_queue else _last_warning(fleet, target)),
+        *(("In the way", obstacle) for obstacle in _own_obstacles(fleet, target)),
         *_approvals(fleet, target),
         *_conditions(target.body),
     ]
@@ -43,7 +43,7 @@ def explanation(fleet: Fleet, target: Target) -> str:
 def kept_output(fleet: Fleet, target: Target) -> str:
     """Return what the plug-ins have kept of the output of the object's last runs."""
     outputs = []
-    for plugin in _plugins(fleet) if target.body else ():
+    for plugin in plugins(fleet) if target.body else ():
         for reader in plugin.log_readers:
             try:
                 outputs.append(reader(Runtime(fleet), Object(target.body)))
@@ -52,7 +52,7 @@ def kept_output(fleet: Fleet, target: Target) -> str:
     return "\n\n".join(filter(None, outputs))
 
 
-def _plugins(fleet: Fleet) -> list[PluginParts]:
+def plugins(fleet: Fleet) -> list[PluginParts]:
     try:
         return known_plugins(fleet.settings.controllers)
     except FleetError:
@@ -60,12 +60,29 @@ def _plugins(fleet: Fleet) -> list[PluginParts]:
 
 
 def _description(fleet: Fleet, target: Target) -> Iterator[Line]:
-    for plugin in _plugins(fleet) if target.body else ():
+    for plugin in plugins(fleet) if target.body else ():
         for describer in plugin.describers:
             try:
                 yield from describer(Runtime(fleet), Object(target.body))
             except Exception as error:
                 yield "Details", f"The plug-in {plugin.name} could not describe it: {error}"
+
+
+def _in_the_fleet(fleet: Fleet, target: Target) -> Iterator[Line]:
+    record = Survey(fleet.store).record(target.key)
+    yield from _ownership(fleet, target)
+    yield from _progress(fleet, target, record)
+    yield from (("In the way", obstacle) for obstacle in _obstacles(fleet, target, record))
+
+
+def _last_warning(fleet: Fleet, target: Target) -> Iterator[Line]:
+    """Stands in for the last error, which only Redis has."""
+    yield "Queue", "not shown, since the fleet's Redis is not at REDIS_URL"
+    about = f"involvedObject.uid={target.body['metadata']['uid']},type=Warning,source=reconfleet"
+    with suppress(Forbidden):
+        if events := fleet.kube.list("v1", "Event", target.key.namespace or "default", "", about):
+            last = max(events, key=lambda event: event["lastTimestamp"])
+            yield "Last warning", f"{last['lastTimestamp']}: {last['message']}"
 
 
 def _ownership(fleet: Fleet, target: Target) -> Iterator[Line]:
@@ -117,10 +134,13 @@ def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[
         yield NO_LEADER
     if record and record.holder and (name := Survey(fleet.store).awaited_lock(record)) is not None:
         yield f"Its run waits for the lock {name!r}, which another run holds or is about to take."
+
+
+def _own_obstacles(fleet: Fleet, target: Target) -> Iterator[str]:
     metadata = target.body.get("metadata", {})
     if "deletionTimestamp" in metadata:
         yield f"It is being deleted, and waits for: {', '.join(metadata.get('finalizers', []))}"
-    for plugin in _plugins(fleet) if target.body else ():
+    for plugin in plugins(fleet) if target.body else ():
         for explainer in plugin.explainers:
             try:
                 yield from explainer(Runtime(fleet), Object(target.body))
@@ -135,7 +155,9 @@ def _approvals(fleet: Fleet, target: Target) -> Iterator[Line]:
         yield "Approval", f"unknown: {error}"
         return
     for part, batch in found:
-        text = f"{part.summary}. See `reconfleet show {part.id}`."
+        text = f"{part.summary}. See `reconfleet show {part.arguments}`."
+        if rule := who_must_approve(part.requests[0]):
+            text += f" {rule}"
         if others := len(batch.requests) - len(part.requests):
             text += f" Approval {batch.id} covers it with {others} more."
         yield "Approval", text

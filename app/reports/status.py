@@ -16,7 +16,6 @@ from app.fleet.permits import why_refused
 from app.fleet.placement import Placement, read_placements
 from app.fleet.roster import Replica
 from app.fleet.survey import ApiRate, Survey
-from app.kube.approvals import ApprovalStore
 from app.kube.lease import LEASE, looks_held
 from app.reports.targets import NO_WATCHER
 from app.reports.words import duration
@@ -117,7 +116,7 @@ def _timed_approvals(fleet: Fleet) -> tuple[list[Status], float]:
 
 
 def read_approvals(fleet: Fleet) -> list[Status]:
-    store = ApprovalStore(fleet.kube.with_timeout(_KUBE_SECONDS), fleet.settings.namespace)
+    store = fleet.approvals.with_client(fleet.kube.with_timeout(_KUBE_SECONDS))
     now = datetime.now(UTC)
     return [
         {

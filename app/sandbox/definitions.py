@@ -7,9 +7,14 @@ from typing import Any
 import yaml
 
 from app.api.loading import known_plugins
+from app.kube import approvals
 from app.sandbox.errors import SandboxError
 
-OURS = (Path(__file__).with_name("crds"), *(p.crds for p in known_plugins() if p.crds))
+OURS = (
+    Path(__file__).with_name("crds"),
+    approvals.CRD,
+    *(plugin.crds for plugin in known_plugins() if plugin.crds),
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 

@@ -22,7 +22,6 @@ from app.fleet.epoch import Epoch, current_epoch
 from app.fleet.placement import publish_placements, read_placements
 from app.fleet.queue import RunRequest
 from app.fleet.survey import Survey
-from app.kube.approvals import ApprovalStore
 from app.kube.errors import KubeError
 from app.watcher import metrics
 from app.watcher.outbox import Outbox
@@ -136,8 +135,8 @@ class LeaderTerm:
         keys = [key for kind in self._definitions for key in self._watches.keys(kind)]
         self._add(keys, verify=True)
         with suppress(KubeError):  # And to lose its approval requests.
-            kube, namespace = self._fleet.kube.with_timeout(2), self._fleet.settings.namespace
-            asking = {request.key for request in ApprovalStore(kube, namespace).requests()}
+            approvals = self._fleet.approvals.with_client(self._fleet.kube.with_timeout(2))
+            asking = {request.key for request in approvals.requests()}
             self._add((key for key in asking if key.type in self._definitions), verify=True)
         self._epoch = epoch.id
         details = {"epoch": epoch.id, "keys": len(keys), "wait_seconds": epoch.closed_seconds}

@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from prometheus_client.core import Metric
 
 from app.api import Object
 from app.api.definition import Definition
 from app.api.fleet import Fleet
+from app.api.views import REQUEUE
 from app.core.keys import Key, Kind
 from app.core.priority import Priority
 from app.fleet.queue import RunRequest
@@ -54,18 +56,20 @@ class Watches:
                     resume_at=versions.get(name, ""),
                 )
                 self._informers_of.setdefault(kind, []).append(handler.informer)
-        scope = {"namespace": fleet.settings.namespace, "labels": approvals.LABEL}
+        self._requeues: dict[Key, str] = {}
         on_approval = _ApprovalHandler(definitions, outbox)
-        self._approvals = Informer(
-            fleet.kube, "v1", "ConfigMap", on_approval, metadata_only=True, **scope
-        )
+        follow = partial(Informer, fleet.kube, labels=approvals.LABEL, metadata_only=True)
+        self._approvals = [
+            follow(place.api_version, place.kind, on_approval, namespace=place.namespace)
+            for place in fleet.approvals.places()
+        ]
 
     def start(self) -> None:
-        for informer in (*self._informers.values(), self._approvals):
+        for informer in (*self._informers.values(), *self._approvals):
             informer.start()
 
     def stop(self) -> None:
-        for informer in (*self._informers.values(), self._approvals):
+        for informer in (*self._informers.values(), *self._approvals):
             informer.stop()
 
     def settle(self) -> bool:
@@ -119,6 +123,15 @@ class Watches:
             if keys and self.settled.is_set():
                 own, fresh = kind.key(*path), None if after_gap else current
                 self._outbox.put(self._request(k, own, fresh) for k in keys if self._is_ours(k))
+            if kind in self._definitions:
+                self._follow_requeue(kind.key(*path), current)
+
+    def _follow_requeue(self, key: Key, current: Object | None) -> None:
+        before = self._requeues.pop(key, None)
+        if current and (asked := current.annotations.get(REQUEUE)):
+            self._requeues[key] = asked
+            if asked != before and self.settled.is_set() and self._is_ours(key):
+                self._outbox.put([RunRequest(key, Priority.URGENT, verify=True)])
 
     def _request(self, key: Key, changed: Key, current: Object | None) -> RunRequest:
         priority, snapshot = Priority.URGENT if key == changed else Priority.BULK, None
@@ -180,7 +193,7 @@ class _ApprovalHandler:
             self.changed(found)
 
     def changed(self, current: Json) -> None:
-        request = approvals.read_request(current["metadata"])
+        request = approvals.read_request(current)
         if request and request.approved and request.key.type in self._definitions:
             self._outbox.put([RunRequest(request.key, verify=True)])
 

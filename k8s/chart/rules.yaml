@@ -1,5 +1,9 @@
 # Written by k8s/render.py. All but ownNamespace hold in every namespace.
 flower:
+  always:
+  - apiGroups: [reconfleet.io]
+    resources: [approvals]
+    verbs: [get, list]
   lattice:
   - apiGroups: [application-networking.k8s.aws]
     resources: [accesslogpolicies, iamauthpolicies, serviceexports, serviceimports, servicenetworks,
@@ -50,7 +54,14 @@ flower:
   - apiGroups: [tf.upbound.io]
     resources: [workspaces]
     verbs: [list]
+  - apiGroups: [reconfleet.io]
+    resources: [workspaceruns]
+    verbs: [get, list]
 watcher:
+  always:
+  - apiGroups: [reconfleet.io]
+    resources: [approvals]
+    verbs: [list, watch]
   lattice:
   - apiGroups: ['']
     resources: [namespaces, services]
@@ -76,7 +87,7 @@ watcher:
   ownNamespace:
   - apiGroups: ['']
     resources: [configmaps]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -136,6 +147,9 @@ worker:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
+  - apiGroups: [reconfleet.io]
+    resources: [approvals]
+    verbs: [create, delete, get, list]
   lattice:
   - apiGroups: ['']
     resources: [events]

@@ -11,10 +11,11 @@ from app.api.loading import load_controllers
 from app.sandbox.binaries import tool
 from k8s import render as generated
 from tasks.terraform.settings import TerraformSettings
-from tests.support.chart import K8S, HelmError, render
+from tests.support.chart import K8S, HelmError, helm, render
 
 STALE = "Run: python k8s/render.py"
 COMPONENTS = ("watcher", "worker", "terraform-worker", "webhook", "flower", "redis")
+READING = ("get", "list", "watch")
 KEDA = {"enabled": True, "prometheusAddress": "http://prometheus.monitoring:9090"}
 
 
@@ -48,6 +49,7 @@ def needed(*controllers):
     rules = [
         ("", "events", ["create", "get", "patch"]),
         ("apiextensions.k8s.io", "customresourcedefinitions", ["get"]),
+        ("reconfleet.io", "approvals", ["create", "delete", "get", "list"]),
         *(p[:3] for m in modules for p in m.PERMISSIONS),
     ]
     return {(group, resource, verb) for group, resource, verbs in rules for verb in verbs}
@@ -55,6 +57,32 @@ def needed(*controllers):
 
 def test_the_rules_are_those_that_the_controllers_ask_for():
     assert generated.RULES.read_text() == generated.rules_text(), STALE
+
+
+def test_the_chart_installs_our_own_crds_at_an_upgrade_too_and_keeps_them():
+    assert generated.CRDS.read_text() == generated.crds_text(), STALE
+    crds = [found for (kind, _), found in render().items() if kind == "CustomResourceDefinition"]
+    assert {crd["spec"]["group"] for crd in crds} == {"reconfleet.io"}
+    assert all(crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" for crd in crds)
+
+
+def test_each_role_of_a_team_writes_one_kind_of_thing():
+    objects = render(controllers=["terraform"])
+    written = {
+        role: {what for _, what, verb in granted(objects, role) if verb not in READING}
+        for role in ("viewer", "editor", "planner", "approver")
+    }
+    assert written == {
+        "viewer": set(),
+        "editor": {"workspaces", "providerconfigs"},
+        "planner": {"workspaceplans"},
+        "approver": {"approvals"},
+    }
+
+
+def test_a_cluster_too_old_for_the_admission_policy_gets_none():
+    assert "ValidatingAdmissionPolicy" in helm("template", {}, "--kube-version=1.30.0")
+    assert "ValidatingAdmissionPolicy" not in helm("template", {}, "--kube-version=1.29.9")
 
 
 def test_install_yaml_is_the_chart_rendered():

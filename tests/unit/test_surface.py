@@ -24,6 +24,8 @@ from app.settings import Settings
 MADE_BY_USERS = ("Change", "Condition", "Controller", "Harness", "Job", "Key", "Kind", "Pending")
 MADE_BY_USERS += ("Permission", "Plugin", "Requeue")
 INTERNAL = ("Key.shard", "EnvSettings.names")
+INTERNAL += tuple(f"ApprovalRequest.{name}" for name in ("approved_as", "approvers", "author"))
+INTERNAL += tuple(f"ApprovalRequest.{name}" for name in ("second_person", "team", "verified"))
 
 
 def parameters(function):

@@ -125,7 +125,8 @@ def test_a_wrong_name_gets_a_message_and_exit_code_1(reconfleet, arguments, mess
 def test_doctor_passes_a_sound_setup_and_warns_of_controllers_that_no_watcher_has(reconfleet):
     code, text = reconfleet("doctor", CONTROLLERS=f"lattice,terraform,{CONTROLLERS}")
     others = [line for line in text.splitlines() if not line.startswith(("ok", " "))]
-    assert (code, others) == (0, ["warn  lattice: watched", "warn  terraform: watched"]), text
+    warned = ["Teams' approvals", "lattice: watched", "terraform: watched"]
+    assert (code, others) == (0, [f"warn  {check}" for check in warned]), text
 
 
 def test_a_second_fleet_on_the_database_is_refused_and_the_first_works_on(

@@ -187,7 +187,7 @@ def test_an_approval_is_used_once(shop):
         assert reachable(shop, ["r0"]) == []
         shop.apply(m.gateway())
         shop.reconcile("r0")
-    with pytest.raises(Exception, match="No approval"):
+    with pytest.raises(Exception, match="was approved by admin"):
         shop.command("approve", ids[0])
     assert ids[0] != ids[1]
 
@@ -270,7 +270,7 @@ def test_only_an_identity_that_may_patch_the_request_can_approve(shop, monkeypat
         shop.sandbox.credentials.kubeconfig(shop.kube.transport.host, token)
     )
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "reader"))
-    with pytest.raises(Exception, match='cannot patch resource "configmaps"'):
+    with pytest.raises(Exception, match="may not approve this"):
         shop.command("approve", approval["id"])
     shop.reconcile("r0")
     assert shop.reaches("r0") == A

@@ -69,13 +69,28 @@ def picture(shop):
     return service["tags"], listeners, group["config"], shop.reaches("r", path="/x")
 
 
-def test_drift_made_outside_is_repaired_by_a_resync(shop):
+def repairs(shop):
+    return sum(event["count"] for event in shop.events() if event["reason"] == "DriftRepaired")
+
+
+def test_an_edit_that_a_resync_applies_is_not_taken_for_drift(shop):
+    shop.apply(m.group_policy("p", "a", healthCheck={"path": "/up"}))
+    shop.deploy(m.route("r", m.rule("a", "b", path="/x")))
+    for host in (8, 9):
+        shop.apply(m.endpoints("a", [f"10.0.0.{host}"]))
+        shop.reconcile("r", verify=True)
+    assert (shop.reaches("r", path="/x"), repairs(shop)) == ({"10.0.0.9:8080"} | B, 0)
+
+
+def test_drift_made_outside_is_repaired_by_a_resync_with_an_event(shop):
     shop.deploy(m.route("r", m.rule("a")))
     before = picture(shop)
     for name, drift in DRIFTS.items():
+        reported = repairs(shop)
         drift(shop.aws, identifiers(shop))
         shop.reconcile("r", verify=True)
         assert picture(shop) == before, name
+        assert repairs(shop) > reported, name
 
 
 def test_an_edit_that_meets_drift_repairs_it_in_the_same_run(shop):

@@ -51,7 +51,6 @@ def test_a_new_route_waits_for_its_policy(shop, target):
     shop.apply(b.auth("p", target))
     assert shop.deploy(ROUTE) is not None
     assert not shop.resolve("r")["reachable"]
-    assert not shop.resolve("r")["reachable"]
     assert "IAMAuthPolicy" in shop.condition("r", "Programmed")["message"]
     shop.reconcile("p", AUTH)
     shop.reconcile("r")

@@ -1,0 +1,197 @@
+"""While a route changes, no request that it serves fails, and nobody that it refuses gets in."""
+
+import threading
+from unittest import mock
+
+import pytest
+
+from tasks.lattice.aws.client import Aws
+from tasks.lattice.aws.errors import AwsError
+from tests.integration.lattice import manifests as m
+from tests.integration.policies import builders as b
+
+A, B = {"10.0.0.1:8080"}, {"10.0.0.2:8080"}
+
+
+def shares(shop):
+    """The weight that each target's group has."""
+    groups = shop.resolve("r")["targetGroups"]
+    return {target["id"]: group["weight"] for group in groups for target in group["targets"]}
+
+
+def requiring_auth(found):
+    found["metadata"]["annotations"]["reconfleet.io/require-auth"] = "true"
+    return found
+
+
+@pytest.mark.parametrize(
+    ("rule", "finally_"),
+    [
+        (m.rule("b"), {"10.0.0.2": 1}),
+        (m.rule(m.backend("a", weight=9), "b"), {"10.0.0.1": 9, "10.0.0.2": 1}),
+    ],
+    ids=["switch", "canary"],
+)
+def test_a_new_backend_has_no_weight_until_its_probes_pass(shop, rule, finally_):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(unhealthy_targets=["10.0.0.2"])
+    assert shop.deploy(m.route("r", rule)).after <= 10
+    assert shares(shop) == {"10.0.0.1": 1, "10.0.0.2": 0}
+    programmed = shop.condition("r", "Programmed")
+    assert programmed["reason"] == "WaitingForTargets"
+    assert "If its probes never pass" in programmed["message"]
+
+    shop.apply(m.endpoints("a", ["10.0.0.1", "10.0.0.9"]))
+    shop.lose_redis()
+    shop.collect()
+    shop.reconcile("r")
+    assert shop.reaches("r") == A | {"10.0.0.9:8080"}
+    shop.apply(m.endpoints("a", ["10.0.0.1"]))
+    shop.sim.configure(unhealthy_targets=[])
+    assert shop.reconcile("r") is None
+    assert shares(shop) == finally_
+
+
+def test_a_switch_does_not_wait_if_the_old_backend_is_no_healthier(shop):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(unhealthy_targets=["10.0.0.1", "10.0.0.2"])
+    shop.deploy(m.route("r", m.rule("b")))
+    assert shares(shop) == {"10.0.0.2": 1}
+
+
+@pytest.mark.parametrize("kind", ["Service", "ServiceImport"])
+def test_a_backend_whose_grant_goes_during_a_switch_gets_no_more_requests(shop, kind):
+    far, ref = shop.new_namespace(), m.backend("c")
+    grant, export = m.grant(shop.namespace, far), m.export("c")
+    shop.apply(m.service("c", namespace=far), m.endpoints("c", ["10.0.0.3"], namespace=far))
+    if kind == "ServiceImport":
+        ref, export["metadata"]["namespace"] = m.imported("c"), far
+        grant["spec"]["to"] = [{"group": ref["group"], "kind": kind}]
+        shop.apply(export, m.service_import("c", namespace=far))
+        shop.reconcile("c", "ServiceExport", namespace=far)
+    shop.apply(grant)
+    shop.deploy(m.route("r", m.rule(ref | {"namespace": far})))
+    shop.sim.configure(unhealthy_targets=["10.0.0.2"])
+    shop.deploy(m.route("r", m.rule("b")))
+    assert shop.reaches("r") == {"10.0.0.3:8080"}
+    shop.delete("ReferenceGrant", "grant", far)
+    shop.reconcile("r")
+    assert shop.reaches("r") == B
+
+
+def test_a_group_whose_endpoints_are_all_replaced_is_never_empty(shop):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.apply(m.endpoints("a", ["10.0.0.9"]))
+    shop.sim.configure(faults=[{"operation": "RegisterTargets", "count": 3}])
+    seen = []
+    with shop.after_each_write(lambda: seen.append(len(shop.reaches("r")))):
+        with pytest.raises(AwsError):
+            shop.reconcile("r")
+        shop.reconcile("r")
+    assert (seen, shop.reaches("r")) == ([2, 1], {"10.0.0.9:8080"})
+
+
+def test_a_full_group_makes_only_as_much_room_as_it_needs(shop):
+    shop.configure(LATTICE_TARGETS_PER_GROUP="3")
+    shop.sim.configure(quotas={"targets_per_target_group": 3})
+    shop.apply(m.endpoints("a", ["10.0.0.1", "10.0.0.2"]))
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.apply(m.endpoints("a", ["10.0.0.8", "10.0.0.9"]))
+    seen = []
+    with shop.after_each_write(lambda: seen.append(len(shop.reaches("r")))):
+        shop.reconcile("r")
+    assert seen == [1, 3, 2]
+
+
+def test_without_probes_only_ready_pods_and_those_at_our_gate_are_targets(shop):
+    addresses = {"ready": "10.0.0.1", "starting": "10.0.0.5", "gated": "10.0.0.6"}
+    unready = {addresses[name]: {"ready": False} for name in ("starting", "gated")}
+    endpoints = m.endpoints("a", addresses.values(), conditions=unready)
+    for endpoint, name in zip(endpoints["endpoints"], addresses, strict=True):
+        endpoint["targetRef"] = {"kind": "Pod", "name": name}
+    shop.apply(m.gateway(listeners=[m.HTTPS]), endpoints)
+    pod = m.manifest("v1", "Pod", "gated", spec=b.pod_template(gates=[b.GATE])["spec"])
+    pod["spec"]["nodeName"] = "elsewhere"
+    shop.apply(pod)
+    assert shop.deploy(m.route("r", m.rule("a"), kind="GRPCRoute")).after <= 10
+    assert shop.reaches("r", method="POST") == A
+    shop.set_status("Pod", "gated", {"conditions": [{"type": "ContainersReady", "status": "True"}]})
+    shop.reconcile("r", "GRPCRoute")
+    assert shop.reaches("r", method="POST") == A | {"10.0.0.6:8080"}
+
+
+@pytest.mark.parametrize(
+    "wrong", [m.UNSUPPORTED, {"timeouts": {"request": "1ms"}}], ids=["filters", "timeouts"]
+)
+def test_a_refused_route_still_loses_what_its_gateway_takes_away(shop, wrong):
+    shop.apply(m.gateway(listeners=[m.HTTP, m.HTTPS]))
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.aws.create_service_network(name="second")
+    shop.apply(m.gateway("second", listeners=[m.HTTP, m.HTTPS]))
+    both = ["mesh", "second"]
+    shop.deploy(m.route("r", m.rule("a"), parents=both))
+    shop.deploy(m.route("r", m.rule("b", **wrong), parents=both))
+    shop.apply(m.gateway(listeners=[m.HTTPS]))
+    shop.apply(m.gateway("second", listeners=[m.admitting({"team": "other"})]))
+    shop.reconcile("r")
+    assert shop.resolve("r")["networks"] == ["mesh"]
+    assert (shop.resolve("r", port=80)["listener"], shop.reaches("r", port=443)) == (None, A)
+
+
+@pytest.mark.parametrize("target", ["HTTPRoute/r", "Gateway/mesh"])
+@pytest.mark.parametrize("was_serving", [False, True])
+def test_where_auth_is_required_nothing_serves_before_its_policy(shop, target, was_serving):
+    route = m.route("r", m.rule("a"))
+    if was_serving:
+        shop.deploy(route)
+    shop.apply(route, requiring_auth(route if target == "HTTPRoute/r" else m.gateway()))
+    for _ in range(2):
+        shop.reconcile("r")
+        assert not shop.resolve("r")["reachable"]
+    assert "waits for an IAMAuthPolicy" in shop.condition("r", "Programmed")["message"]
+    shop.deploy(b.auth("p", target))
+    shop.reconcile("r")
+    assert (shop.reaches("r"), shop.resolve("r")["guarded"]) == (A, True)
+
+
+def test_a_standalone_route_gets_no_listener_before_its_policy(shop):
+    shop.apply(b.auth("p"))
+    shop.deploy(m.route("r", m.rule("a"), annotations={"standalone": "true"}))
+    assert shop.state("services")[0]["listeners"] == []
+    shop.settle()
+    assert shop.resolve("r")["listener"]
+
+
+def test_timeouts_are_set_and_removing_them_restores_the_defaults(shop):
+    def timeouts():
+        [service] = shop.state("services")
+        return service["maxRequestDurationSeconds"], service["idleTimeoutSeconds"]
+
+    for rule, expected in [
+        (m.rule("a", timeouts={"request": "2m"}), (120, 120)),
+        (m.rule("a", timeouts={"request": "3m"}), (180, 180)),
+        (m.rule("a"), (900, 60)),
+    ]:
+        shop.deploy(m.route("r", rule))
+        assert timeouts() == expected
+
+
+def test_a_new_routes_listener_and_group_are_made_side_by_side(shop):
+    together, write = threading.Barrier(2, timeout=20), Aws.write
+
+    def meeting(aws, operation, what, **params):
+        if operation in ("CreateListener", "CreateTargetGroup", "CreateRule", "RegisterTargets"):
+            together.wait()
+        return write(aws, operation, what, **params)
+
+    with mock.patch.object(Aws, "write", meeting):
+        shop.deploy(m.route("r", m.rule("a")))
+    assert shop.reaches("r") == A
+
+
+def test_a_route_that_names_a_missing_gateway_is_stalled_with_that_cause(shop):
+    shop.apply(m.gateway_class("x", "a.b/c"), m.gateway("theirs", class_name="x"))
+    for parents, is_stalled in [(["mseh"], True), (["theirs"], False), (["mesh", "mseh"], True)]:
+        shop.deploy(m.route("r", m.rule("a"), parents=parents))
+        shop.reconcile("r")
+        assert ("/mseh does not exist" in shop.command("status").stdout) == is_stalled, parents

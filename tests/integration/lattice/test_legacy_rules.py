@@ -1,0 +1,111 @@
+"""An upgrade or a switch moves no traffic by itself. One approval applies the new rules."""
+
+import pytest
+
+from tests.integration.lattice import legacy
+from tests.integration.lattice import manifests as m
+from tests.integration.lattice.test_mistakes import approvals
+from tests.integration.lattice.test_terms import CA, gateway_with
+
+A, B = {"10.0.0.1:8080"}, {"10.0.0.2:8080"}
+ADDRESSES = ["10.0.0.1"], ["10.0.0.2"]
+SHADOWED = m.rule("a"), m.rule("b", path="/api")
+
+
+def inherit(shop, name):
+    legacy.lay_out(shop, name, dict(zip(["/", "/api"], ADDRESSES, strict=True)))
+    shop.apply(m.route(name, *SHADOWED))
+
+
+def approve(shop):
+    [approval] = approvals(shop)
+    shop.command("approve", approval["id"])
+
+
+def test_a_new_service_matches_as_the_specification_says(shop):
+    shop.deploy(m.route("r", *SHADOWED))
+    assert [shop.reaches("r", path=path) for path in ("/api", "/api-admin")] == [B, A]
+    assert approvals(shop) == []
+
+
+def test_routes_whose_answers_would_change_keep_them_until_one_approval(shop):
+    inherit(shop, "r")
+    inherit(shop, "s")
+    legacy.lay_out(shop, "plain", {"/": ADDRESSES[0]})
+    shop.apply(m.route("plain", m.rule("a")))
+    with shop.calls() as calls:
+        notes = {plan.name: " ".join(plan.notes) for plan in shop.plan() if plan.notes}
+        shop.settle(verify=True)
+        shop.collect()
+    assert (calls.writes, sorted(notes)) == ([], ["r", "s"])
+    assert f"/api gets Service {shop.namespace}/b:80, not Service" in notes["r"]
+    assert shop.condition("r", "Programmed")["status"] == "True"
+    assert "reconfleet approve" in shop.condition("r", "Accepted")["message"]
+
+    approve(shop)
+    shop.settle()
+    shop.lose_redis()
+    shop.settle(verify=True)
+    assert [shop.reaches(name, path="/api") for name in "rs"] == [B, B]
+    assert approvals(shop) == []
+
+
+def test_a_route_that_waits_takes_edits_by_its_old_rules_and_asks_afresh(shop):
+    inherit(shop, "r")
+    shop.reconcile("r")
+    approve(shop)
+    shop.deploy(m.route("r", m.rule("b"), m.rule("a", path="/api")))
+    assert (shop.reaches("r"), shop.reaches("r", path="/api")) == (B, B)
+    approve(shop)
+    shop.reconcile("r")
+    assert (shop.reaches("r"), shop.reaches("r", path="/api")) == (B, A)
+
+
+def test_a_route_that_both_rules_agree_on_gets_the_new_ones_for_its_next_edit(shop):
+    legacy.lay_out(shop, "r", {"/": ADDRESSES[0]})
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.deploy(m.route("r", *SHADOWED))
+    assert (shop.reaches("r", path="/api"), approvals(shop)) == (B, [])
+
+
+def test_list_order_asks_for_nothing(shop):
+    shop.configure(ROUTE_MATCHING="list-order")
+    inherit(shop, "r")
+    with shop.calls() as calls:
+        shop.reconcile("r")
+    assert (calls.writes, approvals(shop), shop.reaches("r", path="/api")) == ([], [], A)
+
+
+def test_an_edit_that_was_refused_for_its_timeouts_does_not_apply_by_itself(shop):
+    legacy.lay_out(shop, "r", {"/": ADDRESSES[0]})
+    with shop.calls() as calls:
+        shop.deploy(m.route("r", m.rule("b", timeouts={"request": "2m"})))
+    assert calls.writes == []
+    approve(shop)
+    shop.reconcile("r")
+    assert shop.reaches("r") == B
+
+
+def test_a_network_that_is_left_by_approval_is_not_joined_again(shop):
+    legacy.lay_out(shop, "r", {"/": ADDRESSES[0]}, kind="GRPCRoute")
+    shop.apply(gateway_with([m.HTTPS], tls={"frontend": {"default": CA}}))
+    route = m.route("r", m.rule("a"), kind="GRPCRoute")
+    shop.deploy(route)
+    assert shop.resolve("r")["networks"] == ["mesh"]
+    approve(shop)
+    shop.reconcile("r", "GRPCRoute")
+    shop.delete("GRPCRoute", "r", force=True)
+    shop.deploy(route)
+    assert (shop.resolve("r")["networks"], approvals(shop)) == ([], [])
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_only_an_export_that_serves_already_may_leave_its_ports_unnamed(shop, is_inherited):
+    shop.apply(m.service("a", {"web": 80, "admin": 9000}))
+    shop.apply(m.endpoints("a", ["10.0.0.1"], {"web": 8080, "admin": 9000}))
+    if is_inherited:
+        legacy.group(shop, "ServiceExport", None, "a", ADDRESSES[0])
+    shop.deploy(m.export("a"))
+    sizes = [len(group["targets"]) for group in shop.state("targetGroups")]
+    is_refused = any("spec.exportedPorts" in message for message in shop.warnings())
+    assert (sizes, is_refused) == (([2], False) if is_inherited else ([], True))

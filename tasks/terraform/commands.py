@@ -1,100 +1,65 @@
-"""The command `unlock`. It imports what it needs as it runs."""
+"""The commands `unlock` and `state`. They import what they need as they run."""
 
-import time
-from typing import TYPE_CHECKING, Annotated
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from app.api import FleetError, Runtime
 
-if TYPE_CHECKING:
-    from tasks.terraform.engine.client import ClusterClient
-    from tasks.terraform.model.workspace import Workspace
-
-_WAIT_SECONDS = 120
+_Kind = Annotated[str, typer.Argument(metavar="KIND", help="workspace, or workspace/NAME.")]
+_Name = Annotated[str | None, typer.Argument(help="Its name.", show_default=False)]
+_Namespace = Annotated[
+    str, typer.Option("--namespace", "-n", help="Needed if several have the name.")
+]
 
 
 def unlock(
-    kind: Annotated[str, typer.Argument(metavar="KIND", help="workspace, or workspace/NAME.")],
-    name: Annotated[str | None, typer.Argument(help="Its name.", show_default=False)] = None,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="Needed if several have the name.")
-    ] = "",
+    kind: _Kind,
+    name: _Name = None,
+    namespace: _Namespace = "",
     lock_id: Annotated[
         str, typer.Option("--id", help="Release the lock with this ID, without asking.")
     ] = "",
 ) -> None:
     """Release a Workspace's state lock, after showing who holds it."""
-    from tasks.terraform.engine.client import ClusterClient
-    from tasks.terraform.model.records import UNLOCK
+    from tasks.terraform import by_hand
 
-    runtime = Runtime.load()
-    cluster = ClusterClient(runtime.kube, runtime)
-    workspace = _find(cluster, f"{kind}/{name}" if name else kind, namespace)
-    label, held = workspace.key.label, _offered_lock(workspace)
-    print(f"{label}: {_last_failure(workspace).partition(' Once you are sure')[0]}")
-    if lock_id and lock_id != held:
-        raise FleetError(f"The lock's ID is {held}, not {lock_id}. Check its holder again.")
-    if not lock_id:
-        print("If its holder is still running, it will overwrite what is applied next.")
-        typer.confirm("Has it ended?", abort=True)
-    # A worker does it, since it has the backend's credentials and this machine may not.
-    request = {"uid": workspace.uid, "annotations": {UNLOCK: held}}
-    cluster.patch(workspace.key, {"metadata": request})
-    give_up = time.monotonic() + _WAIT_SECONDS
-    while (found := cluster.get(workspace.key)) and UNLOCK in found["metadata"]["annotations"]:
-        if time.monotonic() > give_up:
-            raise FleetError(
-                f"No worker has released the lock in {_WAIT_SECONDS} s. The request stands, as the "
-                f"annotation {UNLOCK}. `reconfleet explain` says what is in the way."
-            )
-        time.sleep(0.5)
-    print(f"The lock {held} is no longer held.")
+    by_hand.unlock(by_hand.find(Runtime.load(), kind, name, namespace), lock_id)
 
 
-def _find(cluster: "ClusterClient", target: str, namespace: str) -> "Workspace":
-    from tasks.terraform.model.workspace import Workspace
-
-    word, _, name = target.partition("/")
-    noun, _, group = word.lower().partition(".")
-    if noun not in ("workspace", "workspaces") or not name:
-        raise FleetError("Name a Workspace, as in `reconfleet unlock workspace NAME`.")
-    keys = [
-        key
-        for key in (found.key for found in cluster.workspaces())
-        if key.name == name and group in ("", key.group) and namespace in ("", key.namespace)
-    ]
-    if len(keys) > 1:
-        choices = " or ".join(
-            f"workspace.{key.group} {name}" + (f" -n {key.namespace}" if key.namespace else "")
-            for key in keys
-        )
-        raise FleetError(f"Several Workspaces are named {name!r}. Give {choices}.")
-    if not keys or (found := cluster.get(keys[0])) is None:
-        raise FleetError(f"There is no Workspace named {name!r}. Check the name and the namespace.")
-    return Workspace(found)
+class StateAction(StrEnum):
+    LIST = "list"
+    PULL = "pull"
+    RESTORE = "restore"
 
 
-def _offered_lock(workspace: "Workspace") -> str:
-    from datetime import UTC, datetime
+def state(
+    action: StateAction,
+    kind: _Kind,
+    name: _Name = None,
+    namespace: _Namespace = "",
+    version: Annotated[
+        int | None, typer.Option(help="A version's number, as `state list` gives it.", min=1)
+    ] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            help="Restore this state file, in place of a version.", exists=True, dir_okay=False
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Restore without asking.")] = False,
+) -> None:
+    """List, print or restore the versions of a Workspace's state, on the supplied backend."""
+    from tasks.terraform import by_hand
 
-    from tasks.terraform.decide import locks
-    from tasks.terraform.model.records import read_runs
-
-    label = workspace.key.label
-    for run in read_runs(workspace.annotations):
-        if locks.judge(run, "", None, None, datetime.now(UTC)).liveness is locks.Liveness.ALIVE:
-            raise FleetError(
-                f"{label} is running its {run.command} on {run.replica}. Wait for that to end."
-            )
-    failure = _last_failure(workspace)
-    if held := locks.offered_lock(failure):
-        return held
-    said = f"Its last pass said: {failure}" if failure else "Its last pass met none."
-    raise FleetError(f"{label} has no lock to release. {said}")
-
-
-def _last_failure(workspace: "Workspace") -> str:
-    """A lock's holder chose its text, which must not be able to drive the terminal."""
-    message = str(workspace.condition("Synced").get("message", "")).partition(" failed: ")[2]
-    return "".join(letter if letter.isprintable() else " " for letter in message)
+    if action is StateAction.RESTORE and (version is None) == (file is None):
+        raise FleetError("Give either --version or --file. `reconfleet state list` has versions.")
+    writer = by_hand.find(Runtime.load(), kind, name, namespace)
+    if action is StateAction.LIST:
+        by_hand.list_versions(writer)
+    elif action is StateAction.PULL:
+        by_hand.pull(writer, version)
+    else:
+        by_hand.restore(writer, version, file, ask=not yes)

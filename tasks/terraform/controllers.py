@@ -8,9 +8,8 @@ from functools import cache, partial
 from app.api import Context, Controller, Key, Object, Requeue, Runtime
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide import order
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.worker import LocalWorker
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import SECRET
@@ -20,6 +19,7 @@ from tasks.terraform.reconcile.provider_config import reconcile_config
 from tasks.terraform.reconcile.workdir_gc import keep_collecting
 from tasks.terraform.reconcile.workspace import reconcile_workspace
 from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.worker import LocalWorker
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ _SET_BY_USERS = (
 def start(runtime: Runtime) -> None:
     settings = TerraformSettings.load()
     log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
-    cluster, worker = ClusterClient(runtime.kube, runtime), LocalWorker(runtime, settings)
-    runtime.start_thread("workdir-gc", partial(keep_collecting, settings, cluster, worker))
+    cluster, worker = Cluster(runtime.kube, runtime), LocalWorker(runtime, settings)
+    runtime.start_thread("workdir-gc", partial(keep_collecting, cluster, worker))
 
 
 def controllers() -> list[Controller]:
@@ -53,7 +53,7 @@ def controllers() -> list[Controller]:
         return LocalWorker(runtime, settings)
 
     def reconcile(found: Object, ctx: Context) -> Requeue | None:
-        return reconcile_workspace(Workspace(found), ctx, settings, worker_of(ctx.runtime))
+        return reconcile_workspace(Workspace(found), ctx, worker_of(ctx.runtime))
 
     declared = []
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():
@@ -81,7 +81,7 @@ def controllers() -> list[Controller]:
 
 
 def _workspace_view(found: Object) -> object:
-    """Return the parts of a Workspace whose change causes a pass. A usual pass writes none."""
+    """Return the parts of a Workspace whose change causes a run. A usual run writes none."""
     workspace = Workspace(found)
     annotations = {
         key: value

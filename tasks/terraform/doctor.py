@@ -8,11 +8,11 @@ from pathlib import Path
 from app.api import KubeError, Runtime
 from tasks.terraform.act.cli import landlock
 from tasks.terraform.act.cli.binary import find_binary
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import CONFIG_MAP, NAMESPACE
 from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.worker import LocalWorker
 
 
 def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
@@ -23,7 +23,7 @@ def checks(runtime: Runtime) -> Iterator[tuple[str, str | None]]:
     yield "Work directories", _writable(settings.xp_tf_dir)
     yield "Confinement", _confinement(settings)
     namespace = LocalWorker(runtime, settings).state_namespace
-    yield "State namespace", _namespace(ClusterClient(runtime.kube, runtime), namespace)
+    yield "State namespace", _namespace(Cluster(runtime.kube, runtime), namespace)
 
 
 def _cli(setting: str) -> str | None:
@@ -51,7 +51,7 @@ def _writable(root: Path) -> str | None:
     return f"{root} cannot be written. Set XP_TF_DIR to a folder that the worker may write."
 
 
-def _namespace(cluster: ClusterClient, name: str) -> str | None:
+def _namespace(cluster: Cluster, name: str) -> str | None:
     try:
         # Every namespace has this ConfigMap, which a worker may read; the Namespace it may not.
         if cluster.get(CONFIG_MAP.key(name, "kube-root-ca.crt")):

@@ -35,6 +35,7 @@ plugin = Plugin(
     },
 )
 plugin.command(commands.unlock)
+plugin.command(commands.state)
 
 
 @plugin.on_start

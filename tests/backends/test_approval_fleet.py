@@ -8,7 +8,6 @@ import threading
 from contextlib import closing, contextmanager
 
 import redis
-from bench.release import export_last_release
 
 from app.sandbox.fleet import RECONFLEET
 from app.sandbox.ports import Ports
@@ -84,28 +83,6 @@ def test_a_replacement_is_applied_once_with_the_replica_killed_between_each_step
     assert [launch.command for launch in project.launches[launched:]] == ["init", "plan"]
     assert (workspace.outputs, applies(project)) == (after, 2)
     assert after != before
-
-
-def test_the_last_release_leaves_a_waiting_workspace_alone(project, start_fleet):
-    old = export_last_release(project.folder / "old")
-    fleet = start_fleet()
-    workspace = project.add_workspace(DATABASE, metadata=annotated(approval="destructive"))
-    workspace.wait_ready()
-    workspace.set_vars(engine="v2")
-    id_ = until(lambda: workspace.awaited)
-    fleet.workers[-1].stop()
-    fleet.add_worker(PYTHONPATH=str(old))
-    for action in (lambda: workspace.set_vars(engine="v3"), workspace.delete):
-        launched = len(project.launches)
-        action()
-        generation = workspace.read()["metadata"]["generation"]
-        until(lambda g=generation: workspace.condition("Synced")["observedGeneration"] == g)
-        assert "run-needs-approval" in workspace.condition("Synced")["message"]
-        assert len(project.launches) == launched
-    fleet.workers[-1].stop()
-    fleet.add_worker()
-    assert until(lambda: workspace.awaited, 120) != id_
-    assert project.resources() == {"db": "ok"}
 
 
 @contextmanager

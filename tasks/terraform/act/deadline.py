@@ -1,4 +1,4 @@
-"""Say when a pass's child processes must stop: at its timeout, or when the worker stops.
+"""Say when a run's child processes must stop: at its timeout, or when the worker stops.
 
 Losing the key's lease is not among the reasons. An interrupted apply taints what it was making,
 and its record on the Workspace keeps other replicas away while it finishes.
@@ -14,7 +14,7 @@ from tasks.terraform.model.errors import WorkspaceError
 KILL_AFTER_SECONDS = 300
 """How long a signalled CLI has to save its state."""
 OVERTIME_SECONDS = KILL_AFTER_SECONDS + 600
-"""How long past its timeout a pass may spend on stopping the CLI and recording the result."""
+"""How long past its timeout a run may spend on stopping the CLI and recording the result."""
 
 
 class Deadline:
@@ -39,7 +39,7 @@ class Deadline:
         return self._reason_to_stop(self._drain_seconds)
 
     def raise_if_stopped(self) -> None:
-        """Raise rather than start something new after the pass should have ended."""
+        """Raise rather than start something new after the run should have ended."""
         if reason := self.while_reading():
             raise reason
 

@@ -10,15 +10,15 @@ import json
 from collections.abc import Sequence
 from itertools import accumulate
 
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
 from tasks.terraform.model.keys import SECRET
 from tasks.terraform.model.workspace import Workspace
 
 
 class PastSecrets:
-    def __init__(self, cluster: ClusterClient, namespace: str, workspace: Workspace) -> None:
+    def __init__(self, cluster: Cluster, namespace: str, workspace: Workspace) -> None:
         # By name and not by UID, since a restored Workspace has the same state.
         digest = hashlib.sha256(workspace.identity.encode()).hexdigest()[:20]
         self._cluster, self._identity = cluster, workspace.identity

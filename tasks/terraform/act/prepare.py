@@ -1,29 +1,24 @@
-"""Bring a work directory up to date with a Workspace's inputs, running init only if they changed.
+"""Write a Workspace's inputs beside its module, and run init only if it would do something new."""
 
-The decision comes from the inputs, never from the directory, whose content every command alters.
-"""
-
-import contextlib
-import fcntl
 import hashlib
 import json
-import shutil
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tasks.terraform.act.cli import commands
-from tasks.terraform.act.cli.binary import Binary
 from tasks.terraform.act.cli.commands import Command, Terraform
-from tasks.terraform.act.cli.process import Launcher, Listener
-from tasks.terraform.act.deadline import Deadline
+from tasks.terraform.act.cli.process import Launcher
+from tasks.terraform.act.install import installed_files, write_beside
+from tasks.terraform.act.launcher import plugin_cache_lock
+from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.state import backend
-from tasks.terraform.act.state.backend import Backend, StateSecret
-from tasks.terraform.act.state.declaration import declared_backend
+from tasks.terraform.act.state.backend import Backend
+from tasks.terraform.act.state.endpoint import serve_state
 from tasks.terraform.act.state.journal import StateLocked
-from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint, write_private
-from tasks.terraform.decide.redaction import Redactor
+from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint
+from tasks.terraform.model.declarations import Declarations, configuration_files
 from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.inputs import Inputs, Revision
@@ -35,81 +30,75 @@ _CONFIGURATION = "crossplane-provider-config.tf"
 _BACKEND_FILE = "crossplane.remote.tfbackend"
 _VAR_FILE = "crossplane-provider-terraform-{}.tfvars"
 _SUPPLIED_BACKEND = "reconfleet-backend.tf.json"
+_LOCK_FILE = ".terraform.lock.hcl"
 _INIT_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
-class CliContext:
-    """What one pass needs in order to run the CLI."""
-
-    label: str
-    """Names the Workspace in the log."""
-    workdir: WorkDir
-    binary: Binary
-    deadline: Deadline
-    redactor: Redactor
-    supplied: StateSecret
-    """Where the state goes if the module declares no backend."""
-    allow_local_state: bool
-    follow: Callable[[str], Listener] | None = None
-
-
-@dataclass(frozen=True)
-class PreparedModule:
-    terraform: Terraform
-    backend: Backend
-    revision: str
-    variables: list[str] = field(repr=False)
-    inputs: Inputs
-    is_supplied: bool
-    """Whether the backend is the one that we supply."""
-
-    def mentions(self, word: str) -> bool:
-        """Whether the root module's own files hold this word."""
-        files = (file for file in self.terraform.directory.glob("*.t[fo]*") if file.is_file())
-        return any(word.encode() in file.read_bytes() for file in files)
-
-
-RunCommand = Callable[[Terraform, Command, Deadline], object]
-
-
-@dataclass(frozen=True)
-class WrittenModule:
+class Module:
     """A module with its inputs beside it, on which init may not have run."""
 
     terraform: Terraform
-    declared: str | None
-    """The type of its own backend. With None, it has been supplied one."""
+    inputs: Inputs
+    revision: str
     variables: list[str] = field(repr=False)
+    """The arguments that pass them."""
+    files: dict[str, bytes] = field(repr=False)
+    """The root module's configuration."""
+    declarations: Declarations = field(repr=False)
+
+    @property
+    def declared(self) -> str | None:
+        """The type of its own backend. With None, it has been supplied one."""
+        return self.declarations.backend
+
+    def mentions(self, word: str) -> bool:
+        return any(word.encode() in content for content in self.files.values())
 
 
-def write_inputs(cli: CliContext, inputs: Inputs, launcher: Launcher) -> WrittenModule:
-    directory = _directory(cli.workdir, inputs)
-    variables = _write_files(directory, inputs)
-    declared = _declare_backend(cli, inputs, directory, launcher.env)
+def write_inputs(run: WorkspaceRun, inputs: Inputs, launcher: Launcher, revision: str) -> Module:
+    directory = _directory(run.workdir, inputs)
+    variables = _write_files(run.workdir, directory, inputs)
+    run.workdir.delete(directory / _SUPPLIED_BACKEND)
+    files, declarations = _read_module(run, directory)
+    _check_backend(run, declarations.backend or "kubernetes", inputs.workspace)
+    if declarations.backend is None:
+        _supply_backend(run, inputs, launcher, directory)
+    label, follow = run.workspace.key.label, run.transcript.begin if run.transcript else None
     terraform = Terraform(
-        cli.binary.path, launcher, directory, inputs.workspace, cli.label, cli.redactor, cli.follow
+        run.binary.path, launcher, directory, inputs.workspace, label, run.redactor, follow
     )
-    return WrittenModule(terraform, declared, variables)
+    return Module(terraform, inputs, revision, variables, files, declarations)
 
 
-def prepare(
-    cli: CliContext, inputs: Inputs, module: WrittenModule, revision: Revision, run: RunCommand
-) -> PreparedModule:
-    """Run init if it is needed, and check the backend that it settled on."""
-    terraform, declared = module.terraform, module.declared
-    _initialise(cli, inputs, terraform, declared, run)
-    env = terraform.launcher.env
-    found = backend.initialised_backend(terraform.directory, env, inputs.workspace)
-    _check_backend(cli, found.type, inputs.workspace)
-    return PreparedModule(terraform, found, revision.id, module.variables, inputs, not declared)
+def initialise(run: WorkspaceRun, module: Module) -> Backend:
+    """Run init if it is needed, and return the backend that it settled on."""
+    workdir, terraform, inputs = run.workdir, module.terraform, module.inputs
+    directory, earlier = terraform.directory, workdir.read_note(_INIT_NOTE)
+    note = {"requirements": _requirements(run, module), "settings": _settings(run, module)}
+
+    def with_lock_file() -> dict[str, str]:
+        return note | {"lock": _digest(workdir.read(directory / _LOCK_FILE))}
+
+    if earlier != with_lock_file() or not (directory / INIT_RECORD).exists():
+        workdir.delete_note(_INIT_NOTE)
+        if earlier.get("requirements") != note["requirements"]:
+            workdir.delete(directory / ".terraform/providers")
+            if directory / _LOCK_FILE not in installed_files(workdir):
+                workdir.delete(directory / _LOCK_FILE)  # Its versions may no longer be allowed.
+        _run_init(run, module)
+        workdir.write_note(_INIT_NOTE, with_lock_file())
+    if module.declared is None:
+        return backend.supplied_backend(run.supplied.place)
+    found = backend.initialised_backend(workdir, terraform, inputs.workspace)
+    _check_backend(run, found.type, inputs.workspace)
+    return found
 
 
 def installed_revision(workdir: WorkDir, inputs: Inputs) -> Revision:
     """Return the module's revision here, or none if its source or the files beside it changed."""
     note = workdir.read_note(_MODULE_NOTE)
-    layout = _layout(inputs) + installed_subdirectory(workdir)
-    intact = note.get("layout") == layout and any(workdir.module.iterdir())
+    intact = note.get("layout") == _layout(inputs) and any(workdir.module.iterdir())
     return Revision(note["revision"], note["etag"]) if intact else Revision()
 
 
@@ -121,17 +110,26 @@ def installed_subdirectory(workdir: WorkDir) -> str:
 def record_revision(
     workdir: WorkDir, inputs: Inputs, revision: Revision, subdirectory: str
 ) -> None:
-    # The layout has it too, so that a release which knows of no subdirectory fetches afresh.
-    note = {"layout": _layout(inputs) + subdirectory, "subdirectory": subdirectory}
+    note = {"layout": _layout(inputs), "subdirectory": subdirectory}
     workdir.write_note(_MODULE_NOTE, note | {"revision": revision.id, "etag": revision.etag})
+
+
+def forget_revision(workdir: WorkDir) -> None:
+    workdir.delete_note(_MODULE_NOTE)
+
+
+def invalidate(workdir: WorkDir) -> None:
+    """Make the next run fetch the module and run init again."""
+    forget_revision(workdir)
+    workdir.delete_note(_INIT_NOTE)
 
 
 def drop_nested_modules(workdir: WorkDir, inputs: Inputs) -> None:
     """Make init run again and fetch the modules that it downloaded, if there are any."""
     modules = _directory(workdir, inputs) / ".terraform/modules"
     if modules.is_dir() and any(path.is_dir() for path in modules.iterdir()):
-        workdir.delete_note(_INIT_NOTE)
-        shutil.rmtree(modules)
+        workdir.write_note(_INIT_NOTE, workdir.read_note(_INIT_NOTE) | {"settings": ""})
+        workdir.delete(modules)
 
 
 def _directory(workdir: WorkDir, inputs: Inputs) -> Path:
@@ -139,23 +137,12 @@ def _directory(workdir: WorkDir, inputs: Inputs) -> Path:
     return workdir.entrypoint(str(PurePosixPath(installed_subdirectory(workdir), entrypoint)))
 
 
-def invalidate(workdir: WorkDir) -> None:
-    """Make the next pass fetch the module and run init again."""
-    workdir.delete_note(_MODULE_NOTE)
-    workdir.delete_note(_INIT_NOTE)
-
-
 def _layout(inputs: Inputs) -> str:
-    return _digest(
-        inputs.source.identity,
-        inputs.parameters.entrypoint,
-        inputs.config.configuration,
-        sorted(inputs.credentials),
-        bool(inputs.config.backend_file),
-    )
+    # A credential may have overwritten one of the module's own files.
+    return _digest(inputs.source.identity, inputs.parameters.entrypoint, sorted(inputs.credentials))
 
 
-def _write_files(directory: Path, inputs: Inputs) -> list[str]:
+def _write_files(workdir: WorkDir, directory: Path, inputs: Inputs) -> list[str]:
     """Write what comes from Kubernetes, and return the arguments that pass the variables."""
     files = dict(inputs.credentials)
     if inputs.config.configuration:
@@ -171,34 +158,39 @@ def _write_files(directory: Path, inputs: Inputs) -> list[str]:
         name = _VAR_FILE.format(index) + (".json" if syntax == "JSON" else "")
         files[name] = content or (b"{}" if syntax == "JSON" else b"")
         variables.append(f"-var-file={name}")
-    for stale in directory.glob(_VAR_FILE.format("*") + "*"):
-        stale.unlink()
-    for name, content in files.items():
-        write_private(directory / name, content)
+    write_beside(workdir, directory, files)
     return variables
 
 
-def _declare_backend(
-    cli: CliContext, inputs: Inputs, directory: Path, env: Mapping[str, str]
-) -> str | None:
-    """Return the type of the declared backend, or supply one and return None."""
-    (directory / _SUPPLIED_BACKEND).unlink(missing_ok=True)
-    declared = declared_backend(directory, tofu=cli.binary.is_tofu)
-    _check_backend(cli, declared or "kubernetes", inputs.workspace)
-    if declared:
-        return declared
+def _read_module(run: WorkspaceRun, directory: Path) -> tuple[dict[str, bytes], Declarations]:
+    names = configuration_files(
+        (file.name for file in directory.iterdir()), tofu=run.binary.is_tofu
+    )
+    files = {name: run.workdir.read(directory / name) or b"" for name in names}
+    declarations = Declarations()
+    for name, content in files.items():
+        declarations.add(name, content)
+    return files, declarations
+
+
+def _supply_backend(run: WorkspaceRun, inputs: Inputs, launcher: Launcher, directory: Path) -> None:
     if inputs.config.backend_file:
         raise WorkspaceError(
             "its ProviderConfig has a backendFile, but no backend is declared. Add a backend "
             "block to the module or to the ProviderConfig's configuration."
         )
-    declaration = backend.supplied_declaration(cli.supplied, env)
-    write_private(directory / _SUPPLIED_BACKEND, declaration.encode())
-    return None
+    # Only this file changes from run to run. If the backend's settings did, each would need init.
+    kubeconfig = run.workdir.home / "state-kubeconfig"
+    declaration = backend.supplied_declaration(run.supplied.place, kubeconfig, launcher.env)
+    serving = serve_state(run.supplied, None if run.is_preview else run.worker.name)
+    url, password = run.workdir.at_release.enter_context(serving)
+    run.redactor.add(password)
+    run.workdir.write(kubeconfig, backend.kubeconfig_for(url))
+    run.workdir.write(directory / _SUPPLIED_BACKEND, declaration)
 
 
-def _check_backend(cli: CliContext, backend_type: str, workspace: str) -> None:
-    if backend_type in ("local", "inmem") and not cli.allow_local_state:
+def _check_backend(run: WorkspaceRun, backend_type: str, workspace: str) -> None:
+    if backend_type in ("local", "inmem") and not run.settings.workspace_allow_local_state:
         raise WorkspaceError(
             "it uses local state, which is lost when its shard moves. Declare a remote backend, "
             "or none to have one supplied. With one replica and XP_TF_DIR on a persistent "
@@ -207,71 +199,78 @@ def _check_backend(cli: CliContext, backend_type: str, workspace: str) -> None:
     backend.check_workspace_name(workspace, backend_type)
 
 
-def _initialise(
-    cli: CliContext, inputs: Inputs, terraform: Terraform, declared: str | None, run: RunCommand
-) -> None:
-    env = terraform.launcher.env
+def _requirements(run: WorkspaceRun, module: Module) -> str:
+    """Digest what the module, and each local module that it calls, asks init to install."""
+    top, launcher = run.workdir.module.resolve(), module.terraform.launcher
+    found = {module.terraform.directory.resolve(): module.declarations}
+    pending = list(found)
+    while pending:
+        caller = pending.pop()
+        for source in sorted(found[caller].sources):
+            called = Path(os.path.realpath(caller / source.replace("\0", "")))
+            is_local = source.startswith(("./", "../")) and called.is_relative_to(top)
+            if is_local and called not in found and called.is_dir():
+                found[called] = _read_module(run, called)[1]
+                pending.append(called)
+    parts: list[object] = [run.binary, launcher.confined, launcher.env.get("TF_PLUGIN_CACHE_DIR")]
+    parts += [[path, sorted(each.requirements)] for path, each in sorted(found.items())]
+    if any(each.uses_variables for each in found.values()):
+        inputs = module.inputs
+        parts += [module.revision, module.files, module.variables, inputs.env]
+        parts += [inputs.var_files, inputs.parameters.varmap]
+    return _digest(*parts)
+
+
+def _settings(run: WorkspaceRun, module: Module) -> str:
+    """Digest what else init depends on. A declared backend may read any of the environment."""
+    inputs = module.inputs
+    env = {
+        name: value
+        for name, value in module.terraform.launcher.env.items()
+        if (module.declared and name in inputs.env) or name.startswith(("TF_", "KUBEC"))
+        if not name.startswith("TF_VAR_")
+    }
+    arguments = [inputs.config.backend_file, inputs.parameters.init_args]
+    return _digest(run.supplied.place, arguments, inputs.credentials, env)
+
+
+def _run_init(run: WorkspaceRun, module: Module) -> None:
+    inputs, declared = module.inputs, module.declared
     # Init refuses a workspace that does not exist yet, once any other does. A supplied backend
     # has no other.
     workspace = inputs.workspace if declared in (None, *backend.HOSTED) else "default"
-    note = {
-        "inputs": _digest(
-            str(cli.binary),
-            [workspace, inputs.workspace, cli.supplied.namespace],
-            [inputs.config.backend_file, inputs.parameters.init_args],
-            {name: hashlib.sha256(data).hexdigest() for name, data in inputs.credentials.items()},
-            {k: v for k, v in env.items() if k in inputs.env or k.startswith(("TF_", "KUBEC"))},
-        )
-    }
-    record = terraform.directory / INIT_RECORD
-    if cli.workdir.read_note(_INIT_NOTE) == note and record.exists():
-        return
-    cli.workdir.delete_note(_INIT_NOTE)
     backend_file = _BACKEND_FILE if inputs.config.backend_file else None
     command = commands.init(backend_file, inputs.parameters.init_args, workspace)
     for attempts_left in reversed(range(_INIT_ATTEMPTS)):
         # Start as a cold replica would, so that a changed backend never prompts a migration.
         # Local state is the exception: without the record, init would offer to migrate it.
         if declared != "local":
-            record.unlink(missing_ok=True)
+            run.workdir.delete(module.terraform.directory / INIT_RECORD)
         try:
-            with plugin_cache(cli, env):
-                run(terraform, command, cli.deadline)
-            break
+            launch_init(run, module.terraform, command)
+            return
         except StateLocked:
             if not attempts_left:
                 raise
         except CommandFailed as failure:
-            if "state migration" in failure.text and (files := cli.workdir.state_files()):
+            if "state migration" in failure.text and (files := run.workdir.state_files()):
                 raise Halted(
                     f"halted: this replica holds a local state, {files[0]}, that its backend does "
                     "not know. `state push` it to the backend, then remove the file."
                 ) from failure
-            # Any other failure to lock may have left our own lock, which the next pass releases.
+            # Any other failure to lock may have left our own lock, which the next run releases.
             if not attempts_left or not failure.lost_a_race:
                 raise
         time.sleep(0.25)  # The first inits on a new backend race to create its `default` state.
-    cli.workdir.write_note(_INIT_NOTE, note)
 
 
-@contextlib.contextmanager
-def plugin_cache(cli: CliContext, env: Mapping[str, str]) -> Iterator[None]:
-    """Let one init at a time use a plugin cache. Plans and applies never wait here."""
-    cli.deadline.raise_if_stopped()
-    cache = env.get("TF_PLUGIN_CACHE_DIR")
-    if not cache or cli.binary.locks_plugin_cache:
-        yield
-        return
-    with Path(cache, ".init.lock").open("a") as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                cli.deadline.raise_if_stopped()
-                time.sleep(0.02)
-        yield
+def launch_init(run: WorkspaceRun, terraform: Terraform, command: Command) -> None:
+    with plugin_cache_lock(terraform.launcher, run.binary, run.deadline.raise_if_stopped):
+        if run.is_preview:
+            terraform.run(command, run.deadline.while_reading)
+        else:
+            run.journal.launch(terraform, command, run.deadline)
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 from app.api import Key, KubeError, NotFound, Pending
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.provider_config import check_accepts_user
-from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import Json, key_of
@@ -14,7 +14,7 @@ from tasks.terraform.model.resources import ProviderConfigSpec
 from tasks.terraform.model.workspace import Workspace
 
 
-def use_config(workspace: Workspace, cluster: ClusterClient) -> ProviderConfigSpec:
+def use_config(workspace: Workspace, cluster: Cluster) -> ProviderConfigSpec:
     """Return the Workspace's ProviderConfig, having made sure that it outlives the Workspace."""
     key = workspace.config_key
     # A namespace that is being deleted takes no new usage, and the destroy must still run.
@@ -22,17 +22,17 @@ def use_config(workspace: Workspace, cluster: ClusterClient) -> ProviderConfigSp
     return ProviderConfigSpec.model_validate(config.get("spec") or {})
 
 
-def read_config(workspace: Workspace, cluster: ClusterClient) -> ProviderConfigSpec:
+def read_config(workspace: Workspace, cluster: Cluster) -> ProviderConfigSpec:
     """Return the Workspace's ProviderConfig, and record no usage."""
     return ProviderConfigSpec.model_validate(_read(workspace.config_key, cluster).get("spec") or {})
 
 
-def delete_usages(usages: Iterable[Json], cluster: ClusterClient) -> None:
+def delete_usages(usages: Iterable[Json], cluster: Cluster) -> None:
     for usage in usages:
         cluster.delete(key_of(usage), usage)
 
 
-def _protect(workspace: Workspace, cluster: ClusterClient) -> Json:
+def _protect(workspace: Workspace, cluster: Cluster) -> Json:
     """Record the usage, and only then check that the ProviderConfig is not being deleted.
 
     Its controller works in the opposite order: it sees the deletion, then counts the usages. So
@@ -66,7 +66,7 @@ def _protect(workspace: Workspace, cluster: ClusterClient) -> Json:
         raise
 
 
-def _add_finalizer(config: Json, cluster: ClusterClient) -> Json:
+def _add_finalizer(config: Json, cluster: Cluster) -> Json:
     try:
         return cluster.kube.set_finalizer(config, kinds.IN_USE_FINALIZER, present=True)
     except KubeError as error:
@@ -76,7 +76,7 @@ def _add_finalizer(config: Json, cluster: ClusterClient) -> Json:
         raise
 
 
-def _read(key: Key, cluster: ClusterClient) -> Json:
+def _read(key: Key, cluster: Cluster) -> Json:
     config = cluster.get(key)
     if config is None:
         raise WorkspaceError(

@@ -7,6 +7,7 @@ resources, or none while reporting success. So on any doubt the Workspace halts.
 from collections.abc import Mapping
 from enum import Enum
 
+from app.api import Change, Key
 from tasks.terraform.model import kinds
 from tasks.terraform.model.errors import Halted
 from tasks.terraform.model.records import COPY_STATE, FORGET_STATE, History
@@ -16,8 +17,10 @@ from tasks.terraform.model.workspace import Workspace
 _UNRECORDED = "unrecorded"
 
 
-def check_continuity(history: History, found: TerraformState, *, deleting: bool) -> None:
-    """Raise unless it is safe to go on with `found`."""
+def check_continuity(
+    history: History, found: TerraformState, *, deleting: bool, has_versions: bool = False
+) -> None:
+    """Raise unless it is safe to go on with `found`. The supplied backend `has_versions`."""
     lineage = history.record.lineage if history.record else ""
     if not history.expects_state or history.forget == (lineage or _UNRECORDED):
         return
@@ -30,20 +33,54 @@ def check_continuity(history: History, found: TerraformState, *, deleting: bool)
         if found.populated or deleting or history.interrupted:
             return
         problem = "it was applied before, but its state has been emptied"
+    elif not found.lineage:
+        problem = f"it was applied before, but its state (lineage {lineage}) is missing"
     elif found.populated:
         problem = f"its state had lineage {lineage}, but the backend now holds {found.lineage}"
     else:
         problem = f"it was applied before, but its state (lineage {lineage}) is missing or empty"
-    raise _halt(problem, lineage, can_copy=bool(lineage) and not found.populated)
+    raise _halt(problem, lineage, has_versions, can_copy=bool(lineage) and not found.populated)
 
 
-def check_not_outdated(history: History, found: TerraformState, address: str) -> None:
-    """Raise if the backend has changed to one that holds an earlier copy of our state."""
+def check_not_outdated(
+    history: History, found: TerraformState, address: str, *, has_versions: bool = False
+) -> None:
+    """Raise if the backend holds an earlier copy of our state, which lacks what was made since."""
     record = history.record
-    if record and record.address != address and history.forget != record.lineage:
+    if not (record and record.lineage) or history.forget == record.lineage:
+        return
+    if found.lineage == record.lineage and found.serial < record.serial:
         problem = f"this backend holds serial {found.serial} of its state, not {record.serial}"
-        if found.lineage == record.lineage and found.serial < record.serial:
-            raise _halt(problem, record.lineage, can_copy=True)
+        raise _halt(problem, record.lineage, has_versions, can_copy=record.address != address)
+
+
+def destroy_after_restore(workspace: Workspace) -> Change | None:
+    """Describe the destroy of a Workspace that was deleted before its first run as this object.
+
+    Kubernetes deletes a restored object at once if its owner came back with a new UID.
+    """
+    history = workspace.history
+    recorded = history.record.uid if history.record else ""
+    # With no UID on record, a backup shows by having lost its status.
+    is_restored = recorded != workspace.uid if recorded else not workspace.condition("Ready")
+    if not (is_restored and history.expects_state):
+        return None
+    return Change(
+        f"Destroy {workspace.key.label}, which was deleted as soon as it was restored",
+        "Its state was recorded for an earlier object, and this one was deleted before it ran, "
+        "perhaps for a stale ownerReference. To keep its resources, leave Delete out of "
+        "spec.managementPolicies. Once it has gone, restore it without ownerReferences.",
+    )
+
+
+def crossing(workspace: Workspace, left_by: Key | None, lineage: str) -> Change:
+    """Describe the adoption of a state that another namespace, or an unknown one, has left."""
+    owner = left_by.label if left_by else "a Workspace whose namespace is not on record"
+    return Change(
+        f"Give {workspace.key.label} the state that {owner} left (lineage {lineage})",
+        f"Its state holds the resources of {owner}, which it would change or destroy to match its "
+        f"own module. For a state of its own, give it another {kinds.EXTERNAL_NAME}.",
+    )
 
 
 def wants_copy(history: History, found: TerraformState, asked: str) -> bool:
@@ -65,11 +102,16 @@ def orphans_found(name: str, secrets: Mapping[str, str]) -> Halted:
     )
 
 
-def _halt(problem: str, lineage: str, *, can_copy: bool) -> Halted:
-    copy = f" If you are moving it, set the annotation {COPY_STATE}={lineage} to copy it here."
+def _halt(problem: str, lineage: str, has_versions: bool, *, can_copy: bool) -> Halted:
+    remedy = "Restore the backend settings, the external name or the state."
+    if has_versions:
+        remedy = "Restore it from a backup, or from a version that `reconfleet state list` shows."
+    elif can_copy:
+        remedy += (
+            f" If you are moving it, set the annotation {COPY_STATE}={lineage} to copy it here."
+        )
     return Halted(
-        f"halted: {problem}. Restore the backend settings, the external name or the state."
-        f"{copy if can_copy else ''} To go on with the state as it is, set the annotation "
+        f"halted: {problem}. {remedy} To go on with the state as it is, set the annotation "
         f"{FORGET_STATE}={lineage or _UNRECORDED}."
     )
 
@@ -94,13 +136,13 @@ class Recovery(Enum):
     REFUSE = "refuse"
 
 
-def recovery(unsaved: TerraformState, stored: TerraformState, *, same_backend: bool) -> Recovery:
+def recovery(unsaved: TerraformState, stored: TerraformState) -> Recovery:
     """Decide what to do with an unsaved state, given what the backend now holds.
 
     The CLI lets anything be pushed over an empty state, which would revive destroyed resources.
     """
     if stored.lineage != unsaved.lineage:
-        return Recovery.PUSH if same_backend and not stored.populated else Recovery.REFUSE
+        return Recovery.REFUSE if stored.populated else Recovery.PUSH
     if (stored.resources, stored.outputs) == (unsaved.resources, unsaved.outputs):
         return Recovery.ALREADY_SAVED
     return Recovery.PUSH if stored.serial <= unsaved.serial else Recovery.REFUSE

@@ -3,7 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tasks.terraform.model.conditions import AWAITING_APPROVAL
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.plan import DEPOSED, PlanContent
+from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
 
 
@@ -37,6 +40,45 @@ def permissions(management: Collection[str], deletion: str) -> Permissions:
             "Create, Delete may stand only beside Observe."
         )
     return Permissions("Create" in actions, "Update" in actions, "Delete" in actions)
+
+
+def contradicts_orphan(workspace: Workspace) -> bool:
+    """Crossplane lets a named Delete outrank Orphan, which its author may not have meant."""
+    is_orphan = getattr(workspace.spec, "deletion_policy", "") == "Orphan"
+    return is_orphan and "Delete" in workspace.spec.management_policies
+
+
+def is_ordered(workspace: Workspace) -> bool:
+    """Whether an edit to the spec stands behind whatever an apply would now delete.
+
+    An edit that comes while a plan waits may be about something else.
+    """
+    waits = workspace.condition("Synced").get("reason") == AWAITING_APPROVAL
+    return _allows_delete(workspace) and workspace.is_edited and not waits
+
+
+def unasked_deletion(workspace: Workspace, state: TerraformState, plan: PlanContent) -> str:
+    """Say why a plan needs approval even with approvals off, or return ""."""
+    deleted = {
+        change.address
+        for change in plan.changes
+        if change.action == "delete" and change.destructive and DEPOSED not in change.remarks
+    }
+    if not deleted:
+        return ""
+    if workspace.deleting:
+        doubt = "spec.deletionPolicy is Orphan, but spec.managementPolicies names Delete."
+        remedy = "To keep the resources, take Delete out."
+        return f"{doubt} {remedy}" if contradicts_orphan(workspace) else ""
+    if not _allows_delete(workspace):
+        return "It deletes resources, and spec.managementPolicies leaves out Delete."
+    if deleted >= state.ids.keys() and not is_ordered(workspace):
+        return "It deletes every resource, and no edit to the spec asked for that."
+    return ""
+
+
+def _allows_delete(workspace: Workspace) -> bool:
+    return not {"*", "Delete"}.isdisjoint(workspace.spec.management_policies)
 
 
 def _supported(actions: set[str]) -> bool:

@@ -32,7 +32,7 @@ def seconds_until_poll(uid: str, now: float, interval: float, jitter: float) -> 
     """Return the wait from `now`, in Unix time, to this Workspace's next poll."""
     jitter = min(jitter, interval / 4)
     phase = _fraction(uid) * interval
-    # A pass that ends just short of its slot has just run a plan, so it skips that slot.
+    # A run that ends just short of its slot has just run a plan, so it skips that slot.
     earliest = now + interval / 10
     cycle = math.floor((now - phase) / interval)
     while True:

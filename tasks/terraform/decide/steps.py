@@ -1,11 +1,11 @@
-"""Decide which step a pass takes next."""
+"""Decide which step a run takes next."""
 
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from app.api import Pending
-from tasks.terraform.decide.locks import UnfinishedRun
-from tasks.terraform.decide.policy import Permissions
+from tasks.terraform.decide.locks import UnfinishedCommand
+from tasks.terraform.decide.policy import Permissions, is_ordered, permissions_of
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.records import INIT, History
@@ -23,6 +23,17 @@ def needs_apply(allowed: Permissions, state: TerraformState, *, plan_has_changes
     return plan_has_changes and (allowed.update or not state.populated)
 
 
+def may_skip_plan(workspace: Workspace, stored: TerraformState) -> bool:
+    """Whether any plan would lead to an apply, with nothing in it that must be checked first."""
+    allowed = permissions_of(workspace)
+    if not (allowed.create and allowed.update) or records.INTERRUPTED in workspace.annotations:
+        return False
+    if not stored.populated:
+        return not workspace.history.has_run
+    # A plan with arguments of its own may be meant to find less than the apply would.
+    return is_ordered(workspace) and not workspace.spec.for_provider.plan_args
+
+
 class DeletionStep(Enum):
     """What must happen before a deleted Workspace loses its finalizer."""
 
@@ -35,13 +46,13 @@ class DeletionStep(Enum):
 
 
 def deletion_step(
-    allowed: Permissions, history: History, unfinished: Sequence[UnfinishedRun]
+    history: History, unfinished: Sequence[UnfinishedCommand], *, destroy: bool
 ) -> DeletionStep:
-    if allowed.destroy and history.has_run:
+    if destroy and history.has_run:
         return DeletionStep.DESTROY
-    if any(earlier.run.unsaved for earlier in unfinished):
+    if any(earlier.record.unsaved for earlier in unfinished):
         return DeletionStep.PUSH_UNSAVED_STATE
-    if any(earlier.run.command == INIT for earlier in unfinished):
+    if any(earlier.record.command == INIT for earlier in unfinished):
         return DeletionStep.RELEASE_INIT_LOCK
     return DeletionStep.NOTHING
 
@@ -51,12 +62,12 @@ def is_known_empty(history: History) -> bool:
     return history.record is not None and not (history.expects_state or history.interrupted)
 
 
-def check_unchanged(initial: Workspace, latest: Workspace, own_runs: Collection[str]) -> None:
-    """Raise `Pending` if the Workspace was edited, or another replica began a run on it."""
+def check_unchanged(initial: Workspace, latest: Workspace, own_commands: Collection[str]) -> None:
+    """Raise `Pending` if the Workspace was edited, or another replica began a command on it."""
     if _decision_inputs(latest) != _decision_inputs(initial):
-        raise Pending("it changed during the pass")
+        raise Pending("it changed during the run")
     for key, value in latest.annotations.items():
-        foreign = records.is_run(key) and key not in own_runs
+        foreign = records.is_command(key) and key not in own_commands
         if foreign and initial.annotations.get(key) != value:
             raise Pending("another replica is running it")
 

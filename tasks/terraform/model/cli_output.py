@@ -4,10 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
+from tasks.terraform.model.plan import ResourceChange
+
 _CREATION = re.compile(
     r"(?P<address>\S.*?): (?:Creating\.\.\.|Creation complete after \w+(?: \[\w+=(?P<id>.*)\])?)"
 )
 _HEADING = re.compile(r"^  # (\S.* (?:will|must) be .*)$", re.MULTILINE)
+_FATE = re.compile(r"(.+) (?:will|must) be (created|replaced|destroyed)")
+_ACTIONS = {"created": "create", "replaced": "replace", "destroyed": "delete"}
 _TOTALS = re.compile(r"^(?:Plan: \d.*|Apply complete! .*)$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"( {2}| {6})[-+~] [\w-]+(?= += | \{$)")
 _ID = re.compile(r" \[\w+=.*\]$")
@@ -58,6 +62,17 @@ def totals(printed: str) -> str:
     """Return the last line that counts changes."""
     lines = "\n".join(map(plain, printed.splitlines()))
     return next(reversed(_TOTALS.findall(lines)), "")
+
+
+def may_delete(printed: str) -> bool:
+    """Whether a plan must be read to know that it deletes nothing. If in doubt, it must."""
+    return " 0 to destroy" not in totals(printed)
+
+
+def listed_changes(printed: str) -> list[ResourceChange]:
+    """Return what a plan says that it creates, replaces and deletes."""
+    fates = filter(None, map(_FATE.match, _HEADING.findall(printed)))
+    return [ResourceChange(_ACTIONS[found[2]], found[1], found[2] != "created") for found in fates]
 
 
 class ValueFilter:

@@ -5,10 +5,13 @@ from app.api import Condition
 UP_TO_DATE = "UpToDate"
 """Our own condition, which sums up the last plan."""
 
+AWAITING_APPROVAL = "AwaitingApproval"
+
 AVAILABLE = Condition("Ready", True, "Available")
 CREATING = Condition("Ready", False, "Creating")
 DELETING = Condition("Ready", False, "Deleting")
 SYNCED = Condition("Synced", True, "ReconcileSuccess")
+APPROVED = Condition("Synced", False, "Approved", "Its plan was approved, and is being applied.")
 PAUSED = Condition(
     "Synced", False, "ReconcilePaused", "Paused by its annotation or its management policies."
 )

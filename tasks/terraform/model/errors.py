@@ -1,4 +1,4 @@
-"""The ways in which a pass can end early."""
+"""The ways in which a run can end early."""
 
 from app.api import Condition, FleetError
 
@@ -17,7 +17,7 @@ class Halted(WorkspaceError):
 
 
 class Waiting(Exception):
-    """Nothing has failed, but the pass cannot go on. The conditions say why."""
+    """Nothing has failed, but the run cannot go on. The conditions say why."""
 
     def __init__(self, *conditions: Condition, needs_person: bool = False) -> None:
         super().__init__(conditions[0].message)
@@ -25,4 +25,4 @@ class Waiting(Exception):
 
 
 class WorkspaceGone(Exception):
-    """The Workspace was removed during the pass."""
+    """The Workspace was removed during the run."""

@@ -30,16 +30,24 @@ class Block:
     def blocks(self) -> list["Block"]:
         return [Block(node) for node in _members(self._node, "block")]
 
-    def string(self, name: str) -> str | None:
-        """Return an attribute's value, if that is a quoted string."""
+    def expression(self, name: str) -> str | None:
+        """Return an attribute's value as it is written."""
         for attribute in _members(self._node, "attribute"):
             if _text(attribute.children[0]) == name:
-                try:
-                    value = json.loads(_text(attribute.children[-1]))
-                except ValueError:
-                    return None
-                return value if isinstance(value, str) else None
+                return _text(attribute.children[-1])
         return None
+
+    def string(self, name: str) -> str | None:
+        """Return an attribute's value, if that is a quoted string."""
+        try:
+            value = json.loads(self.expression(name) or "")
+        except ValueError:
+            return None
+        return value if isinstance(value, str) else None
+
+
+def is_valid(data: bytes) -> bool:
+    return not Parser(_HCL).parse(data).root_node.has_error
 
 
 def blocks(data: bytes) -> list[Block]:

@@ -18,6 +18,7 @@ CONFIG_KINDS = {
 
 FINALIZER = "finalizer.managedresource.crossplane.io"
 IN_USE_FINALIZER = "in-use.crossplane.io"
+STATE_FINALIZER = "reconfleet.io/state"
 CONFIG_LABEL = "crossplane.io/provider-config"
 CONFIG_KIND_LABEL = "crossplane.io/provider-config-kind"
 
@@ -33,5 +34,6 @@ APPROVE = "reconfleet.io/approve"
 DEPENDS_ON = "reconfleet.io/depends-on"
 
 LEASE_API = "coordination.k8s.io/v1"
+LOCK_INFO = "app.terraform.io/lock-info"
 FLUX_API = "source.toolkit.fluxcd.io/v1"
 FLUX_KINDS = ("GitRepository", "OCIRepository")

@@ -9,6 +9,8 @@ from tasks.terraform.model.errors import WorkspaceError
 
 Path = tuple[str | int, ...]
 
+DEPOSED = "left over from an earlier replacement"
+
 _ACTIONS = {
     ("create",): "create",
     ("update",): "change",
@@ -100,7 +102,7 @@ def _resource_change(found: dict[str, Any]) -> ResourceChange | None:
     if actions == ("create", "delete"):
         remarks.append("created before it is deleted")
     if found.get("deposed"):
-        remarks.append("left over from an earlier replacement")
+        remarks.append(DEPOSED)
     if reason := found.get("action_reason"):
         remarks.append(_REASONS.get(reason, reason.replace("_", " ")))
     return ResourceChange(

@@ -2,7 +2,7 @@
 
 `reconfleet.io/state` says which state the Workspace has been using. Each command that may take
 the state lock has a `reconfleet.io/run-<id>` from before it starts until its result is recorded.
-One that remains shows a crash, and is the evidence on which that run's lock may be released.
+One that remains shows a crash, and is the evidence on which its lock may be released.
 """
 
 from collections.abc import Mapping
@@ -16,16 +16,20 @@ from pydantic.alias_generators import to_camel
 from tasks.terraform.model.errors import WorkspaceError
 
 STATE = "reconfleet.io/state"
-RUN_PREFIX = "reconfleet.io/run-"
+COMMAND_PREFIX = "reconfleet.io/run-"
 APPLIED_BY = "reconfleet.io/applied-by"
 FORGET_STATE = "reconfleet.io/forget-state"
 COPY_STATE = "reconfleet.io/copy-state"
+LOCKED = "reconfleet.io/locked"
+"""The ID of the lock that stopped the last run, if only a person may release it."""
 UNLOCK = "reconfleet.io/unlock"
 INTERRUPTED = "reconfleet.io/interrupted"
 REPLACE = "reconfleet.io/replace"
 REPLACED = "reconfleet.io/replaced"
-APPROVAL_GUARD = RUN_PREFIX + "needs-approval"
-"""Holds back a release that has no approvals: it stops at a run that it cannot read."""
+OBSOLETE_GUARD = COMMAND_PREFIX + "needs-approval"
+"""Format 2 stored this, which is no command. A run removes it."""
+VERSION = "reconfleet.io/version"
+"""On the Secrets of a supplied state."""
 
 INIT = "init"
 
@@ -44,6 +48,23 @@ class StateRecord(_Annotation):
     lineage: str = ""
     """Set if it held a resource or an output when we last saw it."""
     serial: int = 0
+    uid: str = ""
+    """That of the Workspace which wrote this. A restored one has another."""
+
+
+class StateVersion(_Annotation):
+    """Describes one kept version of a supplied state."""
+
+    number: int
+    saved: AwareDatetime
+    by: str
+    """Empty if it was found in place, rather than written through us."""
+    digest: str
+    size: int
+    parts: int
+    serial: int | None = None
+    """None if it is encrypted, as is the next."""
+    resources: int | None = None
 
 
 class PodRef(_Annotation):
@@ -52,7 +73,7 @@ class PodRef(_Annotation):
     uid: str
 
 
-class RunRecord(_Annotation):
+class CommandRecord(_Annotation):
     """One command that may take the state lock, and where it runs."""
 
     id: str
@@ -80,9 +101,9 @@ class RunRecord(_Annotation):
 
     @property
     def key(self) -> str:
-        return RUN_PREFIX + self.id
+        return COMMAND_PREFIX + self.id
 
-    def at(self, now: datetime, **changes: bool) -> "RunRecord":
+    def at(self, now: datetime, **changes: bool) -> "CommandRecord":
         return self.model_copy(update={"renewed": now, **changes})
 
 
@@ -113,7 +134,7 @@ class History:
     applied: bool = False
     """Its status or provider-terraform's annotation shows an apply."""
     interrupted: bool = False
-    """A run of ours never recorded its result."""
+    """A command of ours never recorded its result."""
     forget: str = ""
     """The lineage that a person has told us to give up."""
     attempted: bool = False
@@ -151,13 +172,17 @@ def read_replacement(annotations: Mapping[str, str]) -> Replacement | None:
     return _read(Replacement, REPLACED, annotations) if REPLACED in annotations else None
 
 
-def is_run(key: str) -> bool:
-    return key.startswith(RUN_PREFIX) and key != APPROVAL_GUARD
+def read_version(annotations: Mapping[str, str]) -> StateVersion | None:
+    return _read(StateVersion, VERSION, annotations) if VERSION in annotations else None
 
 
-def read_runs(annotations: Mapping[str, str]) -> list[RunRecord]:
-    runs = [_read(RunRecord, key, annotations) for key in annotations if is_run(key)]
-    return sorted(runs, key=lambda run: run.started)
+def is_command(key: str) -> bool:
+    return key.startswith(COMMAND_PREFIX) and key != OBSOLETE_GUARD
+
+
+def read_commands(annotations: Mapping[str, str]) -> list[CommandRecord]:
+    found = [_read(CommandRecord, key, annotations) for key in annotations if is_command(key)]
+    return sorted(found, key=lambda record: record.started)
 
 
 _R = TypeVar("_R", bound=_Annotation)

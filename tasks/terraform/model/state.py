@@ -1,14 +1,12 @@
 """Read what we need of a Terraform state: its identity, whether it holds anything, its outputs."""
 
-import base64
-import gzip
-import io
 import json
 import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from tasks.terraform.model import limits
+from tasks.terraform.model.errors import WorkspaceError
 
 ERRORED_STATE = "errored.tfstate"
 """Where the CLI writes a state that it could not save to its backend."""
@@ -74,10 +72,23 @@ def parse_state(document: bytes) -> TerraformState | None:
         return None
 
 
-def state_in_secret(secret: dict[str, Any]) -> TerraformState | None:
-    """Read a Secret of the `kubernetes` backend. One part of a split state gives None."""
-    try:
-        with gzip.open(io.BytesIO(base64.b64decode(secret["data"]["tfstate"]))) as document:
-            return parse_state(document.read(limits.OUTPUT_BYTES))
-    except (KeyError, OSError, EOFError, zlib.error):
-        return None
+class GzipReader:
+    """Unpacks a state that comes in parts, as in the Secrets of the `kubernetes` backend."""
+
+    def __init__(self) -> None:
+        self._gzip, self._document = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16), bytearray()
+
+    def add(self, part: bytes) -> bytes | None:
+        """Return the state, if this was its last part."""
+        self._document += self._gzip.decompress(part, limits.STATE_BYTES + 1)
+        if len(self._document) > limits.STATE_BYTES:
+            self._document.clear()
+            raise self.too_large()
+        return bytes(self._document) if self._gzip.eof else None
+
+    @staticmethod
+    def too_large() -> WorkspaceError:
+        return WorkspaceError(
+            f"the state is over the limit of {limits.in_words(limits.STATE_BYTES)} for the "
+            "supplied backend. Declare another backend, such as s3."
+        )

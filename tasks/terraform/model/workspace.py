@@ -80,6 +80,12 @@ class Workspace:
         return unmanaged or self.annotations.get(kinds.PAUSED) == "true"
 
     @property
+    def is_edited(self) -> bool:
+        """Whether its spec has changed since it was last ready, or last began to be created."""
+        generation = self.metadata["generation"]
+        return bool(self.condition("Ready").get("observedGeneration", generation) < generation)
+
+    @property
     def external_name(self) -> str:
         return self.annotations.get(kinds.EXTERNAL_NAME) or self.key.name
 
@@ -174,6 +180,6 @@ class Workspace:
             records.read_state_record(self.annotations),
             applied="True" in ready or kinds.CREATE_SUCCEEDED in self.annotations,
             attempted=bool(ready or marks),
-            interrupted=any(not run.harmless for run in records.read_runs(self.annotations)),
+            interrupted=any(not c.harmless for c in records.read_commands(self.annotations)),
             forget=self.annotations.get(records.FORGET_STATE, ""),
         )

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from app.api import Key, Kind, KindNotServed
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.environment import inherited_environment, team_environment
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import limits
 from tasks.terraform.model.diagnostics import TRUST_REMEDY
 from tasks.terraform.model.errors import WorkspaceError
@@ -43,7 +43,7 @@ _REFERENCE_GRANT = ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant")
 def read_inputs(
     workspace: Workspace,
     config: ProviderConfigSpec,
-    cluster: ClusterClient,
+    cluster: Cluster,
     redactor: Redactor,
     settings: TerraformSettings | None = None,
 ) -> Inputs:
@@ -78,7 +78,7 @@ def read_inputs(
 @dataclass
 class _InputReader:
     workspace: Workspace
-    cluster: ClusterClient
+    cluster: Cluster
     redactor: Redactor
     confined: bool
     secrets: list[str] = field(default_factory=list)

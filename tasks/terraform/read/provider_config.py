@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 
-from app.api import Key, Kind
-from tasks.terraform.engine.client import ClusterClient
+from app.api import Key, Kind, KindNotServed
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import Json
 from tasks.terraform.model.provider_config import config_label
 from tasks.terraform.model.workspace import Workspace
 
 
-def list_usages(config: Key, cluster: ClusterClient) -> Sequence[Json]:
+def list_usages(config: Key, cluster: Cluster) -> Sequence[Json]:
     selector = f"{kinds.CONFIG_LABEL}={config_label(config)}"
-    return cluster.list(Kind(config.group, kinds.USAGE), config.namespace, selector)
+    return _list(Kind(config.group, kinds.USAGE), config, cluster, selector)
 
 
-def list_workspaces(config: Key, cluster: ClusterClient) -> list[Workspace]:
-    found = cluster.list(Kind(config.group, kinds.WORKSPACE), config.namespace)
-    return [Workspace(raw) for raw in found]
+def list_workspaces(config: Key, cluster: Cluster) -> list[Workspace]:
+    return list(map(Workspace, _list(Kind(config.group, kinds.WORKSPACE), config, cluster)))
+
+
+def _list(kind: Kind, config: Key, cluster: Cluster, selector: str = "") -> Sequence[Json]:
+    try:
+        return cluster.list(kind, config.namespace, selector)
+    except KindNotServed:  # An uninstall has removed that CRD first.
+        return []

@@ -1,38 +1,48 @@
 """Hold a plan back until it is approved.
 
-No plan is stored. Every pass makes its own, and carries it out only if its fingerprint is the one
+No plan is stored. Every run makes its own, and carries it out only if its fingerprint is the one
 that was approved. So any replica can, and a Workspace that waits holds nothing.
 """
 
+from tasks.terraform.act.approvals import Approvals
 from tasks.terraform.act.cli_workspace import CliWorkspace, Plan
 from tasks.terraform.decide import approval
+from tasks.terraform.decide.policy import unasked_deletion
 from tasks.terraform.model import conditions, kinds
 from tasks.terraform.model.cli_output import plan_summary
-from tasks.terraform.model.errors import Waiting, WorkspaceError
-from tasks.terraform.reconcile.context import WorkspaceContext
+from tasks.terraform.model.conditions import AWAITING_APPROVAL
+from tasks.terraform.model.errors import Halted, Waiting, WorkspaceError
+from tasks.terraform.model.plan import PlanContent
 
 
-def require_approval(ctx: WorkspaceContext, target: CliWorkspace, plan: Plan) -> None:
-    """Raise `Waiting` unless the plan that was just saved may be carried out."""
-    if not target.saves_plans:
+def require_approval(
+    target: CliWorkspace, approvals: Approvals, plan: Plan, content: PlanContent
+) -> None:
+    """Raise `Waiting` unless the plan that was just made may be carried out."""
+    run, redact = target.run, target.run.redactor
+    doubt = unasked_deletion(run.workspace, plan.state, content)
+    if not target.saves_plans and (approvals.enabled or doubt):
+        lack = f"approval needs a saved plan, which the {target.backend.type} backend may not give."
+        if doubt:
+            raise Halted(f"halted: {doubt} Change the spec, since {lack}")
         raise WorkspaceError(
-            f"approval needs a saved plan, which the {target.prepared.backend.type} backend may "
-            f"not give. Set the annotation {kinds.APPROVAL}=never, and approve runs there."
+            f"{lack} Set the annotation {kinds.APPROVAL}=never, and approve runs there."
         )
-    content, redact = target.read_plan(), ctx.cli.redactor
-    if not approval.needs_approval(ctx.approvals.mode, content):
-        ctx.approvals.withdraw()
+    if not (doubt or approval.needs_approval(approvals.mode, content)):
+        approvals.withdraw()
         return
-    workspace, key = ctx.annotations.tracked.latest, ctx.approvals.fingerprint_key()
+    workspace, key = run.writer.latest, approvals.fingerprint_key()
     fingerprint = approval.fingerprint(workspace, plan.state, content, key)
-    id_ = ctx.approvals.ask(approval.as_change(workspace, content, fingerprint, redact))
-    if id_ is not None:
-        message = (
-            f"Its plan waits for approval: {approval.counts(content)}. Read it with `reconfleet "
-            f"show {id_}`. Then run `reconfleet approve {id_}`, or set the annotation "
-            f"{kinds.APPROVE}={id_}"
-        )
-        raise Waiting(
-            conditions.waiting("AwaitingApproval", message + "."),
-            conditions.out_of_date("AwaitingApproval", redact(plan_summary(plan.printed))),
-        )
+    id_ = approvals.ask(approval.as_change(workspace, content, fingerprint, redact))
+    if id_ is None:
+        run.status.update(conditions.APPROVED)
+        return
+    message = (
+        f"Its plan waits for approval: {approval.counts(content)}. {doubt} Read it with "
+        f"`reconfleet show {id_}`. Then run `reconfleet approve {id_}`, or set the annotation "
+        f"{kinds.APPROVE}={id_}."
+    )
+    raise Waiting(
+        conditions.waiting(AWAITING_APPROVAL, " ".join(message.split())),
+        conditions.out_of_date(AWAITING_APPROVAL, redact(plan_summary(plan.printed))),
+    )

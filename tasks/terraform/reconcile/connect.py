@@ -1,78 +1,55 @@
 """Get a Workspace ready for the CLI: read its inputs, fetch its module, and run init."""
 
-from pathlib import Path
-
+from tasks.terraform.act import prepare
 from tasks.terraform.act.cli.process import Launcher
 from tasks.terraform.act.cli_workspace import CliWorkspace
+from tasks.terraform.act.install import install
 from tasks.terraform.act.launcher import make_launcher
-from tasks.terraform.act.prepare import (
-    CliContext,
-    drop_nested_modules,
-    installed_revision,
-    installed_subdirectory,
-    invalidate,
-    prepare,
-    record_revision,
-    write_inputs,
-)
-from tasks.terraform.act.provider_config import use_config
+from tasks.terraform.act.past_secrets import PastSecrets
+from tasks.terraform.act.provider_config import read_config, use_config
+from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.workdir import clean_entrypoint
 from tasks.terraform.model.inputs import Inputs, Revision
 from tasks.terraform.read.inputs import read_inputs
-from tasks.terraform.read.sources import tree
 from tasks.terraform.read.sources.fetcher import Fetcher
 from tasks.terraform.read.sources.modules import fetch_module
-from tasks.terraform.reconcile.context import WorkspaceContext
+from tasks.terraform.read.sources.selection import select
 
 
-def connect(ctx: WorkspaceContext) -> CliWorkspace:
+def connect(run: WorkspaceRun) -> CliWorkspace:
     """Return the CLI workspace, initialised. Whatever is up to date on this host is reused."""
-    config = use_config(ctx.workspace, ctx.cluster)
-    inputs = read_inputs(ctx.workspace, config, ctx.cluster, ctx.cli.redactor)
-    launcher = make_launcher(ctx.cli.workdir, inputs)
-    revision = install_module(ctx.cli, inputs, launcher)
-    if ctx.verify:
-        drop_nested_modules(ctx.cli.workdir, inputs)
-    module = write_inputs(ctx.cli, inputs, launcher)
-    ctx.transcript.copy_to_log = bool(inputs.parameters.cli_logging)
-    return CliWorkspace(
-        annotations=ctx.annotations,
-        cli=ctx.cli,
-        prepared=prepare(ctx.cli, inputs, module, revision, ctx.journal.run),
-        journal=ctx.journal,
-        claims=ctx.claims,
-        previous=ctx.previous,
-        cluster=ctx.cluster,
-        replica=ctx.replica,
-        warn=ctx.status.warning,
-    )
+    module = load_module(run)
+    return CliWorkspace(run, module, prepare.initialise(run, module))
 
 
-def install_module(cli: CliContext, inputs: Inputs, launcher: Launcher) -> Revision:
+def load_module(run: WorkspaceRun) -> prepare.Module:
+    """Put the module and its inputs in the work directory."""
+    workspace, cluster = run.workspace, run.cluster
+    config = (read_config if run.is_preview else use_config)(workspace, cluster)
+    inputs = read_inputs(workspace, config, cluster, run.redactor, run.settings)
+    past = PastSecrets(cluster, run.worker.state_namespace, workspace)
+    past.mask(run.redactor, () if run.is_preview else inputs.secrets)
+    if run.transcript:
+        run.transcript.copy_to_log = bool(inputs.parameters.cli_logging)
+    launcher = make_launcher(run.workdir, inputs, run.settings, run.binary.path)
+    revision = _install_module(run, inputs, launcher)
+    if run.engine and run.engine.verify:
+        prepare.drop_nested_modules(run.workdir, inputs)
+    return prepare.write_inputs(run, inputs, launcher, revision.id)
+
+
+def _install_module(run: WorkspaceRun, inputs: Inputs, launcher: Launcher) -> Revision:
     """Fetch the module, and replace the work directory's copy if it has changed."""
-    workdir, known = cli.workdir, installed_revision(cli.workdir, inputs)
-    subdirectory = installed_subdirectory(workdir)
+    workdir, known = run.workdir, prepare.installed_revision(run.workdir, inputs)
+    subdirectory = prepare.installed_subdirectory(workdir)
     with workdir.scratch() as scratch:
-        fetcher = Fetcher(scratch, launcher, cli.deadline.while_reading, cli.binary.path, known)
+        fetcher = Fetcher(scratch, launcher, run.deadline.while_reading, run.binary.path, known)
         fetched = fetch_module(inputs.source, fetcher)
         if fetched.root and fetched.revision.id != known.id:
-            invalidate(workdir)
-            workdir.clear()
-            subdirectory = _copy(fetched.root, fetched.subdirectory, inputs, workdir.module)
+            selection = select(fetched, clean_entrypoint(inputs.parameters.entrypoint), launcher)
+            prepare.forget_revision(workdir)
+            install(workdir, selection)
+            subdirectory = selection.subdirectory
     if fetched.revision != known:
-        record_revision(workdir, inputs, fetched.revision, subdirectory)
+        prepare.record_revision(workdir, inputs, fetched.revision, subdirectory)
     return fetched.revision
-
-
-def _copy(root: Path, subdirectory: str, inputs: Inputs, destination: Path) -> str:
-    """Copy a module, and return where it is under `destination`.
-
-    The rest of its source comes too only if the module calls it. Otherwise the module stays at the
-    top, where provider-terraform has it, so that absolute paths in its state stay true.
-    """
-    top = tree.select(root, subdirectory)
-    if subdirectory and tree.calls_outside(top, clean_entrypoint(inputs.parameters.entrypoint)):
-        tree.copy(root, "", destination)
-        return str(top.relative_to(root.resolve()))
-    tree.copy(root, subdirectory, destination)
-    return ""

@@ -1,113 +1,122 @@
 """Delete a Workspace. Every step can be repeated, and only an approval needs a plan to succeed.
 
-The finalizer goes last, and only once the state is known to track nothing.
+The finalizer goes last, and only once the state is known to track nothing, or is meant to stay.
 """
 
+from tasks.terraform.act.approvals import Approvals
 from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.commands import Command
 from tasks.terraform.act.cli_workspace import CliWorkspace
-from tasks.terraform.act.destroy import delete_cli_workspace, destroy_resources, remove_empty_state
+from tasks.terraform.act.destroy import delete_state, destroy_resources, discard_if_empty
+from tasks.terraform.act.past_secrets import PastSecrets
+from tasks.terraform.act.run import WorkspaceRun
+from tasks.terraform.act.state import previous
 from tasks.terraform.act.state.claims import StateTaken
-from tasks.terraform.act.state.move import copy_if_moved
-from tasks.terraform.decide.continuity import check_no_create_pending
+from tasks.terraform.act.state.move import check_stored, copy_if_moved, push_unsaved
+from tasks.terraform.decide.continuity import check_no_create_pending, destroy_after_restore
 from tasks.terraform.decide.interruptions import describe
 from tasks.terraform.decide.order import check_no_dependents
-from tasks.terraform.decide.policy import permissions_of
+from tasks.terraform.decide.policy import contradicts_orphan, permissions_of
 from tasks.terraform.decide.steps import DeletionStep, deletion_step, is_known_empty
 from tasks.terraform.model import conditions, records
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.reconcile.approval import require_approval
 from tasks.terraform.reconcile.connect import connect
-from tasks.terraform.reconcile.context import WorkspaceContext
 
 
-def delete_workspace(ctx: WorkspaceContext) -> None:
-    allowed = permissions_of(ctx.workspace)
-    match deletion_step(allowed, ctx.history, ctx.journal.unfinished):
+def delete_workspace(run: WorkspaceRun, approvals: Approvals, *, uninstalled: bool) -> None:
+    """An object that goes because its CRD is `uninstalled` carries no order to destroy."""
+    destroy = not uninstalled and permissions_of(run.workspace).destroy
+    match deletion_step(run.history, run.journal.unfinished, destroy=destroy):
         case DeletionStep.DESTROY:
-            _check_no_dependents(ctx)
-            _connect_and_destroy(ctx)
+            _connect_and_destroy(run, approvals)
         case DeletionStep.PUSH_UNSAVED_STATE:
-            connect(ctx).push_unsaved()
+            push_unsaved(connect(run))
         case DeletionStep.RELEASE_INIT_LOCK:
-            _release_init_lock(ctx)
-    if allowed.destroy:
-        if ctx.journal.unfinished:
-            ctx.journal.release_lease(ctx.cli.supplied)
-        remove_empty_state(ctx.cli.supplied, ctx.cluster)
-        _check_nothing_untracked(ctx)
-    ctx.claims.release(ctx.annotations.tracked.latest)
-    ctx.previous.forget()
-    ctx.approvals.withdraw()
-    ctx.annotations.finish_deletion()
-    if allowed.destroy or not ctx.cli.workdir.state_files():
-        ctx.cli.workdir.remove()
+            _release_init_lock(run)
+    if destroy:
+        if run.journal.unfinished:
+            run.journal.release_lease(run.supplied.place)
+        discard_if_empty(run.supplied)
+        _check_nothing_untracked(run)
+    if destroy or not (run.history.expects_state or run.history.interrupted):
+        run.claims.release(run.writer.latest)
+        PastSecrets(run.cluster, run.worker.state_namespace, run.workspace).discard()
+    else:
+        run.claims.leave(run.workspace)
+    previous.forget(run)
+    approvals.withdraw()
+    run.writer.finish_deletion()
+    if destroy or not run.workdir.state_files():
+        run.workdir.remove()
 
 
-def _check_no_dependents(ctx: WorkspaceContext) -> None:
-    if not is_known_empty(ctx.history):
-        check_no_dependents(ctx.workspace, ctx.cluster.workspaces(ctx.workspace.raw["apiVersion"]))
-
-
-def _connect_and_destroy(ctx: WorkspaceContext) -> None:
+def _connect_and_destroy(run: WorkspaceRun, approvals: Approvals) -> None:
+    workspace = run.workspace
+    if doubt := destroy_after_restore(workspace):
+        run.await_administrator(doubt)
+    if not is_known_empty(run.history):
+        check_no_dependents(workspace, run.cluster.workspaces(workspace.raw["apiVersion"]))
     # Until there is a record, Ready may be the only evidence that there is a state.
-    if ctx.history.record:
-        ctx.status.update(conditions.DELETING)
-    check_no_create_pending(ctx.workspace)
+    if run.history.record:
+        run.status.update(conditions.DELETING)
+    check_no_create_pending(workspace)
     try:
-        target = connect(ctx)
+        target = connect(run)
     except WorkspaceError:
-        if is_known_empty(ctx.history):
+        if is_known_empty(run.history):
             return  # The module is broken, but there is nothing to destroy.
         raise
-    _destroy(ctx, target)
+    _destroy(target, approvals)
 
 
-def _destroy(ctx: WorkspaceContext, target: CliWorkspace) -> None:
-    ctx.status.step = "delete"
-    target.push_unsaved()
-    if ctx.journal.unfinished and (place := target.prepared.backend.own_secret):
-        ctx.journal.release_lease(place)  # Or the read would fail, if there is no state yet.
+def _destroy(target: CliWorkspace, approvals: Approvals) -> None:
+    run = target.run
+    run.status.step = "delete"
+    push_unsaved(target)
+    if run.journal.unfinished and (place := target.backend.own_secret):
+        run.journal.release_lease(place)  # Or the read would fail, if there is no state yet.
+    check_stored(target)
     state = target.read()
     if copy_if_moved(target, state):
         state = target.read()
     try:
         target.adopt(state)
     except StateTaken:
-        if ctx.history.expects_state or ctx.history.interrupted:
+        if run.history.expects_state or run.history.interrupted:
             raise
         return  # It never owned the state, so the resources are not its to destroy.
-    ctx.journal.account_for_interruptions(state)
-    ctx.status.update(conditions.DELETING)
-    # After a crashed run, an empty state may only be one that its apply has yet to write.
-    if state.populated or ctx.journal.unfinished:
-        destroy_resources(target, _destroy_command(ctx, target))
-        ctx.journal.clear_unfinished()
-        ctx.status.event("DeletedExternalResource", f"Destroyed on {ctx.replica}.")
-    _check_nothing_untracked(ctx)
-    delete_cli_workspace(target)
+    run.journal.account_for_interruptions(state)
+    run.status.update(conditions.DELETING)
+    # After a crashed command, an empty state may only be one that its apply has yet to write.
+    if state.populated or run.journal.unfinished:
+        destroy_resources(target, _destroy_command(target, approvals))
+        run.journal.clear_unfinished()
+        run.writer.event("DeletedExternalResource", f"Destroyed on {run.worker.name}.")
+    _check_nothing_untracked(run)
+    delete_state(target)
 
 
-def _destroy_command(ctx: WorkspaceContext, target: CliWorkspace) -> Command:
-    if not ctx.approvals.enabled:
-        extra = ctx.workspace.spec.for_provider.destroy_args
-        return commands.destroy(target.prepared.variables, extra)
-    plan = target.plan(["-destroy", *target.split_arguments("destroy")[0]])
-    target.adopt(plan.state)
-    require_approval(ctx, target, plan)
-    return target.apply_saved("destroy")
+def _destroy_command(target: CliWorkspace, approvals: Approvals) -> Command:
+    if approvals.enabled or contradicts_orphan(target.run.workspace):
+        plan = target.plan(["-destroy", *target.split_arguments("destroy")[0]])
+        target.adopt(plan.state)
+        require_approval(target, approvals, plan, target.read_plan(plan))
+        if target.saves_plans:
+            return target.apply_saved("destroy")
+    return commands.destroy(target.module.variables, target.module.inputs.parameters.destroy_args)
 
 
-def _check_nothing_untracked(ctx: WorkspaceContext) -> None:
+def _check_nothing_untracked(run: WorkspaceRun) -> None:
     """Keep the object while it is the only record of resources that a destroy cannot reach."""
-    found = records.read_interruption(ctx.annotations.tracked.latest.annotations)
+    found = records.read_interruption(run.writer.latest.annotations)
     if found and found.untracked:
         raise Halted(f"halted: its state is destroyed, but more may be left. {describe(found)}")
 
 
-def _release_init_lock(ctx: WorkspaceContext) -> None:
+def _release_init_lock(run: WorkspaceRun) -> None:
     """Run init again, which releases the lock of an earlier init that is proved dead."""
     try:
-        connect(ctx)
+        connect(run)
     except WorkspaceError:
-        ctx.status.warning("PossibleStateLock", "Its failed init may have left a state lock.")
+        run.writer.warn("PossibleStateLock", "Its failed init may have left a state lock.")

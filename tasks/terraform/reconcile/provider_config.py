@@ -4,8 +4,8 @@ from functools import partial
 
 from app.api import Context, Object, Requeue
 from tasks.terraform.act.provider_config import delete_usages
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.provider_config import count_usages, count_workspaces, is_orphaned
-from tasks.terraform.engine.client import ClusterClient
 from tasks.terraform.model import kinds
 from tasks.terraform.model.keys import key_of
 from tasks.terraform.read.provider_config import list_usages, list_workspaces
@@ -16,7 +16,7 @@ _MANY_USERS, _DEBOUNCE_SECONDS_PER_USER, _LONGEST_DEBOUNCE_SECONDS = 10, 0.1, 30
 
 
 def reconcile_config(config: Object, ctx: Context) -> Requeue | None:
-    key, cluster = key_of(config), ClusterClient(ctx.kube, ctx.runtime)
+    key, cluster = key_of(config), Cluster(ctx.kube, ctx.runtime)
     deleting = "deletionTimestamp" in config.metadata
     usages = list_usages(key, cluster)
     delete_usages(filter(is_orphaned, usages), cluster)

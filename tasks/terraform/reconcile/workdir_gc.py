@@ -1,6 +1,6 @@
 """Garbage-collect this host's work directories, such as those of shards that have moved away.
 
-An idle one is removed, unless it holds state. If a worker died during a run in one, the run's end
+An idle one is removed, unless it holds state. If a worker died during a command in one, its end
 is recorded, its unsaved state is kept, and the Workspace's new replica is woken to carry on.
 """
 
@@ -9,16 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.api import Pending
-from tasks.terraform.act.annotations import AnnotationWriter
-from tasks.terraform.act.state.journal import RUN_NOTE, RunJournal
+from tasks.terraform.act.state.journal import COMMAND_NOTE, Journal
 from tasks.terraform.act.workdir import WorkDir, list_workdirs, lock_workdir
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.tracked import TrackedWorkspace
-from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model.keys import workspace_key
 from tasks.terraform.model.workspace import Workspace
-from tasks.terraform.report.status import StatusReporter
-from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.report.writer import WorkspaceWriter
+from tasks.terraform.worker import LocalWorker
 
 log = logging.getLogger(__name__)
 
@@ -26,20 +23,19 @@ _EVERY_SECONDS = 5
 _LEAST_IDLE_SECONDS = 3600
 
 
-def keep_collecting(
-    settings: TerraformSettings, cluster: ClusterClient, worker: LocalWorker
-) -> None:
+def keep_collecting(cluster: Cluster, worker: LocalWorker) -> None:
+    settings = worker.settings
     idle_seconds = max(_LEAST_IDLE_SECONDS, 3 * settings.workspace_poll)
     while not worker.wait_for_stop(_EVERY_SECONDS):
         collect_workdirs(settings.xp_tf_dir, idle_seconds, cluster, worker)
 
 
 def collect_workdirs(
-    root: Path, idle_seconds: float, cluster: ClusterClient, worker: LocalWorker
+    root: Path, idle_seconds: float, cluster: Cluster, worker: LocalWorker
 ) -> None:
     for uid, private, idle in list_workdirs(root):
         expired = idle > idle_seconds
-        if not expired and not (private / RUN_NOTE).exists():
+        if not expired and not (private / COMMAND_NOTE).exists():
             continue
         try:
             with lock_workdir(root, uid) as workdir:
@@ -52,17 +48,16 @@ def collect_workdirs(
             log.warning("Cannot tidy %s, and will try again: %s", root / uid, error)
 
 
-def _recover(workdir: WorkDir, uid: str, cluster: ClusterClient, worker: LocalWorker) -> None:
-    note = workdir.read_note(RUN_NOTE)
+def _recover(workdir: WorkDir, uid: str, cluster: Cluster, worker: LocalWorker) -> None:
+    note = workdir.read_note(COMMAND_NOTE)
     if not note:
         return
     raw = cluster.get(workspace_key(note["namespace"], note["name"], note.get("group", "")))
     if raw is None or raw["metadata"]["uid"] != uid:
-        workdir.delete_note(RUN_NOTE)
+        workdir.delete_note(COMMAND_NOTE)
         return
-    tracked = TrackedWorkspace(Workspace(raw), cluster)
-    warn = StatusReporter(tracked, cluster).warning
-    RunJournal(AnnotationWriter(tracked), workdir, cluster, worker, warn).recover_local_run()
-    if tracked.latest.annotations != tracked.initial.annotations:
+    writer = WorkspaceWriter(Workspace(raw), cluster)
+    Journal(writer, workdir, worker).recover_local_command()
+    if writer.latest.annotations != writer.initial.annotations:
         with suppress(Exception):  # If Redis is away, the Workspace's next poll does the same.
-            cluster.runtime.enqueue(tracked.initial.key)
+            cluster.runtime.enqueue(writer.initial.key)

@@ -1,60 +1,67 @@
 """Reconcile one Workspace, from the object as read to its status and its next poll."""
 
 import time
+from contextlib import suppress
 
-from app.api import Context, Pending, Requeue
+from app.api import Context, KubeError, Pending, Requeue
+from tasks.terraform.act.approvals import Approvals
+from tasks.terraform.act.deadline import OVERTIME_SECONDS
+from tasks.terraform.act.prepare import invalidate
+from tasks.terraform.act.run import WorkspaceRun
+from tasks.terraform.act.state.journal import StateLocked
 from tasks.terraform.act.transcript import Transcript
+from tasks.terraform.act.workdir import lock_workdir
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.schedule import poll_interval, seconds_until_poll
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.tracked import TrackedWorkspace
-from tasks.terraform.engine.worker import LocalWorker
-from tasks.terraform.model import conditions, kinds
+from tasks.terraform.model import conditions, kinds, records
+from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import Waiting, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.apply import plan_and_apply
-from tasks.terraform.reconcile.context import open_context
 from tasks.terraform.reconcile.delete import delete_workspace
 from tasks.terraform.report.status import StatusReporter
-from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.report.writer import WorkspaceWriter
+from tasks.terraform.worker import LocalWorker
 
 
-def reconcile_workspace(
-    workspace: Workspace, ctx: Context, settings: TerraformSettings, worker: LocalWorker
-) -> Requeue | None:
-    """Run one pass. Return when the next is due, or None if only a change needs one.
+def reconcile_workspace(workspace: Workspace, ctx: Context, worker: LocalWorker) -> Requeue | None:
+    """Run once. Return when the next run is due, or None if only a change needs one.
 
     A failure is put in the status and raised as a `WorkspaceError` that holds no secret.
     """
-    cluster = ClusterClient(ctx.kube, ctx.runtime)
-    tracked = TrackedWorkspace(workspace, cluster)
-    status = StatusReporter(tracked, cluster)
+    status = StatusReporter(WorkspaceWriter(workspace, Cluster(ctx.kube, ctx.runtime)))
     transcript = Transcript(ctx.store, workspace, worker.name, status.redactor)
+    api_version = workspace.raw["apiVersion"]
+    uninstalled = workspace.deleting and ctx.kube.is_uninstalled(api_version, kinds.WORKSPACE)
     try:
-        if workspace.paused:
+        if workspace.paused and not uninstalled:
             status.update(conditions.PAUSED)
             return None
         if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
             return None  # Either we are done, or something else still needs the resources.
-        return _reconcile(ctx, tracked, status, transcript, settings, worker)
+        return _report(ctx, status, transcript, worker, uninstalled)
     except WorkspaceGone:
         transcript.discard()
         return None
 
 
-def _reconcile(
+def _report(
     ctx: Context,
-    tracked: TrackedWorkspace,
     status: StatusReporter,
     transcript: Transcript,
-    settings: TerraformSettings,
     worker: LocalWorker,
+    uninstalled: bool,
 ) -> Requeue | None:
-    workspace, interval = tracked.initial, settings.workspace_poll
+    """Run, and report how that ended."""
+    workspace, settings = status.writer.initial, worker.settings
+    interval, lock = settings.workspace_poll, None
+    stale_after_seconds = settings.workspace_timeout + OVERTIME_SECONDS
     try:
         if not workspace.deleting:
             interval = poll_interval(workspace, settings.workspace_poll)
-        with open_context(ctx, tracked, status, transcript, settings, worker) as workspace_ctx:
-            (delete_workspace if workspace.deleting else plan_and_apply)(workspace_ctx)
+        with lock_workdir(settings.xp_tf_dir, workspace.uid, stale_after_seconds) as workdir:
+            run = WorkspaceRun(status, workdir, worker, ctx, transcript)
+            _run(run, Approvals(run, ctx), uninstalled)
     except WorkspaceGone:
         raise
     except Pending as pending:
@@ -62,24 +69,44 @@ def _reconcile(
         raise
     except Waiting as waiting:
         transcript.finish(str(waiting))
+        status.writer.annotate({records.LOCKED: None})
         status.update(*waiting.conditions)
         if waiting.needs_person:
             ctx.stall(str(waiting))
-        return _next_poll(workspace, interval, settings)
+        return _next_poll(workspace, interval, worker)
     except Exception as error:
         failure = status.redacted(error)
+        lock = error.lock_id if isinstance(error, StateLocked) else None
     else:
         transcript.finish("Done.")
         if workspace.deleting:
             transcript.discard()
-        return None if workspace.deleting else _next_poll(workspace, interval, settings)
+            return None
+        status.writer.annotate({records.LOCKED: None})
+        return _next_poll(workspace, interval, worker)
     transcript.finish(str(failure), failed=True)
+    with suppress(KubeError):  # The failure itself says more.
+        status.writer.annotate({records.LOCKED: lock})
     # Raised out here, so that the unredacted error is not its context in a traceback.
     status.failure(failure, ctx)
     # The cause is the Event's text, which may be shorter. The engine looks for it there.
     raise failure from WorkspaceError(failure.event_message)
 
 
-def _next_poll(workspace: Workspace, interval: float, settings: TerraformSettings) -> Requeue:
-    jitter = settings.workspace_poll_jitter
+def _run(run: WorkspaceRun, approvals: Approvals, uninstalled: bool) -> None:
+    run.journal.recover_local_command()
+    run.journal.check_earlier_commands()
+    try:
+        if run.workspace.deleting:
+            delete_workspace(run, approvals, uninstalled=uninstalled)
+        else:
+            plan_and_apply(run, approvals)
+    except CommandFailed as failure:
+        if failure.wants_init:
+            invalidate(run.workdir)
+        raise
+
+
+def _next_poll(workspace: Workspace, interval: float, worker: LocalWorker) -> Requeue:
+    jitter = worker.settings.workspace_poll_jitter
     return Requeue(seconds_until_poll(workspace.uid, time.time(), interval, jitter))

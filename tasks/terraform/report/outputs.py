@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model import limits
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import SECRET
@@ -26,7 +26,7 @@ def plain_outputs(outputs: Mapping[str, Output]) -> dict[str, Any]:
 
 
 def publish_connection_secret(
-    workspace: Workspace, outputs: Mapping[str, Output], cluster: ClusterClient
+    workspace: Workspace, outputs: Mapping[str, Output], cluster: Cluster
 ) -> None:
     ref = workspace.spec.write_connection_secret_to_ref
     if ref is None:

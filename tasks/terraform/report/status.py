@@ -1,4 +1,4 @@
-"""Write the status of Workspaces and ProviderConfigs, and a Workspace's Events."""
+"""Write the status of Workspaces and ProviderConfigs."""
 
 import logging
 import traceback
@@ -9,29 +9,27 @@ from typing import Literal
 from app.api import Condition, Context, FleetError, Object, with_conditions
 from tasks.terraform.decide import interruptions
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.tracked import TrackedWorkspace
 from tasks.terraform.model import conditions, limits
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.keys import Json
+from tasks.terraform.report.writer import WorkspaceWriter
 
 log = logging.getLogger(__name__)
 
 
 class StatusReporter:
-    """Reports on one pass over a Workspace."""
+    """Reports on one run of a Workspace."""
 
-    def __init__(self, tracked: TrackedWorkspace, cluster: ClusterClient) -> None:
+    def __init__(self, writer: WorkspaceWriter) -> None:
         self.step: Literal["connect", "observe", "create", "update", "delete"] = "connect"
         """The step in progress, in Crossplane's words. A failure is reported under it."""
         self.redactor = Redactor()
         self._last_plan: list[Condition] = []
-        self._tracked = tracked
-        self._cluster = cluster
+        self.writer = writer
 
     def update(self, *updates: Condition, at_provider: Json | None = None) -> None:
         """Set these conditions and keep the others. Nothing is written if nothing changes."""
-        generation = self._tracked.initial.metadata["generation"]
+        generation = self.writer.initial.metadata["generation"]
         fields: Json = {"observedGeneration": generation}
         if at_provider is not None:
             fields["atProvider"] = at_provider
@@ -44,7 +42,7 @@ class StatusReporter:
             merged = with_conditions(kept, [*self._last_plan, *updates, *interrupted], generation)
             return fields | {"conditions": merged}
 
-        self._tracked.edit_status(change)
+        self.writer.edit_status(change)
 
     def found_changes(self, reason: str, summary: str) -> None:
         """Sum up a plan. Like the next two, this is written with the next `update`."""
@@ -52,7 +50,7 @@ class StatusReporter:
 
     def found_no_changes(self) -> None:
         """What the last apply did stays on show, so that an unchanged poll writes nothing."""
-        workspace = self._tracked.initial
+        workspace = self.writer.initial
         old = workspace.condition(conditions.UP_TO_DATE)
         is_current = old.get("observedGeneration") == workspace.metadata["generation"]
         self._last_plan = (
@@ -63,17 +61,11 @@ class StatusReporter:
         self._last_plan = [conditions.up_to_date(totals or "Apply complete!", "Applied")]
 
     def _interrupted(self) -> list[Condition]:
-        with suppress(WorkspaceError):  # The pass itself reports an annotation that is malformed.
-            annotations = self._tracked.latest.annotations
+        with suppress(WorkspaceError):  # The run itself reports an annotation that is malformed.
+            annotations = self.writer.latest.annotations
             if found := interruptions.condition(annotations, datetime.now(UTC)):
                 return [found]
         return []
-
-    def event(self, reason: str, message: str) -> None:
-        self._cluster.event(self._tracked.initial.raw, reason, message, warning=False)
-
-    def warning(self, reason: str, message: str) -> None:
-        self._cluster.event(self._tracked.initial.raw, reason, message, warning=True)
 
     def redacted(self, error: Exception) -> WorkspaceError:
         """Return `error` as users may see it: with its step, without secrets, and shortened."""

@@ -21,7 +21,7 @@ from app.kube.client import Kube
 from app.kube.errors import NotFound
 from app.sandbox import binaries
 from tasks.terraform.model.kinds import CLUSTER_API, NAMESPACED_API
-from tasks.terraform.model.records import is_run
+from tasks.terraform.model.records import is_command
 from tests.support.waiting import until
 
 LEASE = ("coordination.k8s.io/v1", "Lease")
@@ -161,7 +161,7 @@ class Handle:
     @property
     def runs(self):
         found = self.annotations.items()
-        return {k: json.loads(v) for k, v in found if is_run(k)}
+        return {k: json.loads(v) for k, v in found if is_command(k)}
 
     @property
     def awaited(self):
@@ -198,6 +198,7 @@ class Project:
             "TERRAFORM_BINARY": str(cli),
             "LAUNCH_LOG": str(self._log),
             "WORKSPACE_STATE_NAMESPACE": self.namespace,
+            "WORKSPACE_TRUSTED_NAMESPACES": "*",  # Gates and the launch log write outside a run.
             "XP_TF_DIR": str(folder / "work"),
         }
         self.config = self.add_config("ClusterProviderConfig", self.namespace)
@@ -275,6 +276,13 @@ class Project:
     def names(self, api_version, kind):
         return [o["metadata"]["name"] for o in self.kube.list(api_version, kind, self.namespace)]
 
+    def remove(self, api_version, kind, name):
+        """Delete an object at once, whatever finalizers it has."""
+        with suppress(NotFound):
+            where = (api_version, kind, self.namespace, name)
+            self.kube.patch(*where, {"metadata": {"finalizers": None}})
+            self.kube.delete(*where)
+
     def state_secret(self, workspace="app"):
         (found,) = self.kube.list("v1", "Secret", self.namespace, f"tfstateWorkspace={workspace}")
         return found
@@ -323,4 +331,4 @@ class Project:
             approvals.withdraw(request)
         for kind in (("v1", "Secret"), LEASE):
             for name in self.names(*kind):
-                self.kube.delete(*kind, self.namespace, name)
+                self.remove(*kind, name)

@@ -90,9 +90,8 @@ def test_the_setting_makes_every_plan_wait_until_an_annotation_says_otherwise(pr
     replica.converge(workspace)
     assert 'input: "given"' in command("show", workspace.awaited).stdout
     workspace.annotate("reconfleet.io/approval", "destuctive")
-    workspace.annotate("reconfleet.io/run-needs-approval", None)
+    workspace.annotate("reconfleet.io/run-needs-approval", '"As format 2 stored it."')
     assert "Use never, destructive or always" in replica.fail(workspace)
-    assert "reconfleet.io/run-needs-approval" in workspace.annotations
     assert "apply" not in project.launched()
     workspace.annotate("reconfleet.io/approval", "never")
     replica.converge(workspace)

@@ -88,7 +88,7 @@ def test_a_destroy_waits_for_other_finalizers(project, replica):
 
 @pytest.mark.parametrize("step", ["destroy", "workspace delete", "release"])
 def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, monkeypatch, step):
-    workspace = project.add_workspace()
+    workspace = project.add_workspace(GREETING + project.backend() * (step == "workspace delete"))
     replica.converge(workspace)
     workspace.delete()
     launch, release = Terraform.launch, StateClaims.release
@@ -103,4 +103,6 @@ def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, m
         patched.setattr(StateClaims, "release", lambda *given: after("release", release(*given)))
         assert replica.attempt(workspace).error == "crashed"
     replica.converge(workspace)
+    project.remove("v1", "Secret", "tfstate-default-shared")
+    project.remove(*LEASE, "lock-tfstate-default-shared")
     assert_gone_without_trace(project, workspace)

@@ -128,13 +128,13 @@ def test_kill_9_loses_no_apply_that_lives_and_leaves_no_lock_of_one_that_died(pr
     dies.open()
     fleet.add_worker(XP_TF_DIR=project.launches[-1].root)  # As a restarted container has.
 
-    victim.wait_ready()
+    until(lambda: "was interrupted" in victim.condition("Synced").get("message", ""), 120)
     assert "ReleasedStateLock" in victim.events
     assert len(project.held_locks) == 1
     lives.open()
     survivor.wait_ready()
     assert (lives.entries, survivor.runs, project.held_locks) == (1, {}, [])
-    assert "ReleasedStateLock" not in survivor.events
+    assert "RecoveredState" in survivor.events  # Its state's endpoint had gone with the worker.
     assert project.resources("survivor") == {"before_lives": "ok", "lives": "ok"}
 
 

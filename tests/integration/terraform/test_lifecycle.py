@@ -5,7 +5,7 @@ import json
 import pytest
 
 from app.core.errors import Interrupted
-from tasks.terraform.act.state.journal import RunJournal
+from tasks.terraform.act.state.journal import Journal
 from tasks.terraform.model.kinds import CLUSTER_API, FINALIZER, NAMESPACED_API
 from tests.integration.terraform.project import GREETING, LEASE
 from tests.support.waiting import until
@@ -32,7 +32,7 @@ def versions(project):
     return {item["metadata"]["uid"]: item["metadata"]["resourceVersion"] for item in found}
 
 
-def test_a_create_takes_two_launches_a_poll_one_and_a_delete_two(project, replica, monkeypatch):
+def test_a_create_takes_two_launches_a_poll_one_and_a_delete_one(project, replica, monkeypatch):
     spec = {"writeConnectionSecretToRef": {"name": "out"}}
     workspace = project.add_workspace(GREETING + OUTPUTS, spec=spec)
     replica.converge(workspace)
@@ -53,7 +53,7 @@ def test_a_create_takes_two_launches_a_poll_one_and_a_delete_two(project, replic
 
     workspace.delete()
     replica.converge(workspace)
-    assert project.launched() == ["destroy", "workspace delete"]
+    assert project.launched() == ["destroy"]
     assert workspace.read() is None
     until(lambda: project.names("v1", "Secret") == [])
     assert project.names(*LEASE) == []
@@ -208,7 +208,7 @@ def test_deleting_a_namespace_destroys_its_workspaces(project, replica):
     assert replica.converge(config).after_seconds
     replica.converge(workspace)
     replica.converge(config)
-    assert project.launched()[-2:] == ["destroy", "workspace delete"]
+    assert project.launched()[-1] == "destroy"
     assert (workspace.read(), config.read()) == (None, None)
 
 
@@ -219,9 +219,7 @@ def test_a_workspace_runs_on_these_crds_under_a_real_fleet(project, start_fleet)
         workspace.wait_ready()
         workspace.delete()
     until(lambda: not any(workspace.read() for workspace in workspaces))
-    assert sorted(project.launched()) == sorted(
-        ["init", "apply", "destroy", "workspace delete"] * 2
-    )
+    assert sorted(project.launched()) == sorted(["init", "apply", "destroy"] * 2)
 
 
 def test_a_busy_provider_config_is_debounced_until_it_is_deleted(project, replica, monkeypatch):
@@ -247,7 +245,7 @@ def test_a_resource_is_replaced_once_however_long_the_request_stays(project, rep
         for _ in range(2):
             replica.converge(workspace)
         assert [id_ in before for id_ in workspace.outputs["ids"]] == [False, True]
-    assert project.launched() == ["init", "apply", *["plan", "apply", "plan"] * 2]
+    assert project.launched() == ["init", "apply", *["plan", "show", "apply", "plan"] * 2]
     workspace.annotate("reconfleet.io/replace", "terraform_data.typo")
     assert "'terraform_data.typo', which is not in the state" in replica.fail(workspace)
 
@@ -256,12 +254,12 @@ def test_a_resource_is_replaced_once_however_long_the_request_stays(project, rep
 def test_a_resource_that_keeps_its_id_is_not_replaced_again_by_a_retry(
     project, replica, monkeypatch, ending
 ):
-    record_result = RunJournal._record_result
+    record_result = Journal._record_result
 
     def die(journal, run, *rest):
         if run.command != "apply":
             return record_result(journal, run, *rest)
-        journal._annotations.write({run.key: run.annotation()})  # As its last renewal would.
+        journal._writer.annotate({run.key: run.annotation()})  # As its last renewal would.
         raise Interrupted("crashed")
 
     made = project.folder / "made"
@@ -283,7 +281,7 @@ def test_a_resource_that_keeps_its_id_is_not_replaced_again_by_a_retry(
     workspace.edit(module=module + broken)
     with monkeypatch.context() as patched:
         if ending == "dies":
-            patched.setattr(RunJournal, "_record_result", die)
+            patched.setattr(Journal, "_record_result", die)
         assert replica.attempt(workspace).error
     workspace.edit(module=module)
     replica.converge(workspace)

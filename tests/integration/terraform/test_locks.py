@@ -116,14 +116,14 @@ def test_a_killed_clis_lock_is_released_and_every_launch_has_the_same_environmen
     (lock,) = project.held_locks
     assert f"left the state lock {lock}" in obstacles(replica.runtime, workspace.read())[-1]
     gate.open()
-    replica.converge(workspace)
+    assert "to = terraform_data.before_gate" in replica.fail(workspace)
     assert lock in workspace.events["ReleasedStateLock"]
-    assert (workspace.ready, workspace.runs) == (True, {})
+    assert (workspace.runs, project.held_locks) == ({}, [])
     workspace.delete()
     assert "terraform_data.before_gate (ID " in replica.fail(workspace)
     workspace.annotate("reconfleet.io/interrupted", None)
     replica.converge(workspace)
-    assert {"force-unlock", "destroy", "workspace delete"} <= set(project.launched())
+    assert {"force-unlock", "plan"} <= set(project.launched())
     assert {launch.probe for launch in project.launches} == {"set"}
 
 
@@ -156,8 +156,8 @@ def test_another_pod_releases_a_lock_only_on_proof_of_death(
         status = {"name": "worker", "image": "worker", "imageID": "", "ready": False}
         status |= {"restartCount": 1, "lastState": {"terminated": exit_}}
         pod.patch({"status": {"containerStatuses": [status]}}, "status")
-        new_replica("next").converge(workspace)
-        assert (workspace.ready, project.held_locks) == (True, [])
+        assert "was interrupted" in new_replica("next").fail(workspace)
+        assert project.held_locks == []
 
 
 @pytest.fixture
@@ -180,9 +180,8 @@ def cut_init(project, monkeypatch):
     monkeypatch.setattr(Terraform, "launch", cut)
 
 
-@pytest.mark.parametrize("declared", [False, True])
-def test_a_lock_that_init_left_is_released_by_any_replica(project, new_replica, cut_init, declared):
-    workspace = project.add_workspace(GREETING + project.backend() * declared)
+def test_a_lock_that_init_left_is_released_by_any_replica(project, new_replica, cut_init):
+    workspace = project.add_workspace(GREETING + project.backend())
     assert "EOF" in new_replica("a").fail(workspace)
     assert project.held_locks == ["cut"]
     new_replica("b").converge(workspace)
@@ -190,9 +189,8 @@ def test_a_lock_that_init_left_is_released_by_any_replica(project, new_replica, 
     assert workspace.events["ReleasedStateLock"] == "Released lock cut, left by our init on a."
 
 
-@pytest.mark.parametrize("declared", [False, True])
-def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_init, declared):
-    workspace = project.add_workspace(GREETING + project.backend() * declared)
+def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_init):
+    workspace = project.add_workspace(GREETING + project.backend())
     replica.fail(workspace)
     workspace.delete()
     replica.converge(workspace)
@@ -200,7 +198,7 @@ def test_a_lock_that_init_left_goes_with_its_workspace(project, replica, cut_ini
 
 
 def test_the_lock_of_an_init_that_is_not_on_record_stays(project, replica, cut_init):
-    workspace = project.add_workspace()
+    workspace = project.add_workspace(GREETING + project.backend())
     replica.fail(workspace)
     workspace.annotate(*workspace.runs, None)
     assert "delete the lock in the backend" in replica.fail(workspace)

@@ -68,7 +68,7 @@ def test_a_provider_config_outlives_a_user_that_ran_before_the_config_did(projec
     project.config.delete()
     workspace.delete()
     replica.converge(workspace)
-    assert (workspace.read(), project.launched()[-2:]) == (None, ["destroy", "workspace delete"])
+    assert (workspace.read(), project.launched()[-1]) == (None, "destroy")
 
 
 def test_a_workspace_cannot_move_to_a_provider_config_that_is_being_deleted(project, replica):

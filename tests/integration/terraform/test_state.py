@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from tasks.terraform.act.state.journal import RunJournal
-from tasks.terraform.engine.client import ClusterClient
-from tasks.terraform.engine.worker import LocalWorker
+from tasks.terraform.act.state.journal import Journal
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.explain import obstacles
 from tasks.terraform.reconcile.workdir_gc import collect_workdirs
 from tasks.terraform.settings import TerraformSettings
+from tasks.terraform.worker import LocalWorker
 from tests.integration.terraform.project import GREETING, LEASE, advice
 from tests.integration.terraform.servers import StateStore, serving
 
@@ -35,16 +35,14 @@ def test_a_move_to_another_replica_costs_an_init_and_applies_nothing(project, ne
 def test_lost_state_halts_both_apply_and_destroy_until_it_is_given_up(project, replica):
     workspace = project.add_workspace()
     replica.converge(workspace)
-    project.kube.delete(
-        "v1", "Secret", project.namespace, project.state_secret()["metadata"]["name"]
-    )
+    project.remove("v1", "Secret", project.state_secret()["metadata"]["name"])
     error = replica.fail(workspace)
     assert "halted: it was applied before" in error
     (said,) = obstacles(replica.runtime, workspace.read())
-    assert said.startswith("At its last pass, it halted: it was applied before")
+    assert said.startswith("At its last run, it halted: it was applied before")
     workspace.delete()
     assert "halted" in replica.fail(workspace)
-    assert project.launched() == ["init", "apply", "plan"]
+    assert project.launched() == ["init", "apply"]
 
     workspace.annotate(*error.split()[-1].rstrip(".").split("="))
     replica.converge(workspace)
@@ -55,11 +53,12 @@ def test_lost_state_halts_both_apply_and_destroy_until_it_is_given_up(project, r
 def test_a_changed_backend_halts_until_it_is_changed_back(project, replica):
     workspace = project.add_workspace(GREETING + project.backend("one"))
     replica.converge(workspace)
+    before = project.state_secret()
     workspace.edit(module=GREETING + project.backend("two"))
     assert "halted" in replica.fail(workspace)
     workspace.edit(module=GREETING + project.backend("one"))
     replica.converge(workspace)
-    assert project.launched().count("apply") == 1
+    assert (project.state_secret(), workspace.ready) == (before, True)
 
 
 def test_a_namesake_is_refused_the_state_and_its_deletion_destroys_nothing(project, replica):
@@ -150,14 +149,14 @@ def test_a_sweep_removes_idle_directories_but_never_a_state(project, new_replica
         collect_workdirs(
             settings.xp_tf_dir,
             idle_seconds,
-            ClusterClient(runtime.kube, runtime),
+            Cluster(runtime.kube, runtime),
             LocalWorker(runtime, settings),
         )
         assert [project.work_directory(w).exists() for w in (cached, local)] == kept
     project.launched()
     local.edit(module=local.read()["spec"]["forProvider"]["module"] + "\n# A comment.")
     replica.converge(local)
-    assert project.launched() == ["init", "plan"]
+    assert project.launched() == ["plan"]
 
 
 def test_a_sweep_that_finds_a_dead_run_wakes_its_workspace(project, new_replica, monkeypatch):
@@ -168,13 +167,13 @@ def test_a_sweep_that_finds_a_dead_run_wakes_its_workspace(project, new_replica,
         raise RuntimeError("The worker died before it recorded the end of its init.")
 
     with monkeypatch.context() as patched:
-        patched.setattr(RunJournal, "_record_result", die)
+        patched.setattr(Journal, "_record_result", die)
         dead.fail(workspace)
     heir.converge(workspace)
     assert heir.run_if_due(workspace.key) is None
 
     runtime = dead.runtime
-    cluster = ClusterClient(runtime.kube, runtime)
+    cluster = Cluster(runtime.kube, runtime)
     worker = LocalWorker(runtime, TerraformSettings.load())
     collect_workdirs(project.folder / "dead", 3600, cluster, worker)
     assert len(workspace.runs) == 1

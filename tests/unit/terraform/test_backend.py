@@ -4,16 +4,23 @@ from pathlib import Path
 import pytest
 
 from tasks.terraform.act.state.backend import Backend, check_workspace_name, supplied_secret
-from tasks.terraform.act.state.declaration import backend_in_hcl, backend_in_json, declared_backend
+from tasks.terraform.model.declarations import Declarations, configuration_files
 from tasks.terraform.model.errors import WorkspaceError
 
 S3 = 'terraform {\n  backend "s3" {}\n}\n'
+
+
+def read(text, name="main.tf"):
+    found = Declarations()
+    found.add(name, text.encode())
+    return found
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         (S3, "s3"),
+        ("\ufeff" + S3.replace("\n", "\r\n"), "s3"),
         ("terraform {\n  backend gcs {\n  }\n}", "gcs"),
         ("terraform {\n  required_providers {\n a = { x = 1 }\n }\n  cloud {\n }\n}", "cloud"),
         ('terraform { # why\n /* { */ backend "pg" {}\n}', "pg"),
@@ -29,7 +36,7 @@ S3 = 'terraform {\n  backend "s3" {}\n}\n'
     ],
 )
 def test_a_backend_is_found_only_where_the_cli_would_find_it(text, expected):
-    assert backend_in_hcl(text) == expected
+    assert read(text).backend == expected
 
 
 @pytest.mark.parametrize(
@@ -42,14 +49,13 @@ def test_a_backend_is_found_only_where_the_cli_would_find_it(text, expected):
     ],
 )
 def test_json_modules_declare_backends_too(document, expected):
-    assert backend_in_json(json.dumps(document)) == expected
+    assert read(json.dumps(document), "main.tf.json").backend == expected
 
 
-def test_a_tofu_file_replaces_its_namesake_for_tofu_alone(tmp_path):
-    (tmp_path / "state.tf").write_text(S3)
-    (tmp_path / "state.tofu").write_text("")
-    assert declared_backend(tmp_path, tofu=False) == "s3"
-    assert declared_backend(tmp_path, tofu=True) is None
+def test_a_tofu_file_replaces_its_namesake_for_tofu_alone():
+    names = ["state.tofu", "state.tf", ".hidden.tf", "notes.md"]
+    assert configuration_files(names, tofu=False) == ["state.tf"]
+    assert configuration_files(names, tofu=True) == ["state.tofu"]
 
 
 def address(kind, workspace="a", env=None, **config):

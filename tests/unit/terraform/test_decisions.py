@@ -86,7 +86,7 @@ FOREIGN, MISSING = TerraformState("theirs", 1, [{}]), TerraformState("new", 1)
         (History(), FOREIGN, False, None),
         (History(OURS), FULL, False, None),
         (History(OURS), MISSING, False, "missing or empty"),
-        (History(OURS), TerraformState(), True, "missing or empty"),
+        (History(OURS), TerraformState(), True, "is missing. "),
         (History(OURS), FOREIGN, False, "now holds theirs"),
         (History(OURS), FOREIGN, True, "now holds theirs"),
         (History(OURS, interrupted=True), MISSING, False, "missing or empty"),

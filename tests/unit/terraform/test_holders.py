@@ -5,7 +5,7 @@ import pytest
 from tasks.terraform.decide.locks import Liveness, describe, judge
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, parse_lock
 from tasks.terraform.model.keys import workspace_key
-from tasks.terraform.model.records import PodRef, RunRecord, read_runs
+from tasks.terraform.model.records import CommandRecord, PodRef, read_commands
 
 START = datetime(2030, 1, 1, 12, 0, 0, 500_000, UTC)
 
@@ -14,7 +14,7 @@ def at(seconds):
     return START + timedelta(seconds=seconds)
 
 
-RUN = RunRecord(
+RUN = CommandRecord(
     id="1",
     command="apply",
     replica="worker-0",
@@ -97,7 +97,7 @@ def test_the_lock_in_an_error_is_read_to_the_microsecond():
 
 
 def test_a_run_survives_its_annotation():
-    assert read_runs({RUN.key: RUN.annotation(), "other": "{"}) == [RUN]
+    assert read_commands({RUN.key: RUN.annotation(), "other": "{"}) == [RUN]
 
 
 @pytest.mark.parametrize("command", ["init", "plan"])

@@ -2,19 +2,19 @@
 
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 
+from tasks.terraform.act.workdir import WorkDir
 from tasks.terraform.model import limits
 from tasks.terraform.model.state import TerraformState, parse_state
 
 
-def state_in_plan(plan: Path) -> TerraformState | None:
-    """Return the state from which a saved plan started, which spares a launch of `state pull`.
+def state_in_plan(workdir: WorkDir) -> TerraformState | None:
+    """Return the state from which the saved plan started, which spares a launch of `state pull`.
 
     The format is internal to the CLI, so anything unexpected gives None and the caller pulls.
     """
     try:
-        with zipfile.ZipFile(plan) as archive:
+        with workdir.open(workdir.saved_plan) as file, zipfile.ZipFile(file) as archive:
             refreshed, stored = (_member(archive, name) for name in ("tfstate", "tfstate-prev"))
     except (OSError, KeyError, zipfile.BadZipFile):
         return None

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from app.api import Key
-from tasks.terraform.act.workdir import INIT_RECORD
+from tasks.terraform.act.cli.commands import Terraform
+from tasks.terraform.act.workdir import INIT_RECORD, WorkDir
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import LEASE, SECRET, Json
 
@@ -43,6 +44,7 @@ _REDIRECTS = {
     "config_context": "KUBE_CTX",
     "config_context_cluster": "KUBE_CTX_CLUSTER",
 }
+_ENDPOINT = "reconfleet"
 _LOGIN = re.compile(r'(?<=://)[^/@\s"]*@|\b(?:user|password)=[^\s&"]*[\s&]?')
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
@@ -75,6 +77,16 @@ class StateSecret:
     def lock(self) -> Key:
         return LEASE.key(self.namespace, f"lock-{self.name}")
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """The CLI finds a state by these."""
+        names = {"tfstateWorkspace": self.workspace, "tfstateSecretSuffix": self.suffix}
+        return {"tfstate": "true", "app.kubernetes.io/managed-by": "terraform", **names}
+
+    @property
+    def is_supplied(self) -> bool:
+        return bool(re.fullmatch(r"ws[0-9a-f]{20}", self.suffix))
+
     def address(self, other_cluster: Sequence[Any] = ()) -> str:
         # By the Secret's name: workspace `a` with suffix `b-c` is also `a-b` with `c`.
         place = {"cluster": other_cluster, "state": [self.namespace, self.name]}
@@ -90,6 +102,8 @@ class Backend:
     env: Mapping[str, str] = field(repr=False)
     workspace: str
     directory: Path
+    confined: bool = False
+    is_supplied: bool = False
 
     @property
     def secret(self) -> StateSecret | None:
@@ -100,8 +114,11 @@ class Backend:
 
     @property
     def own_secret(self) -> StateSecret | None:
-        """The state's Secret, if it is surely on the worker's own cluster."""
-        return None if self._other_cluster() else self.secret
+        """The state's Secret, if it is surely on the worker's cluster, and the worker may use it.
+
+        A confined run could name another team's, so only its own CLI reaches what it declares.
+        """
+        return None if self.confined or self._other_cluster() else self.secret
 
     @property
     def address(self) -> str:
@@ -133,7 +150,7 @@ class Backend:
         paths = self._setting("config_path", "KUBE_CONFIG_PATH")
         paths = paths or self._setting("config_paths", "KUBE_CONFIG_PATHS")
         paths = paths.split(os.pathsep) if isinstance(paths, str) else paths
-        return [*redirects, paths] if any(redirects) or paths != own_kubeconfigs() else []
+        return [*redirects, paths] if any(redirects) or paths != _own_kubeconfigs() else []
 
     def _setting(self, name: str, variable: str) -> Any:
         return self.config.get(name) or self.env.get(variable) or ""
@@ -144,13 +161,15 @@ def _address(backend_type: str, place: Mapping[str, Any]) -> str:
     return hashlib.sha256(document.encode()).hexdigest()[:32]
 
 
-def initialised_backend(directory: Path, env: Mapping[str, str], workspace: str) -> Backend:
+def initialised_backend(workdir: WorkDir, terraform: Terraform, workspace: str) -> Backend:
     """Read the backend from init's own record. With none, state would be a local file."""
+    directory, launcher = terraform.directory, terraform.launcher
     try:
-        record = json.loads((directory / INIT_RECORD).read_bytes())["backend"]
-        return Backend(record["type"], record["config"], env, workspace, directory)
-    except (FileNotFoundError, KeyError, TypeError):
-        return Backend("local", {}, env, workspace, directory)
+        record = json.loads(workdir.read(directory / INIT_RECORD) or b"")["backend"]
+        type, config = record["type"], record["config"]
+    except (ValueError, KeyError, TypeError):
+        type, config = "local", {}
+    return Backend(type, config, launcher.env, workspace, directory, launcher.confined)
 
 
 def supplied_secret(identity: str, namespace: str, workspace: str) -> StateSecret:
@@ -163,7 +182,7 @@ def supplied_secret(identity: str, namespace: str, workspace: str) -> StateSecre
     return StateSecret(namespace, workspace, f"ws{digest[:20]}")
 
 
-def own_kubeconfigs() -> list[str]:
+def _own_kubeconfigs() -> list[str]:
     """Return the files through which the worker reaches its cluster; in a Pod, none."""
     named = os.environ.get("KUBECONFIG", "")
     if not named and "KUBERNETES_SERVICE_HOST" in os.environ:
@@ -172,22 +191,39 @@ def own_kubeconfigs() -> list[str]:
     return [str(path.absolute()) for path in paths if path.is_file()]
 
 
-def own_cluster_config(secret: StateSecret) -> Json:
-    kubeconfigs = own_kubeconfigs()
-    access = {"config_paths": kubeconfigs} if kubeconfigs else {"in_cluster_config": True}
-    return {"namespace": secret.namespace, "secret_suffix": secret.suffix, **access}
+def supplied_backend(secret: StateSecret) -> Backend:
+    """Describe the supplied backend as the worker reaches it, whatever init has recorded."""
+    config = {"namespace": secret.namespace, "secret_suffix": secret.suffix}
+    own_cluster = {"in_cluster_config": True}
+    return Backend(
+        "kubernetes", config | own_cluster, {}, secret.workspace, Path(), is_supplied=True
+    )
 
 
-def supplied_declaration(secret: StateSecret, env: Mapping[str, str]) -> str:
-    """Return a `.tf.json` file that declares the backend, on the worker's own cluster."""
-    config = own_cluster_config(secret)
-    if Backend("kubernetes", config, env, secret.workspace, Path()).own_secret is None:
+def supplied_declaration(secret: StateSecret, kubeconfig: Path, env: Mapping[str, str]) -> bytes:
+    """Return a `.tf.json` file that declares the backend, at the server in `kubeconfig`."""
+    if env.get("KUBE_HOST"):
         raise WorkspaceError(
-            "its environment sets KUBE_HOST, KUBE_CTX, KUBE_CTX_CLUSTER or KUBE_CONFIG_PATH, which "
-            "would move the supplied backend to another cluster. Configure the provider in HCL "
-            "instead, or declare a backend."
+            "its environment sets KUBE_HOST, which would send the supplied state to that server. "
+            "Configure the provider in HCL instead, or declare a backend."
         )
-    return json.dumps({"terraform": {"backend": {"kubernetes": config}}}, indent=2)
+    config = {
+        "namespace": secret.namespace,
+        "secret_suffix": secret.suffix,
+        # Each of these outranks a variable that may be meant for the kubernetes provider.
+        "in_cluster_config": False,
+        "config_path": str(kubeconfig),
+        "config_context": _ENDPOINT,
+        "config_context_cluster": _ENDPOINT,
+        "config_context_auth_info": _ENDPOINT,
+    }
+    return json.dumps({"terraform": {"backend": {"kubernetes": config}}}, indent=2).encode()
+
+
+def kubeconfig_for(url: str) -> bytes:
+    entries = {"cluster": {"server": url}, "user": {}, "context": {}}
+    config = {f"{kind}s": [{"name": _ENDPOINT, kind: value}] for kind, value in entries.items()}
+    return json.dumps({"apiVersion": "v1", "kind": "Config", **config}).encode()
 
 
 def check_workspace_name(name: str, backend_type: str) -> None:

@@ -1,27 +1,32 @@
 """Give each state one owner.
 
 Two Workspaces on one state would each destroy what the other had made. A claim is a Lease, so
-creating it is atomic. It never expires: it lapses when the Workspace that it names is gone.
+creating it is atomic. It never expires. Once its Workspace has gone, another of the same namespace
+may take it. One of any other namespace needs an administrator, if the state holds anything.
 
 A Workspace claims the state's address, which it knows before the state exists, and its lineage,
 which is the same however the backend's settings are spelled.
 """
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from app.api import Conflict, Key, Pending
-from tasks.terraform.act.state.backend import Backend
-from tasks.terraform.engine.client import ClusterClient
+from app.api import Change, Conflict, Key, Pending
+from tasks.terraform.act.state.backend import Backend, StateSecret
+from tasks.terraform.cluster import Cluster
+from tasks.terraform.decide.continuity import crossing
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.keys import LEASE, Json, key_of, workspace_named
+from tasks.terraform.model.leases import holder_of
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
 
 _OWNER_LABEL = "reconfleet.io/claimed-by"
 _EXACT_ADDRESS = "reconfleet.io/exact-address"
+_LEFT_BY = "reconfleet.io/left-by"
 
 
 class StateTaken(Halted):
@@ -30,8 +35,9 @@ class StateTaken(Halted):
 
 @dataclass(frozen=True)
 class StateClaims:
-    cluster: ClusterClient
+    cluster: Cluster
     namespace: str
+    await_administrator: Callable[[Change], None]
 
     def take(self, backend: Backend, found: TerraformState, workspace: Workspace) -> None:
         """Claim a state, and give up any other. Nothing is written if one claim is refused."""
@@ -51,26 +57,42 @@ class StateClaims:
             claims[key] = claim = self.cluster.get(key)
             if owner := self._other_owner(claim, workspace):
                 raise _taken(workspace, owner, found.lineage)
-            if found.populated and _holder(claim) != workspace.identity:
+            if found.populated and holder_of(claim) != workspace.identity:
                 self._check_no_rival(found.lineage, workspace)
+        if found.populated:
+            self._check_crossing(claims, found.lineage, workspace)
         stale = {
             key: claim
             for key, claim in claims.items()
-            if not claim or _holder(claim) != workspace.identity or _exact_address(claim) != exact
+            if not claim or holder_of(claim) != workspace.identity or _exact_address(claim) != exact
         }
         for key, claim in stale.items():
             self._write(key, claim, workspace, exact)
         if stale:
             self._release_all_but(set(claims), workspace)
 
-    def is_owned(self, address: str, lineage: str, workspace: Workspace) -> bool:
-        """Whether a Workspace other than this one has claimed either."""
-        keys = (self._key(address), self._lineage_key(lineage))
+    def is_owned(self, place: StateSecret, lineage: str, workspace: Workspace) -> bool:
+        """Whether another Workspace has claimed the place, or the lineage if given."""
+        keys = [self._key(place.address()), *([self._lineage_key(lineage)] if lineage else [])]
         return any(self._other_owner(self.cluster.get(key), workspace) for key in keys)
+
+    def former_owner(self, lineage: str) -> Key | None:
+        return _last_owner(self.cluster.get(self._lineage_key(lineage)))
+
+    def leave(self, workspace: Workspace) -> None:
+        """Give up a state whose resources stay, and keep on record whose they were."""
+        for claim in self._held_by(workspace):
+            metadata = {
+                "resourceVersion": claim["metadata"]["resourceVersion"],
+                "labels": {_OWNER_LABEL: None},
+                "annotations": {_LEFT_BY: workspace.identity},
+            }
+            patch = {"metadata": metadata, "spec": {"holderIdentity": None}}
+            self.cluster.patch(key_of(claim), patch)
 
     def release_address(self, address: str, workspace: Workspace) -> None:
         claim = self.cluster.get(self._key(address))
-        if claim and _holder(claim) == workspace.identity:
+        if claim and holder_of(claim) == workspace.identity:
             self.cluster.delete(self._key(address), claim)
 
     def release(self, workspace: Workspace) -> None:
@@ -79,28 +101,43 @@ class StateClaims:
         self._release_all_but(set(), workspace)
 
     def _release_all_but(self, kept: set[Key], workspace: Workspace) -> None:
-        selector = f"{_OWNER_LABEL}={_digest(workspace.identity)}"
-        for claim in self.cluster.list(LEASE, self.namespace, selector):
-            if key_of(claim) not in kept and _holder(claim) == workspace.identity:
+        for claim in self._held_by(workspace):
+            if key_of(claim) not in kept:
                 self.cluster.delete(key_of(claim), claim)
+
+    def _held_by(self, workspace: Workspace) -> list[Json]:
+        selector = f"{_OWNER_LABEL}={_digest(workspace.identity)}"
+        claims = self.cluster.list(LEASE, self.namespace, selector)
+        return [claim for claim in claims if holder_of(claim) == workspace.identity]
+
+    def _check_crossing(
+        self, claims: dict[Key, Json | None], lineage: str, workspace: Workspace
+    ) -> None:
+        """Raise unless the claims' last owners were of this namespace, or that is approved."""
+        owners = filter(None, map(_last_owner, claims.values()))
+        if other := next((key for key in owners if key.namespace != workspace.key.namespace), None):
+            if workspace.deleting:
+                raise _taken(workspace, other)
+            self.await_administrator(crossing(workspace, other, lineage))
 
     def _write(self, key: Key, claim: Json | None, workspace: Workspace, exact: str) -> None:
         spec = {"holderIdentity": workspace.identity}
         metadata: Json = {
             "labels": {_OWNER_LABEL: _digest(workspace.identity)},
-            "annotations": {_EXACT_ADDRESS: f"{exact} {workspace.identity}"},
+            "annotations": {_EXACT_ADDRESS: exact},
         }
         try:
             if claim is None:
                 self.cluster.create(key, metadata, spec=spec)
             else:
+                metadata["annotations"][_LEFT_BY] = None
                 metadata["resourceVersion"] = claim["metadata"]["resourceVersion"]
                 self.cluster.patch(key, {"metadata": metadata, "spec": spec})
         except Conflict:
             raise Pending("another Workspace is claiming its state") from None
 
     def _other_owner(self, claim: Json | None, workspace: Workspace) -> Key | None:
-        holder = _holder(claim)
+        holder = holder_of(claim)
         if holder == workspace.identity or (owner := workspace_named(holder)) is None:
             return None
         return owner if self.cluster.get(owner) else None
@@ -108,7 +145,7 @@ class StateClaims:
     def _check_no_rival(self, lineage: str, workspace: Workspace) -> None:
         """Before adopting resources, look for an owner that has not claimed their lineage yet.
 
-        That is one last run by an earlier release, or one whose first apply has just made them.
+        That is one that format 1 last recorded, or one whose first apply has just made them.
         """
         history = workspace.history
         if history.interrupted or (history.record and history.record.lineage == lineage):
@@ -136,15 +173,14 @@ class StateClaims:
         return LEASE.key(self.namespace, f"reconfleet-lineage-{_digest(lineage)}")
 
 
-def _holder(claim: Json | None) -> str:
-    return str(claim["spec"].get("holderIdentity", "")) if claim else ""
+def _last_owner(claim: Json | None) -> Key | None:
+    left_by = (claim["metadata"].get("annotations") or {}).get(_LEFT_BY, "") if claim else ""
+    return workspace_named(holder_of(claim) or left_by)
 
 
 def _exact_address(claim: Json) -> str:
-    """Empty if the holder has not said. An earlier release changes the holder and nothing else."""
-    note = str((claim["metadata"].get("annotations") or {}).get(_EXACT_ADDRESS, ""))
-    address, _, holder = note.partition(" ")
-    return address if holder == _holder(claim) else ""
+    """Empty in format 1. Format 2 stored the holder's name after it."""
+    return str((claim["metadata"].get("annotations") or {}).get(_EXACT_ADDRESS, "")).split(" ")[0]
 
 
 def _taken(workspace: Workspace, owner: Key, lineage: str = "") -> StateTaken:

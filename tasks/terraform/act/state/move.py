@@ -1,29 +1,50 @@
-"""Copy a state to the Workspace's backend, when `reconfleet.io/copy-state` names its lineage.
+"""Bring a state to the Workspace's backend: one that could not be saved, or one from elsewhere.
 
-The original is left as it is.
+The second happens only when `reconfleet.io/copy-state` names its lineage. The original stays.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from tasks.terraform.act.cli_workspace import CliWorkspace
-from tasks.terraform.act.state.previous import StatePlace, place_of
-from tasks.terraform.decide.continuity import orphans_found, wants_copy
+from tasks.terraform.act.run import WorkspaceRun
+from tasks.terraform.act.state import previous
+from tasks.terraform.act.state.backend import StateSecret
+from tasks.terraform.act.state.store import StateStore
+from tasks.terraform.decide import continuity
+from tasks.terraform.decide.continuity import Recovery
 from tasks.terraform.model.errors import Halted
-from tasks.terraform.model.records import COPY_STATE
+from tasks.terraform.model.records import COPY_STATE, CommandRecord
 from tasks.terraform.model.state import TerraformState, parse_state
+
+
+def check_stored(target: CliWorkspace) -> TerraformState | None:
+    """Return the state if it can be read with no launch, having copied it here and checked it.
+
+    The CLI creates a state that it finds missing, which would stand in the way of its backup.
+    """
+    found = target.peek()
+    if found and copy_if_moved(target, found):
+        found = target.read()
+    if found:
+        target.check(found)
+    return found
 
 
 def copy_if_moved(target: CliWorkspace, found: TerraformState) -> bool:
     """Copy the Workspace's state from its previous backend, if asked. Return whether it did."""
-    workspace = target.annotations.tracked.latest
-    record, asked = workspace.history.record, workspace.annotations.get(COPY_STATE, "").strip()
-    if record is None or not wants_copy(workspace.history, found, asked):
+    run, lineage = target.run, _asked(target.run)
+    record = run.history.record
+    if record is None or not continuity.wants_copy(run.history, found, lineage):
         return False
-    place = target.previous.find(record.address)
-    if place is None:
+    store = previous.find_in_cluster(run, record.address)
+    document = store.document if store else previous.pull_remembered(run, target.module)
+    if document is None:
         raise Halted(
             "halted: the settings of its previous backend are not on record. Restore them for one "
-            "pass and change them again, or `state push` the state yourself."
+            "run and change them again, or `state push` the state yourself."
         )
-    _copy(target, place, asked, record.serial)
+    _copy(target, document, lineage, record.serial, store)
     return True
 
 
@@ -32,33 +53,95 @@ def adopt_orphan(target: CliWorkspace) -> None:
 
     Any other backend would give both Workspaces one state. Here its name depends on the object's.
     """
-    workspace = target.annotations.tracked.latest
-    orphans = {
-        state.lineage: secret
-        for secret, state in target.previous.namesakes(target.cli.supplied)
-        if not target.claims.is_owned(secret.address(), state.lineage, workspace)
-    }
-    asked = workspace.annotations.get(COPY_STATE, "").strip()
-    if asked in orphans:
-        _copy(target, place_of(orphans[asked]), asked, 0)
-    elif asked:
+    run, asked, orphans = target.run, _asked(target.run), {}
+    namespace = run.workspace.key.namespace
+    for store, lineage in _namesakes(run):
+        if run.claims.is_owned(store.place, lineage, run.workspace):
+            continue
+        left_by = run.claims.former_owner(lineage)
+        if lineage == asked:
+            if left_by is None and run.settings.confines(namespace):
+                run.await_administrator(continuity.crossing(run.workspace, None, lineage))
+            _copy(target, store.document or b"", lineage, 0, store)
+            return
+        if left_by is None or left_by.namespace == namespace:
+            orphans[lineage] = store.place.key.label
+    if asked:
         raise Halted(
             f"halted: the annotation {COPY_STATE} names the lineage {asked!r}, but no state "
             "without an owner has both that and this external name. Let its Workspace finish "
             "deleting, or correct the annotation."
         )
-    elif orphans and workspace.history.forget not in orphans:
-        labels = {lineage: secret.key.label for lineage, secret in orphans.items()}
-        raise orphans_found(workspace.external_name, labels)
+    if orphans and run.history.forget not in orphans:
+        raise continuity.orphans_found(run.workspace.external_name, orphans)
 
 
-def _copy(target: CliWorkspace, place: StatePlace, lineage: str, serial: int) -> None:
-    document = place.pull(target.cli, target.prepared)
+def push_unsaved(target: CliWorkspace) -> None:
+    """Give the backend each state that a command could not save, or raise."""
+    journal = target.run.journal
+    for record in [earlier.record for earlier in journal.unfinished if earlier.record.unsaved]:
+        document = journal.unsaved_store(record).load()
+        if document is None:
+            raise Halted(
+                f"halted: the {record.command} on {record.replica} could not save its state, and "
+                "errored.tfstate has not left that replica yet. If the file is lost, import "
+                f"what it made and remove the annotation {record.key}."
+            )
+        _push_unsaved(target, record, document)
+        journal.mark_saved(record)
+        target.run.writer.warn("RecoveredState", f"Pushed the unsaved state from {record.replica}.")
+
+
+def _push_unsaved(target: CliWorkspace, record: CommandRecord, document: bytes) -> None:
+    run, unsaved, decision = target.run, parse_state(document), Recovery.REFUSE
+    what = f"the state that the {record.command} on {record.replica} could not save"
+    if unsaved and unsaved.lineage:
+        decision = continuity.recovery(unsaved, target.read())
+    if unsaved is None or decision is Recovery.REFUSE:
+        raise Halted(
+            f"halted: {what} is in {run.journal.unsaved_store(record).part(0).label}, but it is "
+            "encrypted, or the backend now holds a different or newer one. Merge them by hand, "
+            f"then remove the annotation {record.key}."
+        )
+    before = run.history.record
+    moved = before is None or before.address != target.backend.address
+    if decision is Recovery.PUSH:
+        if moved and _asked(run) != unsaved.lineage:
+            raise Halted(
+                f"halted: {what} was meant for another backend. Restore that backend's settings, "
+                f"or set the annotation {COPY_STATE}={unsaved.lineage} to copy it here."
+            )
+        target.push(document, unsaved)
+    if moved and _asked(run) == unsaved.lineage:
+        run.writer.annotate({COPY_STATE: None})
+
+
+def _asked(run: WorkspaceRun) -> str:
+    return run.writer.latest.annotations.get(COPY_STATE, "").strip()
+
+
+def _namesakes(run: WorkspaceRun) -> Iterator[tuple[StateStore, str]]:
+    """Yield the other supplied states that have this external name and hold something."""
+    own = run.supplied.place
+    selector = f"tfstate=true,tfstateWorkspace={own.workspace}"
+    found = run.cluster.kube.list_metadata("v1", "Secret", own.namespace, selector)
+    for place in dict.fromkeys(map(StateSecret.labelled_on, found)):
+        if place == own or not place.is_supplied or run.claims.is_owned(place, "", run.workspace):
+            continue
+        with suppress(Halted):  # Another's damaged state is no reason to stop this Workspace.
+            store = StateStore(run.cluster, place)
+            if (state := parse_state(store.document or b"")) and state.populated:
+                yield store, state.lineage
+
+
+def _copy(
+    target: CliWorkspace, document: bytes, lineage: str, serial: int, store: StateStore | None
+) -> None:
     original = parse_state(document)
     if original is None or original.lineage != lineage or original.serial < serial:
         raise Halted(
-            f"halted: its previous {place.type} backend no longer holds the latest state with "
-            f"lineage {lineage}, so nothing was copied. Restore that state."
+            "halted: its previous backend no longer holds the latest state with lineage "
+            f"{lineage}, so nothing was copied. Restore that state."
         )
     target.push(document, original)
     copy = target.read()
@@ -68,9 +151,11 @@ def _copy(target: CliWorkspace, place: StatePlace, lineage: str, serial: int) ->
             "Check who else writes there."
         )
     target.adopt(copy)
-    target.annotations.write({COPY_STATE: None})
-    target.warn(
+    if store:
+        store.unprotect()
+    target.run.writer.annotate({COPY_STATE: None})
+    target.run.writer.warn(
         "CopiedState",
-        f"Copied the state with lineage {lineage} from the {place.type} backend. The original is "
+        f"Copied the state with lineage {lineage} from its previous backend. The original is "
         "still there, and will go out of date: delete it.",
     )

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from tasks.terraform.model import limits
 from tasks.terraform.model.cli_output import creations
-from tasks.terraform.model.records import RunRecord
+from tasks.terraform.model.records import CommandRecord
 
 _LONGEST_TEXT = 300
 
 
-class RunProgress:
-    def __init__(self, run: RunRecord, redact: Callable[[str], str]) -> None:
-        self.run = run
-        """The run's record, with all that it has been seen to create."""
+class CommandProgress:
+    def __init__(self, record: CommandRecord, redact: Callable[[str], str]) -> None:
+        self.record = record
+        """The command's record, with all that it has been seen to create."""
         self._redact = redact
         self._created: dict[str, str] = {}
 
@@ -23,7 +23,7 @@ class RunProgress:
         listed = list(self._created.items())[: limits.LISTED_RESOURCES]
         created = {self._masked(address): self._masked(id_) for address, id_ in listed}
         unlisted = len(self._created) - len(listed)
-        self.run = self.run.model_copy(update={"created": created, "unlisted": unlisted})
+        self.record = self.record.model_copy(update={"created": created, "unlisted": unlisted})
 
     def _masked(self, text: str) -> str:
         return self._redact(text)[:_LONGEST_TEXT]

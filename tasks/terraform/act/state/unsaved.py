@@ -6,45 +6,60 @@ it. We keep it in Secrets that have no owner, so that they outlive even the Work
 
 import base64
 import gzip
+import io
+import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
+from typing import IO
 
 from app.api import Key
-from tasks.terraform.engine.client import ClusterClient
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model import limits
-from tasks.terraform.model.keys import SECRET
+from tasks.terraform.model.keys import SECRET, Json
 
 _PART_BYTES = 900 * limits.KIB
+_WORKSPACE = "reconfleet.io/workspace"
 
 
 @dataclass(frozen=True)
 class UnsavedStateStore:
-    """Holds one run's unsaved state, gzipped and split to fit."""
+    """Holds one command's unsaved state, gzipped and split to fit."""
 
-    cluster: ClusterClient
+    cluster: Cluster
     namespace: str
-    run_id: str
+    command_id: str
+    workspace: str
 
     def part(self, index: int) -> Key:
-        return SECRET.key(self.namespace, f"reconfleet-unsaved-{self.run_id}-{index}")
+        return SECRET.key(self.namespace, f"reconfleet-unsaved-{self.command_id}-{index}")
 
-    def save(self, state: bytes, workspace: str) -> None:
-        packed = gzip.compress(state, mtime=0)
-        parts = [packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)]
-        annotations = {"reconfleet.io/workspace": workspace}
+    def save(self, state: IO[bytes]) -> None:
+        buffer = io.BytesIO()
+        with gzip.GzipFile("", "wb", fileobj=buffer, mtime=0) as file:
+            shutil.copyfileobj(state, file)
+        packed, metadata = buffer.getbuffer(), {"annotations": {_WORKSPACE: self.workspace}}
         # Part 0 goes last, so that whoever finds it finds the rest.
-        for index, part in reversed(list(enumerate(parts))):
+        for index, at in reversed(list(enumerate(range(0, len(packed), _PART_BYTES)))):
             if self.cluster.get(self.part(index)) is None:
-                data = {"tfstate.gz": base64.b64encode(part).decode()}
-                self.cluster.create(self.part(index), {"annotations": annotations}, data=data)
+                data = {"tfstate.gz": base64.b64encode(packed[at : at + _PART_BYTES]).decode()}
+                self.cluster.create(self.part(index), metadata, data=data)
 
     def load(self) -> bytes | None:
-        parts: list[bytes] = []
-        while secret := self.cluster.get(self.part(len(parts))):
-            parts.append(base64.b64decode(secret["data"]["tfstate.gz"]))
-        return gzip.decompress(b"".join(parts)) if parts else None
+        packed = b"".join(base64.b64decode(part["data"]["tfstate.gz"]) for part in self._parts())
+        return gzip.decompress(packed) if packed else None
 
     def discard(self) -> None:
-        index = 0
-        while secret := self.cluster.get(self.part(index)):
-            self.cluster.delete(self.part(index), secret)
-            index += 1
+        for index, part in enumerate(self._parts()):
+            self.cluster.delete(self.part(index), part)
+
+    def _parts(self) -> Iterator[Json]:
+        """A team can write any command's ID on its Workspace, so each part's owner is checked."""
+        for index in count():
+            part = self.cluster.get(self.part(index))
+            if (
+                not part
+                or part["metadata"].get("annotations", {}).get(_WORKSPACE) != self.workspace
+            ):
+                return
+            yield part

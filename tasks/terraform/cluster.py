@@ -11,16 +11,16 @@ from tasks.terraform.model.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class ClusterClient:
+class Cluster:
     """Addresses objects by `Key`. In a run, each request first checks the run's lease."""
 
     kube: KubeClient
     runtime: Runtime
 
     @property
-    def unguarded(self) -> "ClusterClient":
+    def unguarded(self) -> "Cluster":
         """The same client without the lease check, for recording what a command has done."""
-        return ClusterClient(self.runtime.kube, self.runtime)
+        return Cluster(self.runtime.kube, self.runtime)
 
     def get(self, key: Key) -> Json | None:
         return self.kube.get(*_address(key))
@@ -28,18 +28,25 @@ class ClusterClient:
     def list(self, kind: Kind, namespace: str = "", labels: str = "") -> Sequence[Json]:
         return self.kube.list(api_version_of(kind), kind.name, namespace, labels)
 
-    def workspaces(self, *api_versions: str) -> Iterator[Workspace]:
+    def list_metadata(self, kind: Kind, labels: str = "", namespace: str = "") -> Iterator[Json]:
+        """Yield the metadata of a namespace's objects, or of all that the fleet watches."""
+        watched = self.runtime.watched_namespaces
+        everywhere = dict.fromkeys([*watched, self.runtime.namespace]) if watched else [""]
+        for each in [namespace] if namespace else everywhere:
+            # A fleet without the right to list a kind somewhere cannot be running it there.
+            with suppress(KindNotServed, Forbidden):
+                yield from self.kube.list_metadata(api_version_of(kind), kind.name, each, labels)
+
+    def workspaces(self, *api_versions: str, namespace: str = "") -> Iterator[Workspace]:
         """Yield the Workspaces of these API groups, or of all, with only their metadata."""
         for api_version in api_versions or kinds.CONFIG_KINDS:
-            # A fleet without the right to list a group cannot be running that group.
-            with suppress(KindNotServed, Forbidden):
-                for found in self.kube.list_metadata(api_version, kinds.WORKSPACE):
-                    yield Workspace(found | {"apiVersion": api_version, "kind": kinds.WORKSPACE})
+            kind = Kind.of(api_version, kinds.WORKSPACE)
+            yield from map(Workspace, self.list_metadata(kind, namespace=namespace))
 
-    def create(self, key: Key, metadata: Json, **fields: object) -> None:
+    def create(self, key: Key, metadata: Json, **fields: object) -> Json:
         place = {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})
         head = {"apiVersion": api_version_of(key.type), "kind": key.kind}
-        self.kube.create({**head, "metadata": metadata | place, **fields})
+        return self.kube.create({**head, "metadata": metadata | place, **fields})
 
     def patch(self, key: Key, patch: Json) -> Json:
         return self.kube.patch(*_address(key), patch)
@@ -47,9 +54,6 @@ class ClusterClient:
     def delete(self, key: Key, seen: Json) -> None:
         """Delete an object. Raises Conflict if it has changed since it was `seen`."""
         self.kube.delete(*_address(key), resourceVersion=seen["metadata"]["resourceVersion"])
-
-    def event(self, about: Json, reason: str, message: str, *, warning: bool) -> None:
-        self.runtime.event(about, reason, message, warning=warning)
 
 
 def _address(key: Key) -> tuple[str, str, str, str]:

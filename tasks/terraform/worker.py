@@ -16,7 +16,7 @@ _REREAD_SECONDS = 2
 
 class LocalWorker:
     def __init__(self, runtime: Runtime, settings: TerraformSettings) -> None:
-        self.name = runtime.replica
+        self.name, self.settings = runtime.replica, settings
         self.state_namespace = settings.workspace_state_namespace or runtime.namespace
         self.stopping = runtime.stopping.is_set
         self.wait_for_stop = runtime.stopping.wait
@@ -26,7 +26,7 @@ class LocalWorker:
 
     @property
     def pod(self) -> PodRef | None:
-        """None outside Kubernetes. Only this host can then prove that one of its runs has ended."""
+        """None outside Kubernetes. Only this host can then prove that its command has ended."""
         return PodRef.model_validate(self._pod["metadata"]) if self._pod else None
 
     def drain_seconds(self) -> float:

@@ -85,6 +85,7 @@ class Settings(EnvSettings):
     kubeconfig: str = ""
     enable_workspace_sharding: Switch = False
     watch_namespaces: Namespaces = ""
+    predecessor_namespaces: Namespaces = ""
     pod_name: str = ""
     pod_namespace: str = ""
     bind_address: str = "127.0.0.1"
@@ -126,10 +127,18 @@ class Settings(EnvSettings):
     @property
     def namespaces(self) -> tuple[str, ...]:
         """The namespaces whose objects the fleet looks after. Empty means the whole cluster."""
-        return tuple(sorted(set(self.watch_namespaces.replace(",", " ").split())))
+        return _names(self.watch_namespaces)
+
+    @property
+    def predecessors_live_in(self) -> tuple[str, ...]:
+        return _names(self.predecessor_namespaces)
 
     def covers(self, namespace: str) -> bool:
         return not self.watch_namespaces or namespace in self.namespaces
+
+
+def _names(setting: str) -> tuple[str, ...]:
+    return tuple(sorted(set(setting.replace(",", " ").split())))
 
 
 def load_dotenv() -> None:

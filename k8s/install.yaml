@@ -146,7 +146,9 @@ rules:
   - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["list","watch"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["backendtlspolicies","gatewayclasses","gateways","grpcroutes","httproutes","referencegrants","tlsroutes"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["amazon-vpc-lattice.io"],"resources":["leases"],"verbs":["get","list","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-amazon-vpc-lattice.io"],"resources":["leases"],"verbs":["create","get","update"]}
   - {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["list","watch"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["list"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["list","watch"]}
@@ -154,6 +156,8 @@ rules:
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["get","list","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["create","get","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["create","get","update"]}
 ---
 # Source: reconfleet/templates/teams.yaml
 apiVersion: rbac.authorization.k8s.io/v1

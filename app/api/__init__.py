@@ -15,6 +15,7 @@ from app.api.views import user_edits
 from app.core.approvals import ApprovalRequest, Change
 from app.core.errors import FleetError
 from app.core.keys import Key, Kind
+from app.core.predecessor import Predecessor
 from app.fleet.rwlock import LockBusy
 from app.kube.conditions import Condition, with_conditions
 from app.kube.crd import crd_from_models
@@ -45,6 +46,7 @@ __all__ = [
     "PermanentError",
     "Permission",
     "Plugin",
+    "Predecessor",
     "Requeue",
     "Runtime",
     "Store",

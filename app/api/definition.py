@@ -1,5 +1,6 @@
 """All that the watcher and the workers know about one controller. Internal."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from app.api.objects import Object
 from app.api.results import Requeue
 from app.api.views import View, any_edit, user_edits
 from app.core.keys import Kind
+from app.core.predecessor import Predecessor
 
 if TYPE_CHECKING:
     from app.api.plugin import PluginParts
@@ -89,8 +91,18 @@ class Definition:
     plugin: "PluginParts | None" = None
 
     @property
-    def replaces(self) -> str:
-        return self.plugin.replaces if self.plugin else ""
+    def replaces(self) -> Predecessor | None:
+        return self.plugin.replaces if self.plugin else None
+
+    @property
+    def permit(self) -> str:
+        """Names what only one fleet may run. Fleets that select their objects may share a kind."""
+        if self.replaces:
+            return self.replaces.lease
+        if self.job or self.selects:
+            return ""
+        origin = self.plugin.name if self.plugin else self.reconcile.__module__
+        return "-".join(re.findall("[a-z0-9]+", f"{origin} {self.type.label}".lower()))
 
     @property
     def type(self) -> Kind:

@@ -24,7 +24,7 @@ def with_separate_lanes(definitions: Mapping[Kind, Definition]) -> dict[Kind, De
 
 def placements_of(definitions: Mapping[Kind, Definition]) -> dict[Kind, Placement]:
     return {
-        kind: Placement(d.name, d.lane, d.sharded, d.replaces, "" if d.job else d.api_version)
+        kind: Placement(d.name, d.lane, d.sharded, d.permit, "" if d.job else d.api_version)
         for kind, d in definitions.items()
     }
 

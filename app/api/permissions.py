@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from app.api.definition import Definition
 from app.api.plugin import Permission
 from app.core.keys import Kind
+from app.fleet.permits import fleet_lease
 
 LEASES = ("coordination.k8s.io", "leases")
 
@@ -30,8 +31,12 @@ def watcher_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Ite
         for api_version, kind in watched:
             if name := plural(api_version, kind.name):
                 yield Permission(kind.group, name, ["list", "watch"])
-        if definition.replaces:
-            yield Permission(*LEASES, ["get", "list", "update"], definition.replaces)
+        if definition.permit:
+            yield Permission(*LEASES, ["create", "get", "update"], fleet_lease(definition.permit))
+        if old := definition.replaces:
+            yield Permission(*LEASES, ["get", "list", "update"], old.lease)
+        if old and old.image:
+            yield Permission("", "pods", ["list"])
 
 
 def worker_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Iterator[Permission]:

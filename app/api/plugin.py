@@ -12,6 +12,7 @@ from app.api.objects import Object
 from app.api.runtime import Runtime
 from app.api.store import Store
 from app.core.keys import Key
+from app.core.predecessor import Predecessor
 from app.fleet.epoch import current_epoch
 from app.settings import EnvSettings
 
@@ -53,8 +54,8 @@ class PluginParts:
     settings: type[EnvSettings] | None = None
     permissions: Sequence[Permission] = ()
     crds: Path | None = None
-    replaces: str = ""
-    replaces_by_group: Mapping[str, str] = field(default_factory=dict)
+    replaces: Predecessor | None = None
+    replaces_by_group: Mapping[str, Predecessor] = field(default_factory=dict)
     whole: "PluginParts | None" = None
     """Set in the copy that one API group's controllers get, whose `replaces` is that group's."""
     checks: list[Checks] = field(default_factory=list)
@@ -73,8 +74,8 @@ class PluginParts:
         return [replace(one, plugin=self._for_group(one.type.group)) for one in found]
 
     def _for_group(self, group: str) -> "PluginParts":
-        lease = self.replaces_by_group.get(group)
-        return replace(self, replaces=lease, whole=self) if lease else self
+        old = self.replaces_by_group.get(group)
+        return replace(self, replaces=old, whole=self) if old else self
 
 
 class Plugin:
@@ -83,8 +84,8 @@ class Plugin:
     `controllers` may be a function that returns them, if they depend on settings. `settings` is the
     class of those settings, so that a mistyped name gets a warning. `permissions` are checked by
     `doctor` and printed by `rbac`. `Harness` installs the CRDs in the file or folder `crds`.
-    `replaces` names the Lease of an older controller: nothing runs while that one holds it. If
-    there are several, it maps each API group to the Lease that its kinds wait for.
+    `replaces` is a `Predecessor`, or just the name of its Lease. If there are several, it maps
+    each API group to the one that its kinds wait for.
     """
 
     def __init__(
@@ -95,15 +96,18 @@ class Plugin:
         settings: type[EnvSettings] | None = None,
         permissions: Sequence[Permission] = (),
         crds: Path | None = None,
-        replaces: str | Mapping[str, str] = "",
+        replaces: str | Predecessor | Mapping[str, str | Predecessor] = "",
     ) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise ValueError(
                 f"{name!r} cannot name a plug-in. Use lower-case letters, digits and hyphens."
             )
         declared = controllers if callable(controllers) else list(controllers)
-        lease, by_group = (replaces, {}) if isinstance(replaces, str) else ("", replaces)
-        self._parts = PluginParts(name, declared, settings, permissions, crds, lease, by_group)
+        given = replaces if isinstance(replaces, Mapping) else {"*": replaces}
+        by_group = {g: Predecessor(p) if isinstance(p, str) else p for g, p in given.items() if p}
+        self._parts = PluginParts(
+            name, declared, settings, permissions, crds, by_group.get("*"), by_group
+        )
 
     def store(self, runtime: Runtime) -> Store:
         """Return the records that its runs share as `Context.store`, for use outside a run."""

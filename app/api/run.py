@@ -38,8 +38,8 @@ class ActiveRun:
                 raise Interrupted(f"The run lost its {name}, and was stopped.")
         if not self.lease.permitted.is_set():
             raise Interrupted(
-                "The run was stopped, because the controller that this fleet replaces may be "
-                "running. `reconfleet status` says more."
+                "The run was stopped, because another fleet, or the controller that this fleet "
+                "replaces, may be running. `reconfleet status` says more."
             )
         if time.monotonic() > self._deadline:
             raise Interrupted("The run passed its timeout, and was stopped.")

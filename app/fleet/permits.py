@@ -1,9 +1,21 @@
-"""Say whether the kinds that replace another controller may run.
+"""Say whether a controller's keys may run. The leading watcher decides.
 
 Every Redis format shares these keys, so a worker keeps its permit while its watcher is upgraded.
 """
 
 from app.fleet.store import RedisStore
+
+FLEETS_NAMESPACE = "kube-system"
+"""Where fleets hold the Leases that keep two of them from running the same objects."""
+
+_LAPSED = (
+    "No watcher has lately checked that nothing else runs the same objects. "
+    "Is one running, and can it reach the Kubernetes API?"
+)
+
+
+def fleet_lease(permit: str) -> str:
+    return f"reconfleet-runs-{permit}"
 
 
 def grant_permit(store: RedisStore, name: str, seconds: float) -> None:
@@ -24,4 +36,4 @@ def why_refused(store: RedisStore, permit: str) -> str | None:
     if not permit or store.redis.exists(f"rf:permit:{permit}"):
         return None
     reason = store.redis.hget("rf:refusals", permit)
-    return str(reason or f"No watcher has lately checked the Lease {permit}. Is one running?")
+    return str(reason or _LAPSED)

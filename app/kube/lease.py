@@ -36,26 +36,29 @@ class KubeLease:
         self._looked_at: float | None = None
         """When the last read was answered, or None if it was not."""
 
-    def hold(self, annotations: dict[str, str] | None = None) -> bool:
+    def hold(self, annotations: dict[str, str] | None = None, *, create: bool = True) -> bool:
         """Take or renew the Lease if that is allowed. Raises KubeError if the API is away.
 
-        False means that another holder has been seen.
+        False means that another holder has been seen, or without `create`, that there is no Lease.
         """
         with self._guard:
             began, kube = time.monotonic(), self._kube.with_timeout(self._timeout_seconds)
             try:
                 try:
-                    return self._hold(kube, annotations)
+                    return self._hold(kube, annotations, create)
                 except Conflict:  # That may be our own write, which timed out and landed late.
-                    return self._hold(kube, annotations)
+                    return self._hold(kube, annotations, create)
             finally:
                 # A lost request must not cost the Lease, and nor must a slow server.
                 is_slow = time.monotonic() - began >= _QUICK_SECONDS
                 self._timeout_seconds = _PATIENT_SECONDS if is_slow else _QUICK_SECONDS
 
-    def _hold(self, kube: Kube, annotations: dict[str, str] | None) -> bool:
+    def _hold(self, kube: Kube, annotations: dict[str, str] | None, create: bool) -> bool:
         # A Lease that was deleted comes back with the annotations that we last saw on it.
         metadata = {"namespace": self.namespace, "name": self.name, "annotations": self.annotations}
+        # An update creates a Lease too, and RBAC can limit that to one name. Should the Lease
+        # exist by then, this version makes it a conflict.
+        metadata["resourceVersion"] = "1"
         looked_at, self._looked_at, asked_at = self._looked_at, None, time.monotonic()
         found = kube.get(*LEASE, self.namespace, self.name)
         self._looked_at = time.monotonic()
@@ -66,7 +69,8 @@ class KubeLease:
         spec = lease.get("spec") or {}
         self.holder = spec.get("holderIdentity") or ""
         self.annotations = {**(lease["metadata"].get("annotations") or {}), **(annotations or {})}
-        if self.holder not in ("", self._identity) and not self._lapsed(spec):
+        is_taken = self.holder not in ("", self._identity) and not self._lapsed(spec)
+        if is_taken or not (found or create):
             return False
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if self.holder != self._identity:
@@ -74,7 +78,7 @@ class KubeLease:
         ours = {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds}
         lease["spec"] = {**spec, **ours, "renewTime": now}
         lease["metadata"]["annotations"] = self.annotations
-        self._note_uid(kube.replace(lease) if found else kube.create(lease))
+        self._note_uid(kube.replace(lease))
         self.holder = self._identity
         return True
 

@@ -24,7 +24,7 @@ _PER_CONTROLLER = {
     "workqueue_depth": "Keys that are due and not running.",
     "workqueue_unfinished_work_seconds": "The ages of the runs in progress, added up.",
     "workqueue_longest_running_processor_seconds": "The age of the oldest run in progress.",
-    "reconfleet_held": "1 while an older controller's Lease keeps the keys from running.",
+    "reconfleet_held": "1 while a predecessor or another fleet keeps the keys from running.",
 }
 _REPLICAS = "reconfleet_replicas", "Live replicas that serve the lane."
 _FAILING = "reconfleet_failing_keys", "Keys whose last run failed."
@@ -86,7 +86,7 @@ class QueueCollector(Collector):
         families = [GaugeMetricFamily(*entry, labels=["name"]) for entry in _PER_CONTROLLER.items()]
         for name, definition in {d.name: d for d in self._definitions.values()}.items():
             ages = [r.running_seconds or 0 for r in running if r.key.kind == definition.kind]
-            held = why_refused(store, definition.replaces) is not None
+            held = why_refused(store, definition.permit) is not None
             values = (survey.depth(name), sum(ages), max(ages, default=0), held)
             for family, value in zip(families, values, strict=True):
                 family.add_metric([name], value)

@@ -25,7 +25,7 @@ from app.fleet.survey import Survey
 from app.kube.errors import KubeError
 from app.watcher import metrics
 from app.watcher.outbox import Outbox
-from app.watcher.predecessors import ReplacedControllers
+from app.watcher.permits import PermitKeeper
 from app.watcher.resync import Rounds, periods
 from app.watcher.watches import Watches
 
@@ -55,13 +55,16 @@ class LeaderTerm:
         self._watches = Watches(fleet, definitions, self._outbox, last.versions)
         self._catalog, self._catalog_due = ("", 0), 0.0
         self._rounds = {kind: Rounds(partial(self._watches.keys, kind)) for kind in definitions}
+        self._keepers = [
+            PermitKeeper(fleet, definition, partial(self._verify_keys_of, permit))
+            for permit, definition in {d.permit: d for d in definitions.values()}.items()
+            if permit
+        ]
 
     def start(self) -> None:
         self._watches.start()
-        names = {d.replaces for d in self._definitions.values() if d.replaces}
-        for name in names:
-            predecessors = ReplacedControllers(self._fleet, [name])
-            keep_running("leases", partial(predecessors.keep, self._ended))
+        for keeper in self._keepers:
+            keep_running("permit", partial(keeper.keep, self._ended))
         keep_running("outbox", self._deliver)
 
     def end(self) -> None:
@@ -79,6 +82,8 @@ class LeaderTerm:
         return self._watches.gauges()
 
     def _deliver(self) -> None:
+        for keeper in self._keepers:
+            keeper.reviewed.wait()  # A key that comes before its permit is set aside for a while.
         is_restart = self._watches.settled.is_set()  # After an error, which may have lost keys.
         if self._watches.settle() and self._epoch and not is_restart:
             log.info("Resuming", extra={"epoch": self._epoch})
@@ -155,6 +160,11 @@ class LeaderTerm:
         for kind, period in periods(self._definitions, count, self._fleet.limiter.rate).items():
             share = min(1, seconds / period)
             self._add(list(self._rounds[kind].advance(share * count(kind))), verify=True)
+
+    def _verify_keys_of(self, permit: str) -> None:
+        for kind, definition in self._definitions.items():
+            if definition.permit == permit:
+                self._add(self._watches.keys(kind), verify=True)
 
     def _add(self, keys: Iterable[Key], *, verify: bool) -> None:
         self._outbox.put([RunRequest(key, Priority.ROUTINE, verify) for key in keys])

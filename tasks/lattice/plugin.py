@@ -6,7 +6,7 @@ Every command imports this module, so it loads the rest of the package only when
 from collections.abc import Iterable
 from pathlib import Path
 
-from app.api import Controller, Job, Object, Plugin, Runtime
+from app.api import Controller, Job, Object, Plugin, Predecessor, Runtime
 from tasks.lattice import commands
 from tasks.lattice.model import names
 from tasks.lattice.permissions import PERMISSIONS
@@ -25,7 +25,7 @@ plugin = Plugin(
     settings=LatticeSettings,
     permissions=PERMISSIONS,
     crds=Path(__file__).with_name("crds"),
-    replaces=names.OLD_CONTROLLER_LEASE,
+    replaces=Predecessor(names.OLD_CONTROLLER_LEASE, ["aws-application-networking-system"]),
 )
 plugin.plan(commands.plans)
 plugin.command(commands.webhook)

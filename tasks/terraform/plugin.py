@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from app.api import Controller, Object, Plugin, Runtime
+from app.api import Controller, Object, Plugin, Predecessor, Runtime
 from tasks.terraform import commands
 from tasks.terraform.model import kinds
 from tasks.terraform.permissions import PERMISSIONS
 from tasks.terraform.settings import TerraformSettings
 
-UPSTREAM_LEASE = "crossplane-leader-election-provider-terraform"
-TOFU_UPSTREAM_LEASE = "crossplane-leader-election-provider-opentofu"
+
+def _provider(name: str) -> Predecessor:
+    """A provider holds its Lease only with --leader-election, so its pod is looked for too."""
+    namespaces = ["crossplane-system", "upbound-system"]
+    return Predecessor(f"crossplane-leader-election-{name}", namespaces, image=name)
 
 
 def _controllers() -> list[Controller]:
@@ -30,7 +33,9 @@ plugin = Plugin(
     permissions=PERMISSIONS,
     crds=Path(__file__).with_name("crds"),
     replaces={
-        api.partition("/")[0]: TOFU_UPSTREAM_LEASE if api in kinds.TOFU_APIS else UPSTREAM_LEASE
+        api.partition("/")[0]: _provider(
+            "provider-opentofu" if api in kinds.TOFU_APIS else "provider-terraform"
+        )
         for api in kinds.CONFIG_KINDS
     },
 )

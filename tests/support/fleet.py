@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from app.fleet.permits import FLEETS_NAMESPACE, fleet_lease
 from app.kube.client import Kube
 from app.kube.lease import LEASE
 from app.sandbox.fleet import LocalFleet, address, fetch
@@ -18,7 +19,11 @@ def first_install(sandbox):
     """Forget any earlier fleet, so that the next one starts with no wait."""
     with redis.Redis.from_url(sandbox.env["REDIS_URL"]) as client:
         client.flushdb()
-    Kube(sandbox.env["KUBECONFIG"]).delete(*LEASE, "default", LEASE_NAME)
+    kube = Kube(sandbox.env["KUBECONFIG"])
+    kube.delete(*LEASE, "default", LEASE_NAME)
+    for lease in kube.list(*LEASE, FLEETS_NAMESPACE):
+        if lease["metadata"]["name"].startswith(fleet_lease("")):
+            kube.delete(*LEASE, FLEETS_NAMESPACE, lease["metadata"]["name"])
 
 
 @contextlib.contextmanager

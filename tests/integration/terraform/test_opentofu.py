@@ -6,7 +6,6 @@ import pytest
 
 from app.kube.conditions import timestamp
 from tasks.terraform.model.kinds import TOFU_CLUSTER_API, TOFU_NAMESPACED_API
-from tasks.terraform.plugin import TOFU_UPSTREAM_LEASE
 from tests.integration.terraform.project import GREETING, LEASE, command
 
 
@@ -44,8 +43,8 @@ def test_they_alone_wait_for_provider_opentofu_and_share_no_state_with_a_namesak
 ):
     held = {"holderIdentity": "provider", "leaseDurationSeconds": 3600}
     held["renewTime"] = timestamp().replace("Z", ".000000Z")
-    lease = project.add(*LEASE, TOFU_UPSTREAM_LEASE, spec=held)
-    start_fleet()
+    lease = project.add(*LEASE, "crossplane-leader-election-provider-opentofu", spec=held)
+    start_fleet(PREDECESSOR_NAMESPACES=project.namespace)
     _, tofu = add_workspace(project, TOFU_NAMESPACED_API, "app")
     project.add_workspace().wait_ready()
     kind = "workspace.opentofu.m.upbound.io"

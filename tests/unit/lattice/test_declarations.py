@@ -56,7 +56,7 @@ def test_each_route_kind_has_a_lane_of_its_own_and_all_wait_for_the_old_controll
     routes = {d.lane: d.concurrency for d in found if d.kind.endswith("Route")}
     assert routes == {"httproute": 7, "grpcroute": 7, "tlsroute": 7}
     assert {d.lane for d in found} == {*routes, "gateway", "gc"}
-    assert {d.replaces for d in found} == {"amazon-vpc-lattice.io"}
+    assert {d.permit for d in found} == {"amazon-vpc-lattice.io"}
     resynced = {d.kind: d.resync_seconds for d in found if d.resync_calls}
     assert set(resynced.values()) == {60}
     assert {"HTTPRoute", "ServiceExport", "IAMAuthPolicy"} <= resynced.keys()

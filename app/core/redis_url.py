@@ -1,10 +1,11 @@
-"""Check a Redis URL, and print one with no part of its password."""
+"""Check a Redis URL, read its TLS options, and print one with no part of its password."""
 
 import inspect
 import re
+from typing import Any
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
-from redis.connection import SSLConnection
+from redis.connection import SSLConnection, parse_url
 
 _TLS_OPTIONS = {name for name in inspect.signature(SSLConnection).parameters if "ssl_" in name}
 # Both redis-py and Celery read the URL, and these are the options that neither refuses.
@@ -27,6 +28,14 @@ def remedy_for(url: str) -> str | None:
     return next(filter(None, map(_remedy_for_one, re.split(_NEXT_SENTINEL, url))), None)
 
 
+def sentinel_tls(url: str) -> dict[str, Any]:
+    """Return the TLS options for the Sentinels and the primary. With none, TLS is off."""
+    query = "&".join(urlsplit(one).query for one in url.split(";"))
+    given = parse_url(f"rediss://any?{query}")  # type: ignore[no-untyped-call]
+    options = {name: value for name, value in given.items() if name in _TLS_OPTIONS}
+    return options and {"ssl_cert_reqs": "required", **options}
+
+
 def without_password(text: str) -> str:
     """Mask whatever may be a password, however malformed the URL around it is."""
     return ";".join(map(_masked, re.split(_NEXT_SENTINEL, text)))
@@ -45,7 +54,7 @@ def _remedy_for_one(url: str) -> str | None:
     except ValueError:
         return _FORM
     if parse_qs(parts.query).keys() - _OPTIONS[parts.scheme]:
-        return "Remove the options after the ?. Only ssl_ options are taken, with rediss://"
+        return "Remove the options after the ?. Only ssl_ options are taken, with rediss:// or sentinel://"
     return None
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from celery import Celery
 
-from app.fleet.store import ANSWER_SECONDS, CONNECT_SECONDS
+from app.core.redis_url import sentinel_tls
+from app.fleet.store import ANSWER_SECONDS, CONNECT_SECONDS, sentinel_options
 from app.settings import Settings
 
 TASK = "reconcile"
@@ -22,19 +23,21 @@ def make_celery(settings: Settings) -> Any:
         "socket_timeout": ANSWER_SECONDS,
         "socket_connect_timeout": CONNECT_SECONDS,
     }
-    url = settings.redis_url
+    url, tls = settings.redis_url, {}
     if url.startswith("sentinel://"):
         transport["master_name"] = settings.redis_sentinel_master
-        transport["sentinel_kwargs"] = {
-            "password": settings.redis_sentinel_password or None,
-            "socket_timeout": CONNECT_SECONDS,
+        transport["sentinel_kwargs"] = sentinel_options(settings) | {
+            "socket_timeout": CONNECT_SECONDS
         }
+        tls = sentinel_tls(url)
+        url = ";".join(one.partition("?")[0] for one in url.split(";"))
     elif url.startswith("rediss://") and "ssl_cert_reqs" not in url:
         # Left unsaid, kombu would skip checking the server's certificate.
         url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
     celery = Celery("reconfleet", broker=url, fixups=[])
     celery.conf.update(
         broker_transport_options=transport,
+        broker_use_ssl=tls or False,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,  # Or a primary that is demoted would end the worker.
         broker_connection_retry_on_startup=True,

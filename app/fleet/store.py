@@ -24,7 +24,7 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from app.core.errors import FleetError
-from app.core.redis_url import without_password
+from app.core.redis_url import sentinel_tls, without_password
 from app.fleet.connections import Call, Command, ScriptConnections
 from app.settings import LONGEST_LEASE_SECONDS, Settings
 
@@ -200,8 +200,7 @@ def _connect(settings: Settings, connections: int) -> Redis:
     urls = [urlsplit(url) for url in settings.redis_url.split(";")]
     sentinel = Sentinel(
         [(url.hostname or "", url.port or 26379) for url in urls],
-        sentinel_kwargs=timeouts
-        | {"password": settings.redis_sentinel_password or None, "retry": Retry(NoBackoff(), 0)},
+        sentinel_kwargs=sentinel_options(settings) | timeouts | {"retry": Retry(NoBackoff(), 0)},
     )
     primary: Redis = sentinel.master_for(
         settings.redis_sentinel_master,
@@ -209,6 +208,16 @@ def _connect(settings: Settings, connections: int) -> Redis:
         db=int(urls[0].path.strip("/") or 0),
         username=unquote(urls[0].username or "") or None,
         password=unquote(urls[0].password or "") or None,
-        **options,
+        **options | _with_tls(settings),
     )
     return primary
+
+
+def sentinel_options(settings: Settings) -> dict[str, Any]:
+    """Return what a connection to a Sentinel needs."""
+    return {"password": settings.redis_sentinel_password or None, **_with_tls(settings)}
+
+
+def _with_tls(settings: Settings) -> dict[str, Any]:
+    options = sentinel_tls(settings.redis_url)
+    return options and {"ssl": True, **options}

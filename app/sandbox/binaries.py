@@ -53,6 +53,7 @@ PROGRAMS = {
     "tofu": Package("opentofu", "1.11.5"),
     # Only tests ask for the rest.
     "terraform": Package("terraform", "1.15.5"),
+    "valkey-server": Package("valkey-server", "9.1.0"),
     "helm": Package("kubernetes-helm", "4.2.0"),
     "docker-compose": Package("docker-compose", "5.5.1"),
     "actionlint": Package("actionlint", "1.7.12"),

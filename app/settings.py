@@ -83,7 +83,6 @@ class Settings(EnvSettings):
     redis_sentinel_master: str = "mymaster"
     redis_sentinel_password: str = ""
     kubeconfig: str = ""
-    enable_workspace_sharding: Switch = False
     watch_namespaces: Namespaces = ""
     predecessor_namespaces: Namespaces = ""
     pod_name: str = ""

@@ -45,7 +45,7 @@ def start(runtime: Runtime) -> None:
 
 def controllers() -> list[Controller]:
     settings = TerraformSettings.load()
-    sharded = Runtime.load().settings["ENABLE_WORKSPACE_SHARDING"]
+    sharded = settings.enable_workspace_sharding
     new_controller = partial(Controller, sharded=sharded, max_backoff=60, during_deletion=True)
 
     @cache

@@ -20,6 +20,11 @@ def _items(value: object) -> object:
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
+def _flag(name: str, command: str = "worker") -> object:
+    """provider-terraform's flags are other names for our settings."""
+    return Field(json_schema_extra={"flag": name, "command": command})
+
+
 _NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _Item = TypeVar("_Item")
 _CommaList = Annotated[tuple[_Item, ...], NoDecode, BeforeValidator(_items)]
@@ -35,10 +40,13 @@ Interval = Annotated[
 class TerraformSettings(EnvSettings):
     """Durations are in seconds."""
 
-    workspace_max_concurrent_reconciles: Concurrency = 1
-    workspace_poll: Interval = 600
-    workspace_poll_jitter: Duration = 60
-    workspace_timeout: Interval = 1200
+    workspace_max_concurrent_reconciles: Annotated[Concurrency, _flag("--max-reconcile-rate")] = 1
+    workspace_poll: Annotated[Interval, _flag("--poll")] = 600
+    workspace_poll_jitter: Annotated[Duration, _flag("--poll-jitter")] = 60
+    workspace_timeout: Annotated[Interval, _flag("--timeout")] = 1200
+    enable_workspace_sharding: Annotated[Switch, _flag("--enable-workspace-sharding", "watch")] = (
+        False
+    )
     workspace_state_namespace: str = Field(
         "", pattern=rf"^({_NAMESPACE})?$", description="a namespace's name"
     )

@@ -85,7 +85,8 @@ def _first(rows: list[Any]) -> list[Any]:
 def _table(columns: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Table:
     table = Table(box=None, pad_edge=False)
     for column in columns:
-        table.add_column(column, overflow="fold")
+        # A name that is cut in two cannot be copied into a command.
+        table.add_column(column, overflow="fold", no_wrap=column in ("REPLICA", "APPROVAL"))
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     return table

@@ -160,7 +160,7 @@ def _problems(
     else:
         yield from _mismatches(placements, replicas)
     permits = sorted({placement.permit for placement in placements.values()})
-    yield from filter(None, (why_refused(fleet.store, permit) for permit in permits))
+    yield from filter(None, dict.fromkeys(why_refused(fleet.store, permit) for permit in permits))
 
 
 def _throttling(rates: Sequence[ApiRate]) -> Iterator[str]:

@@ -48,13 +48,18 @@ def _clean_slate(tmp_path, monkeypatch):
         b"METRICS_PORT=\"9\"\nLOG_LEVEL='debug'\n",
         b"  METRICS_PORT = 9  \n\n# a note\nLOG_LEVEL=DEBUG # loud\n",
         b"export METRICS_PORT=9\nexport LOG_LEVEL=debug\nHEALTH_PORT=\n",
-        "METRICS_PORT=9\r\nLOG_LEVEL=debug\r\n".encode("utf-16"),
     ],
 )
 def test_any_form_of_dotenv_reads_like_a_clean_one(content):
     Path(".env").write_bytes(content)
     settings = Settings.load()
     assert (settings.metrics_port, settings.log_level, settings.health_port) == (9, "debug", 8081)
+
+
+def test_a_dotenv_in_another_encoding_is_refused_by_name():
+    Path(".env").write_text("METRICS_PORT=9", encoding="utf-16")
+    with pytest.raises(FleetError, match=r"\.env is not UTF-8 text"):
+        Settings.load()
 
 
 def test_the_environment_wins_unless_it_is_empty():

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from app.api import Condition, Object
 from tasks.lattice.model import names
+from tasks.lattice.model.conditions import ACCEPTED, RESOLVED_REFS
 from tasks.lattice.model.desired import Json
+from tasks.lattice.model.gateway import is_our_entry
 
 GATE = names.PREFIX + "pod-readiness-gate"
 
@@ -43,6 +45,16 @@ def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Jso
 def is_idle(groups: Mapping[str, Sequence[Json]]) -> bool:
     """Whether Lattice says of each of these groups that no service uses it."""
     return all(any(one["status"] == "UNUSED" for one in targets) for targets in groups.values())
+
+
+def is_faulty(route: Object) -> bool:
+    """Whether the route's latest spec, or a backend, is refused. No group may then be coming."""
+    faults = {(type_, "False", route.metadata["generation"]) for type_ in (ACCEPTED, RESOLVED_REFS)}
+    said = [
+        {(c["type"], c["status"], c.get("observedGeneration")) for c in entry["conditions"]}
+        for entry in filter(is_our_entry, route.status.get("parents") or [])
+    ]
+    return bool(said) and all(faults & conditions for conditions in said)
 
 
 def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:

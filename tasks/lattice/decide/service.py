@@ -65,8 +65,6 @@ def desired_service(
         idle_seconds=idle_seconds(route),
         refused_hostnames=() if legacy else refused,
     )
-    if legacy and service.max_request_seconds:
-        raise unsupported("This service was built without timeouts. Adding them needs approval.")
     _check_bounds(service)
     _check_quotas(service, settings, is_specific)
     return service

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 
 from app.api import Object
 from tasks.lattice.decide.backends import is_permitted
@@ -38,7 +39,8 @@ def _is_behind_lattice(namespace: str, labels: dict[str, str], cluster: ClusterR
         if (selector := service.spec.get("selector")) and selector.items() <= labels.items()
     }
     return bool(services) and (
-        is_routed(namespace, services, cluster) or _is_exported(namespace, services, cluster)
+        is_routed(namespace, services, cluster, unless=_was_never_accepted)
+        or _is_exported(namespace, services, cluster)
     )
 
 
@@ -51,14 +53,16 @@ def _is_exported(namespace: str, services: set[str], cluster: ClusterReader) -> 
     )
 
 
-def is_routed(namespace: str, services: set[str], cluster: ClusterReader) -> bool:
+def is_routed(
+    namespace: str, services: set[str], cluster: ClusterReader, unless: Callable[[Object], bool]
+) -> bool:
     """Whether a route sends to one of these Services, or is about to."""
     # Routes elsewhere need a grant, so the grants say which namespaces are worth listing.
     grants = cluster.list(names.GATEWAY_API, "ReferenceGrant", namespace)
     granted = (source["namespace"] for grant in grants for source in grant["spec"]["from"])
     return any(
         _sends_to(Route.parse_leniently(found), namespace, services, cluster)
-        and not _was_never_accepted(Object(found))
+        and not unless(Object(found))
         for home in dict.fromkeys([namespace, *granted])
         for kind in _PROBED_KINDS
         for found in cluster.list(names.GATEWAY_API, kind, home)

@@ -14,6 +14,7 @@ from tasks.lattice.decide.groups import exported_service
 from tasks.lattice.decide.readiness import (
     NOT_SERVED,
     gate_condition,
+    is_faulty,
     is_gated,
     is_idle,
     pod_endpoints,
@@ -70,7 +71,8 @@ class _Probes:
             for entry in self._groups
             if self._service_of(entry["tags"]) in services
         }
-        if is_idle(groups) and not is_routed(self._namespace, services, self._run.cluster):
+        cluster = self._run.cluster
+        if is_idle(groups) and not is_routed(self._namespace, services, cluster, unless=is_faulty):
             return NOT_SERVED
         return gate_condition({address["ip"] for address in pod.status.get("podIPs", [])}, groups)
 

@@ -170,3 +170,47 @@ def test_a_gateway_whose_class_is_deleted_stops_saying_that_it_is_programmed(sho
     shop.delete("GatewayClass", "lattice")
     pending = dict.fromkeys(("Accepted", "Programmed"), ("Unknown", "Pending"))
     assert gateway_status(shop) == (pending, {})
+
+
+def test_a_group_of_another_namespace_needs_a_grant_even_by_its_arn(shop):
+    far = shop.new_namespace()
+    export = m.export("vault")
+    export["metadata"]["namespace"] = far
+    shop.apply(m.service("vault", namespace=far), m.endpoints("vault", ["10.0.0.9"], namespace=far))
+    shop.apply(export)
+    shop.reconcile("vault", "ServiceExport", namespace=far)
+    [group] = shop.state("targetGroups")
+    shop.apply(m.service_import("x", annotations={"target-group-arn": group["arn"]}))
+    shop.deploy(m.route("r", m.rule(m.imported("x"))))
+    assert shop.reaches("r") == 500
+    assert shop.condition("r", "ResolvedRefs")["reason"] == "RefNotPermitted"
+
+    shop.apply(m.grant(shop.namespace, far))
+    shop.reconcile("r")
+    assert shop.reaches("r") == {"10.0.0.9:8080"}
+    shop.delete("ReferenceGrant", "grant", far)
+    shop.reconcile("r")
+    assert shop.reaches("r") == 500
+
+
+def test_timeouts_are_set_and_go_back_to_lattices_own(shop):
+    def timeouts(**asked):
+        shop.deploy(m.route("r", m.rule("a", timeouts=asked)))
+        [service] = shop.state("services")
+        return service["maxRequestDurationSeconds"], service["idleTimeoutSeconds"]
+
+    assert timeouts(request="2m") == (120, 120)
+    assert timeouts(request="0s") == (1800, 600)
+    assert timeouts(request="5s") == (1800, 600)
+    assert "from 60s to 1800s" in shop.condition("r", "Accepted")["message"]
+    assert timeouts() == (900, 60)
+
+
+def test_a_tcp_probe_is_set_once(shop):
+    shop.deploy(ROUTE)
+    shop.apply(m.group_policy("p", "a", healthCheck={"protocol": "TCP"}))
+    with shop.calls() as calls:
+        shop.reconcile("r")
+        shop.reconcile("r", verify=True)
+    assert calls.writes == ["UpdateTargetGroup"]
+    assert shop.state("targetGroups")[0]["config"]["healthCheck"]["protocol"] == "TCP"

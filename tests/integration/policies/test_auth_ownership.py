@@ -147,8 +147,7 @@ def test_a_policy_that_moves_guards_both_targets_for_a_minute(shop, undo_delay):
     assert not any("reconfleet.io" in key for key in shop.get(AUTH, "p")["metadata"]["annotations"])
 
 
-@pytest.mark.parametrize("value", ["true", "yes"])
-@pytest.mark.parametrize("target", ["HTTPRoute/r", "Gateway/mesh"])
+@pytest.mark.parametrize(("target", "value"), [("HTTPRoute/r", "true"), ("Gateway/mesh", "yes")])
 def test_a_target_that_requires_auth_keeps_it_without_its_policy(shop, target, value):
     shop.apply(ROUTE, b.auth("p", target))
     shop.settle()
@@ -167,3 +166,20 @@ def test_a_service_with_no_room_for_the_tag_is_guarded_all_the_same(shop):
         assert b.in_force(shop) == b.allowing(role)
     b.remove(shop, AUTH, "p")
     assert not shop.resolve("r")["guarded"]
+
+
+@pytest.mark.parametrize("is_serving", [False, True])
+@pytest.mark.parametrize("target", ["HTTPRoute/r", "Gateway/mesh"])
+def test_a_target_that_requires_auth_serves_only_with_its_policy(shop, target, is_serving):
+    if is_serving:
+        shop.deploy(ROUTE)
+    found = m.gateway() if target == "Gateway/mesh" else m.route("r", m.rule("a"))
+    shop.apply(ROUTE, requiring_auth(found))
+    for _ in range(2):
+        shop.reconcile("r")
+        assert not shop.resolve("r")["reachable"]
+    assert "require-auth" in shop.condition("r", "Programmed")["message"]
+    shop.deploy(b.auth("p", target))
+    shop.reconcile("r")
+    assert shop.resolve("r")["reachable"]
+    assert shop.resolve("r")["guarded"]

@@ -63,6 +63,17 @@ def test_a_pod_that_no_route_sends_to_is_let_through(shop, is_exported):
     )
 
 
+@pytest.mark.parametrize(
+    "rule", [m.rule("web", filters=[{"type": "ExtensionRef"}]), m.rule(m.backend("web", 81))]
+)
+def test_a_pod_that_only_a_faulty_edit_names_is_let_through(shop, rule):
+    piece, _ = start_pod(shop)
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.deploy(m.route("r", rule))
+    shop.reconcile(piece, "EndpointSlice")
+    assert condition(shop, b.GATE)["reason"] == "NotServed"
+
+
 def test_a_pod_of_an_imported_export_waits_for_its_probes(shop):
     piece, address = start_pod(shop)
     shop.sim.configure(unhealthy_targets=[address])

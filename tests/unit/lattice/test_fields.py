@@ -200,14 +200,6 @@ def test_an_import_that_asks_for_session_affinity_is_told_that_there_is_none():
     check("ServiceImport", ["spec", "sessionAffinity"], "ClientIP", "sets sessionAffinity")
 
 
-def test_timeouts_reach_a_service_that_was_built_without_them_only_by_todays_rules():
-    route, cluster = world(m.route("r", m.rule("a", timeouts={"request": "60s"})))
-    inputs = route, parents_of(route, cluster), backends_of(route, cluster), SETTINGS
-    assert desired_service(*inputs).max_request_seconds == 60
-    with pytest.raises(Refusal, match="needs approval"):
-        desired_service(*inputs, legacy=True)
-
-
 def fields_of(schema, listed, path=()):
     """The paths of a schema's fields, down to those that are listed as a whole."""
     children = schema.get("items", schema).get("properties")

@@ -28,8 +28,10 @@ _T = TypeVar("_T")
 class Harness:
     """Runs `controllers`, written as in CONTROLLERS, for the length of a `with`.
 
-    `crds` is a file or folder of CRDs to install, beside those of the plug-ins that it runs. `env`
-    is added to the fleet's environment, and `replicas` is the number of workers.
+    `crds` is a file or folder of CRDs to install, beside those of its plug-ins and models. `env`
+    is added to the fleet's environment, and `replicas` is the number of workers. Models and
+    `validate` functions judge each `apply`, which raises KubeError if it is refused.
+
     Starting takes several seconds, so share one between tests. The namespace is `default` unless
     another is given.
     """

@@ -3,11 +3,14 @@
 The built-in controllers use nothing else. docs/reference/api.md gives an example of each.
 """
 
+from app.api.async_context import AsyncContext
 from app.api.client import KubeClient
 from app.api.context import Context
 from app.api.controller import Controller, Job
+from app.api.definition import Permission
 from app.api.objects import Object
-from app.api.plugin import Permission, Plugin
+from app.api.plugin import Plugin
+from app.api.resource import Resource
 from app.api.results import Pending, PermanentError, Requeue
 from app.api.runtime import Runtime
 from app.api.store import Store
@@ -24,6 +27,7 @@ from app.settings import Concurrency, EnvSettings, Switch, WholeNumber
 
 __all__ = [
     "ApprovalRequest",
+    "AsyncContext",
     "Change",
     "Concurrency",
     "Condition",
@@ -48,6 +52,7 @@ __all__ = [
     "Plugin",
     "Predecessor",
     "Requeue",
+    "Resource",
     "Runtime",
     "Store",
     "Switch",

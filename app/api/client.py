@@ -45,8 +45,9 @@ class KubeClient(Protocol):
     ) -> Json:
         """Send the merge patch that `change` makes of `found`, if any, and return the object.
 
-        If someone else wrote first, `change` is asked again with what they wrote. Raises `NotFound`
-        if the object has gone, or another has taken its name.
+        `change` may instead edit the object that it is given, and return that. If someone else
+        wrote first, it is asked again with what they wrote. Raises `NotFound` if the object has
+        gone, or another has taken its name.
         """
 
     def edit_status(self, found: Json, change: Callable[[Json], Json]) -> Json:

@@ -20,7 +20,7 @@ from app.fleet.survey import Survey
 from app.kube.apply import apply_for, require_ownable
 from app.kube.approvals import ApprovalStore
 from app.kube.client import copy_of
-from app.kube.conditions import Condition, with_conditions
+from app.kube.conditions import READY, Condition, with_conditions
 from app.kube.events import record_event
 
 
@@ -31,7 +31,7 @@ class Context:
         self.log = logging.getLogger("controller")
         """Lines logged during a run carry its key, shard and replica."""
         self._run, self._fleet, self._lease = run, run.fleet, run.lease
-        self._kube = run.fleet.kube.with_check(run.check)
+        self._kube = run.fleet.kube.with_check(run.check, run.report_warning)
         self._run.subject = self._first_seen = subject
         self._generation = subject.metadata.get("generation")
 
@@ -90,11 +90,19 @@ class Context:
     def edit(self, change: Callable[[Object], Json | None]) -> None:
         """Send the merge patch that `change` makes of the object, if it makes one.
 
-        If someone else wrote first, `change` is asked again with what they wrote.
+        `change` may instead edit the object that it is given, and return that. If someone else
+        wrote first, it is asked again with what they wrote.
         """
-        self._run.subject = Object(
-            self._kube.edit(self._run.subject, lambda found: change(Object(found)))
-        )
+
+        def patch(found: Json) -> Json | None:
+            made = change(given := Object(found))
+            if made is given:  # The client knows an edited object by its identity.
+                found.clear()
+                found |= given
+                return found
+            return made
+
+        self._run.subject = Object(self._kube.edit(self._run.subject, patch))
 
     def edit_status(self, change: Callable[[Json], Json]) -> None:
         """Replace the fields that `change` makes of the status, in the same way."""
@@ -110,7 +118,12 @@ class Context:
 
     def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
         """Set one entry of `status.conditions`. A status of None is written as Unknown."""
-        wanted, generation = [Condition(type, status, reason, message)], self._generation
+        if type == READY:
+            self._run.said_unready = status is False
+        wanted, subject = [Condition(type, status, reason, message)], self._run.subject
+        # With no status subresource this very write raises the generation, so none would be right.
+        has_status = self._kube.resource(subject["apiVersion"], subject["kind"]).has_status
+        generation = self._generation if has_status else None
         self.edit_status(
             lambda old: {"conditions": with_conditions(old.get("conditions"), wanted, generation)}
         )

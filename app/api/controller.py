@@ -1,24 +1,36 @@
 """Declare a controller or a job: what the fleet runs, and which changes make it run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from app.api.async_context import AsyncContext, call_async
 from app.api.context import Context
 from app.api.definition import JOB_API, Definition, Names, ObjectGauge, Watch, own_name
+from app.api.loop import is_async
 from app.api.objects import Object
+from app.api.resource import Misfit, Resource, parse, require_usable
 from app.api.results import Requeue
-from app.api.views import View, any_edit, user_edits
+from app.api.views import View, any_edit, user_edits, without_values
 
-_Reconciler = TypeVar("_Reconciler", bound=Callable[[Object, Context], Requeue | None])
-_Names = TypeVar("_Names", bound=Names)
-_Value = TypeVar("_Value", bound=Callable[[Object], float])
-_Filter = TypeVar("_Filter", bound=Callable[[Object], bool])
+_Reconciler = TypeVar(
+    "_Reconciler",
+    bound=Callable[[Any, Context], Requeue | None]
+    | Callable[[Any, AsyncContext], Awaitable[Requeue | None]],
+)
+_Names = TypeVar("_Names", bound=Callable[[Any], Iterable[str]])
+_Value = TypeVar("_Value", bound=Callable[[Any], float])
+_Filter = TypeVar("_Filter", bound=Callable[[Any], bool])
+_Validator = TypeVar("_Validator", bound=Callable[[Any, Any], object])
+_T = TypeVar("_T")
 
 
 class Controller:
     """Looks after the objects of one kind. No object runs twice at once.
+
+    With a `model`, its functions get those objects as that model, and not as an `Object`. An object
+    that does not fit is not reconciled, and its condition Ready names the field.
 
     Each replica runs up to `concurrency` objects at once. Controllers that name one `lane` share
     those slots. Without `sharded`, one replica runs them all. After `timeout` seconds, a run's next
@@ -37,6 +49,7 @@ class Controller:
         api_version: str,
         kind: str,
         *,
+        model: type[Resource] | None = None,
         concurrency: int = 1,
         timeout: float = 600,
         lane: str = "",
@@ -52,6 +65,8 @@ class Controller:
         _check_options(kind, lane, timeout=timeout, max_backoff=max_backoff)
         if type(concurrency) is not int or not 1 <= concurrency <= 500:
             raise ValueError(f"{kind}: concurrency={concurrency!r} must be an int from 1 to 500.")
+        if model is not None:
+            require_usable(model)
         if resync:
             _check_options(kind, lane, resync=resync)
         if finalizer and not re.fullmatch(r"[a-z0-9.-]+/[\w.-]{1,63}", finalizer):
@@ -70,6 +85,7 @@ class Controller:
             resync_seconds=resync,
             resync_calls=resync_calls,
             view=view,
+            model=model,
             finalizer=finalizer,
             during_deletion=during_deletion,
         )
@@ -78,10 +94,11 @@ class Controller:
         """Register the function that makes the world match an object. It must be safe to repeat.
 
         It returns None when done, returns `Requeue` to come back, or raises to back off.
+        If it is `async def`, it gets an `AsyncContext`.
         """
         if self._definition.reconcile:
             raise ValueError(f"{self._definition.kind} has a reconcile function already.")
-        self._definition.reconcile = function
+        self._definition.reconcile = _blocking(function)
         return function
 
     def cleanup(self, function: _Reconciler) -> _Reconciler:
@@ -94,7 +111,7 @@ class Controller:
             raise ValueError(f"{self._definition.kind} has a cleanup function already.")
         if self._definition.during_deletion:
             raise ValueError(f"{self._definition.kind}: use cleanup or during_deletion, not both.")
-        self._definition.cleanup = function
+        self._definition.cleanup = _blocking(function)
         return function
 
     def selects(self, function: _Filter) -> _Filter:
@@ -104,7 +121,16 @@ class Controller:
         """
         if self._definition.during_deletion:
             raise ValueError(f"{self._definition.kind}: use selects or during_deletion, not both.")
-        self._definition.selects = function
+        self._definition.selects = self._typed(function, partial(self._selects_misfit, function))
+        return function
+
+    def validate(self, function: _Validator) -> _Validator:
+        """Register a function that may refuse a new object, or an edit, by raising ValueError.
+
+        It is given the object, and the one that it replaces or None. It runs in the webhook alone,
+        so put a rule that must hold without the webhook in the model.
+        """
+        self._definition.validators.append(_plain(function))
         return function
 
     def snapshot_if(self, function: _Filter) -> _Filter:
@@ -116,7 +142,7 @@ class Controller:
 
         The objects pass through Redis, so choose none that holds a secret.
         """
-        self._definition.snapshot_if = function
+        self._definition.snapshot_if = self._typed(function, lambda _: False)
         return function
 
     def depends_on(
@@ -127,23 +153,26 @@ class Controller:
         view: View = any_edit,
         known_as: Names = own_name,
         transitive: bool = False,
-        express_if: Callable[[Object], bool] | None = None,
+        express_if: Callable[[Any], bool] | None = None,
     ) -> Callable[[_Names], _Names]:
         """Register a function that names the objects of `kind` that one of ours depends on.
 
         Ours runs when one of them appears or goes, or when its `view` changes. A name is `name` or
         `namespace/name`. `known_as` gives the names that a watched object answers to, if not its
         own. With `transitive`, ours also runs when a dependency of that object's own controller
-        changes. Those of ours for which `express_if` is true then go before all other work.
+        changes. If `express_if(ours)` is true, a change to this dependency queues ours first.
 
         All these functions run in the watcher, so they must be quick and do no I/O.
         """
         _check_kind(api_version, kind)
+        view = _as_watched(api_version, kind, view)
+        express = express_if and self._typed(express_if, lambda _: False)
 
-        def register(needs: _Names) -> _Names:
-            watch = Watch(api_version, kind, needs, known_as, None, view, transitive, express_if)
+        def register(function: _Names) -> _Names:
+            needs = self._typed(function, lambda _: ())
+            watch = Watch(api_version, kind, needs, known_as, None, view, transitive, express)
             self._definition.watches.append(watch)
-            return needs
+            return function
 
         return register
 
@@ -155,16 +184,44 @@ class Controller:
         When its `view` changes, the ones that it pointed at before and after both run.
         """
         _check_kind(api_version, kind)
+        view = _as_watched(api_version, kind, view)
 
         def register(affects: _Names) -> _Names:
-            self._definition.watches.append(Watch(api_version, kind, affects=affects, view=view))
+            watch = Watch(api_version, kind, affects=_plain(affects), view=view)
+            self._definition.watches.append(watch)
             return affects
 
         return register
 
     def owns(self, api_version: str, kind: str) -> None:
         """Run one of our objects whenever a child of this kind that it owns changes or goes."""
-        self.triggered_by(api_version, kind)(partial(_owners, self._definition))
+        _check_kind(api_version, kind)
+        owners = partial(_owners, self._definition)
+        self._definition.watches.append(Watch(api_version, kind, affects=owners, owned=True))
+
+    def _typed(
+        self, function: Callable[[Any], _T], for_misfit: Callable[[Object], _T]
+    ) -> Callable[[Object], _T]:
+        """Make a function of the model take an Object, as the watcher has."""
+        _plain(function)
+        if not (model := self._definition.model):
+            return function
+
+        def typed(found: Object) -> _T:
+            try:
+                given = parse(model, found)
+            except Misfit:
+                return for_misfit(found)
+            return function(given)
+
+        return typed
+
+    def _selects_misfit(self, selects: Callable[[Any], bool], found: Object) -> bool:
+        """Choose by the metadata if that is enough. If not, its run says what does not fit."""
+        try:
+            return selects(Resource(metadata=found.metadata))
+        except AttributeError:
+            return True
 
     def gauge(
         self, name: str, help: str, labels: Mapping[str, str] | None = None
@@ -178,7 +235,8 @@ class Controller:
             raise ValueError(f"{name!r} cannot name a metric. Use letters, digits and '_'.")
 
         def register(value: _Value) -> _Value:
-            self._definition.gauges.append(ObjectGauge(name, help, labels, value))
+            typed = self._typed(value, lambda _: 0)
+            self._definition.gauges.append(ObjectGauge(name, help, labels, typed))
             return value
 
         return register
@@ -194,7 +252,8 @@ class Job:
     def __init__(
         self,
         name: str,
-        function: Callable[[Context], Requeue | None],
+        function: Callable[[Context], Requeue | None]
+        | Callable[[AsyncContext], Awaitable[Requeue | None]],
         *,
         every: float | None = None,
         timeout: float = 600,
@@ -205,7 +264,7 @@ class Job:
         _check_options(name, lane, timeout=timeout, max_backoff=max_backoff)
         if every is not None:
             _check_options(name, lane, every=every)
-        again = None if every is None else Requeue(every)
+        run, again = _blocking(function), None if every is None else Requeue(every)
         self._definition = Definition(
             JOB_API,
             name,
@@ -214,8 +273,24 @@ class Job:
             lane=lane or name.lower(),
             shares_lane=bool(lane),
             backoff_cap_seconds=max_backoff,
-            job=lambda ctx: function(ctx) or again,
+            job=lambda ctx: run(ctx) or again,
         )
+
+
+def _blocking(function: Callable[..., Any]) -> Callable[..., Requeue | None]:
+    return partial(call_async, function) if is_async(function) else function
+
+
+def _plain(function: _T) -> _T:
+    if is_async(function):
+        name = getattr(function, "__name__", function)
+        raise ValueError(f"{name} must be quick and do no I/O, so write it without `async`.")
+    return function
+
+
+def _as_watched(api_version: str, kind: str, view: View) -> View:
+    is_secret = (api_version, kind) == ("v1", "Secret")
+    return partial(without_values, view) if is_secret and view is not any_edit else view
 
 
 def _owners(definition: Definition, child: Object) -> list[str]:

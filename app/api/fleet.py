@@ -37,7 +37,8 @@ class Fleet:
     @cached_property
     def kube(self) -> Kube:
         """The Kubernetes client. It checks no lease, so a run uses its context's instead."""
-        return Kube(self.settings.kubeconfig)
+        watched = self.settings.namespaces
+        return Kube(self.settings.kubeconfig, watched and {*watched, self.settings.namespace})
 
     @cached_property
     def approvals(self) -> ApprovalStore:

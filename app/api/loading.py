@@ -15,9 +15,11 @@ from types import ModuleType
 from typing import Any
 
 from app.api.controller import Controller, Job
-from app.api.definition import Definition
+from app.api.definition import Definition, Planner, PluginParts
 from app.api.lanes import with_separate_lanes
-from app.api.plugin import Planner, Plugin, PluginParts
+from app.api.permissions import plurals_in
+from app.api.plugin import Plugin
+from app.api.resource import crd_of
 from app.core.errors import FleetError
 from app.core.keys import Kind
 from app.settings import Settings, near_misses
@@ -30,6 +32,12 @@ _OUR_PACKAGES = ("app", "tasks")
 
 def entries(setting: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, setting.split(",")))))
+
+
+def own_controllers(setting: str) -> dict[Kind, Definition]:
+    """Load only the module:object entries. The built-in controllers need settings of their own."""
+    own = [entry for entry in entries(setting) if entry not in installed_names()]
+    return load_controllers(",".join(own)) if own else {}
 
 
 def installed_names() -> list[str]:
@@ -55,6 +63,19 @@ def planners(setting: str) -> list[Planner]:
 def plugins_of(definitions: Mapping[Kind, Definition]) -> list[PluginParts]:
     parts = (found.plugin for found in definitions.values() if found.plugin)
     return list(dict.fromkeys(part.whole or part for part in parts))
+
+
+def crds_of(definitions: Mapping[Kind, Definition]) -> list[dict[str, Any]]:
+    """The CRDs that the controllers' models give."""
+    plural = plurals_in(definitions)
+    try:
+        return [
+            crd_of(d.model, d.api_version, d.kind, plural(d.api_version, d.kind))
+            for kind, d in definitions.items()
+            if d.model and kind.is_custom
+        ]
+    except ValueError as error:
+        raise FleetError(str(error)) from None
 
 
 def setting_names(setting: str = "") -> set[str]:

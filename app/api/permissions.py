@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from app.api.definition import Definition
-from app.api.plugin import Permission
+from app.api.definition import Definition, Permission
 from app.core.keys import Kind
 from app.fleet.permits import fleet_lease
 
@@ -24,6 +23,12 @@ def guess_plural(api_version: str, kind: str) -> str:
     return f"{word}es" if word.endswith(("s", "x", "ch", "sh")) else f"{word}s"
 
 
+def plurals_in(definitions: Mapping[Kind, Definition]) -> Callable[[str, str], str]:
+    """Name a resource as its model does, or else by a guess."""
+    named = {kind: d.model._crd.plural for kind, d in definitions.items() if d.model}
+    return lambda api, kind: named.get(Kind.of(api, kind)) or guess_plural(api, kind)
+
+
 def watcher_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Iterator[Permission]:
     for definition in definitions.values():
         watched = [(watch.api_version, watch.type) for watch in definition.watches]
@@ -40,12 +45,17 @@ def watcher_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Ite
 
 
 def worker_needs(definitions: Mapping[Kind, Definition], plural: Plural) -> Iterator[Permission]:
-    """What the engine itself does in a run, and what the plug-ins declare."""
+    """What the engine does in a run, what `owns` implies, and what the plug-ins declare."""
     for kind, definition in definitions.items():
         if not definition.job and (name := plural(definition.api_version, kind.name)):
             yield Permission(
                 kind.group, name, ["get"] if definition.during_deletion else ["get", "patch"]
             )
+            if kind.is_custom and not definition.during_deletion:
+                yield Permission(kind.group, f"{name}/status", ["patch"])
+        for watch in (watch for watch in definition.watches if watch.owned):
+            if name := plural(watch.api_version, watch.kind):
+                yield Permission(watch.type.group, name, ["get", "create", "patch"])
         if definition.plugin:
             yield from definition.plugin.permissions
 

@@ -2,28 +2,31 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from app.api.controller import Controller, Job
-from app.api.definition import Definition
-from app.api.objects import Object
+from app.api.definition import (
+    Admission,
+    Checks,
+    Describer,
+    Explainer,
+    HistoryReader,
+    LogReader,
+    Permission,
+    Planner,
+    PluginParts,
+    RefPlanner,
+)
+from app.api.loop import is_async, run_on_loop
 from app.api.runtime import Runtime
 from app.api.store import Store
-from app.core.keys import Key
 from app.core.predecessor import Predecessor
 from app.fleet.epoch import current_epoch
 from app.settings import EnvSettings
 
 Controllers = Iterable[Controller | Job]
-Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
-Explainer = Callable[[Runtime, Object], Iterable[str]]
-Describer = Callable[[Runtime, Object], Iterable[tuple[str, str]]]
-LogReader = Callable[[Runtime, Object], str]
-Planner = Callable[[Runtime], Iterable[Mapping[str, Any]]]
-HistoryReader = Callable[[Runtime, Key], Iterable[Mapping[str, Any]]]
-RefPlanner = Callable[[Runtime, Object, str], Mapping[str, Any] | None]
 
 _HistoryReader = TypeVar("_HistoryReader", bound=HistoryReader)
 _RefPlanner = TypeVar("_RefPlanner", bound=RefPlanner)
@@ -32,50 +35,9 @@ _Checks = TypeVar("_Checks", bound=Checks)
 _Explainer = TypeVar("_Explainer", bound=Explainer)
 _Describer = TypeVar("_Describer", bound=Describer)
 _LogReader = TypeVar("_LogReader", bound=LogReader)
+_Admission = TypeVar("_Admission", bound=Admission)
 _Start = TypeVar("_Start", bound=Callable[[Runtime], object])
 _Command = TypeVar("_Command", bound=Callable[..., None])
-
-
-class Permission(NamedTuple):
-    """An RBAC rule that workers need in every namespace. With `name`, on that object alone."""
-
-    group: str
-    resource: str
-    verbs: Sequence[str]
-    name: str = ""
-
-
-@dataclass(eq=False)
-class PluginParts:
-    """What a plug-in has declared. Internal."""
-
-    name: str
-    controllers: Controllers | Callable[[], Controllers]
-    settings: type[EnvSettings] | None = None
-    permissions: Sequence[Permission] = ()
-    crds: Path | None = None
-    replaces: Predecessor | None = None
-    replaces_by_group: Mapping[str, Predecessor] = field(default_factory=dict)
-    whole: "PluginParts | None" = None
-    """Set in the copy that one API group's controllers get, whose `replaces` is that group's."""
-    checks: list[Checks] = field(default_factory=list)
-    explainers: list[Explainer] = field(default_factory=list)
-    describers: list[Describer] = field(default_factory=list)
-    log_readers: list[LogReader] = field(default_factory=list)
-    planners: list[Planner] = field(default_factory=list)
-    history_readers: list[HistoryReader] = field(default_factory=list)
-    ref_planners: list[RefPlanner] = field(default_factory=list)
-    starts: list[Callable[[Runtime], object]] = field(default_factory=list)
-    commands: list[Callable[..., None]] = field(default_factory=list)
-
-    def definitions(self) -> list[Definition]:
-        declared = self.controllers() if callable(self.controllers) else self.controllers
-        found = (controller._definition for controller in declared)
-        return [replace(one, plugin=self._for_group(one.type.group)) for one in found]
-
-    def _for_group(self, group: str) -> "PluginParts":
-        old = self.replaces_by_group.get(group)
-        return replace(self, replaces=old, whole=self) if old else self
 
 
 class Plugin:
@@ -172,11 +134,30 @@ class Plugin:
         return function
 
     def on_start(self, function: _Start) -> _Start:
-        """Register a function that each worker calls once, before its first run."""
-        self._parts.starts.append(function)
+        """Register a function that each worker calls once, before its first run.
+
+        If it is `async def`, it runs on the event loop that the worker's runs share.
+        """
+        self._parts.starts.append(partial(_await, function) if is_async(function) else function)
         return function
+
+    def admission(self, path: str) -> Callable[[_Admission], _Admission]:
+        """Register a function that `reconfleet webhook` serves at a path, such as one that mutates.
+
+        It is given an AdmissionRequest, and returns the AdmissionResponse.
+        """
+
+        def register(function: _Admission) -> _Admission:
+            self._parts.admissions[path] = function
+            return function
+
+        return register
 
     def command(self, function: _Command) -> _Command:
         """Add a command to `reconfleet`. Typer reads its options from the function's signature."""
         self._parts.commands.append(function)
         return function
+
+
+def _await(start: Callable[[Runtime], Any], runtime: Runtime) -> None:
+    run_on_loop(partial(start, runtime))

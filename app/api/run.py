@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from app.core.errors import Interrupted
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
 from app.fleet.rwlock import Side, lock_label
+from app.kube.events import record_event
+
+log = logging.getLogger(__name__)
 
 
 class ActiveRun:
@@ -27,6 +31,8 @@ class ActiveRun:
         self.dependencies: dict[str, list[dict[str, Any]]] = {}
         """Those of its snapshot, by kind."""
         self.stalled: str | None = None
+        self.said_unready = False
+        """Whether it has set the condition Ready to False."""
         self.warnings: list[str] = []
         """The messages of the Warning Events that it has recorded."""
         self._deadline = deadline
@@ -43,6 +49,21 @@ class ActiveRun:
             )
         if time.monotonic() > self._deadline:
             raise Interrupted("The run passed its timeout, and was stopped.")
+
+    def report_warning(self, text: str) -> None:
+        """Pass on a warning with which the API server has answered a write."""
+        message = f"The API server warns: {text}"
+        if text.startswith("unknown field"):
+            message += ". It has dropped that field. Add it to the CRD, or correct its name."
+            self.stalled = self.stalled or message
+        # The server prefers another style of name for some finalizers, which cannot be renamed.
+        if message in self.warnings or text.startswith("metadata.finalizers"):
+            return
+        self.warnings.append(message)
+        log.warning("%s", message)
+        if self.subject:
+            kube, replica = self.fleet.kube, self.fleet.settings.replica
+            record_event(kube, self.subject, "APIWarning", message, warning=True, replica=replica)
 
     @contextmanager
     def locked(self, names: Sequence[str], side: Side, wait_seconds: float) -> Iterator[None]:

@@ -23,15 +23,37 @@ def user_edits(found: Object, ignoring: tuple[str, ...] = ()) -> object:
     Finalizers do count during deletion, when a cleanup may be waiting for another's to go.
     """
     metadata = found.metadata
-    content = metadata.get("generation") or {
-        name: value for name, value in found.items() if name not in ("metadata", "status")
-    }
-    ours = (OUR_PREFIX, *ignoring)
-    annotations = {k: v for k, v in found.annotations.items() if not k.startswith(ours)}
+    generation = None if _status_moves_generation(found) else metadata.get("generation")
+    content = generation or content_of(found)
     deleting = "deletionTimestamp" in metadata and metadata.get("finalizers")
-    return metadata.get("uid"), content, found.labels, annotations, deleting
+    return metadata.get("uid"), content, found.labels, user_annotations(found, ignoring), deleting
 
 
-def spec_version(found: Object, generation: int | None) -> str:
-    """Changes when the spec is edited, or the object is deleted or replaced."""
-    return f"{found.metadata.get('uid')}:{generation}"
+def user_annotations(found: Object, ignoring: tuple[str, ...] = ()) -> dict[str, str]:
+    ours = (OUR_PREFIX, *ignoring)
+    return {name: value for name, value in found.annotations.items() if not name.startswith(ours)}
+
+
+def content_of(found: Object) -> dict[str, object]:
+    return {name: value for name, value in found.items() if name not in ("metadata", "status")}
+
+
+def without_values(view: View, secret: Object) -> object:
+    """Apply a view to a Secret's metadata, which is all that the watcher is sent of it.
+
+    A number that changes at each edit stands in for `data`. A view that looks at `data` returns
+    that number or fails on it, and either way sees every edit.
+    """
+    if "data" in secret:  # Secrets have a controller of their own.
+        return view(secret)
+    edit = hash(any_edit(secret))
+    try:
+        return view(Object(secret, data=edit))
+    except Exception:
+        return edit
+
+
+def _status_moves_generation(found: Object) -> bool:
+    """Whether the status is written with the rest, as when the CRD has no status subresource."""
+    entries = found.metadata.get("managedFields", ()) if "status" in found else ()
+    return any("subresource" not in e and "f:status" in e.get("fieldsV1", ()) for e in entries)

@@ -13,9 +13,9 @@ from typing import Annotated
 
 import typer
 
+from app.api.definition import PluginParts
 from app.api.loading import known_plugins
-from app.api.plugin import PluginParts
-from app.cli import approve, demo, history, logs, operate, plan, rbac, sandbox, serve
+from app.cli import approve, demo, history, logs, manifests, operate, plan, sandbox, serve, webhook
 from app.core.errors import FleetError
 from app.settings import load_dotenv
 
@@ -29,10 +29,11 @@ cli = typer.Typer(
 
 for command in (
     *(demo.demo, sandbox.sandbox),
-    *(serve.watch, serve.worker, serve.flower),
+    *(serve.watch, serve.worker, serve.flower, webhook.webhook),
     *(operate.status, operate.explain, operate.requeue, operate.doctor),
     *(logs.logs, history.history, plan.plan),
-    *(approve.show, approve.approve, rbac.rbac),
+    *(approve.show, approve.approve),
+    *(manifests.rbac, manifests.crds),
 ):
     cli.command()(command)
 

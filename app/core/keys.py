@@ -18,6 +18,11 @@ class Kind(NamedTuple):
         return Key(self.group, self.name, namespace, name)
 
     @property
+    def is_custom(self) -> bool:
+        """Whether the kind is a third party's, and not one that the Kubernetes project defines."""
+        return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
     def label(self) -> str:
         """How people write it: `Workspace.tf.upbound.io`."""
         return f"{self.name}.{self.group}" if self.group else self.name

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from app.api.definition import Definition
+from app.api.definition import Definition, Permission
 from app.api.permissions import Plural
-from app.api.plugin import Permission
 from app.core.keys import Kind
 
 _SECRET = Kind("", "Secret")

@@ -1,12 +1,14 @@
 """Apply objects on behalf of one key, without touching what others have made or set.
 
 Each key has a field manager of its own, so keys that apply different fields of one object keep
-them. Keys that apply the same fields, as when each writes a whole list, are one writer. They then
-share a manager, because a field goes only when every manager that holds it has left it out.
+them. Keys that apply the same fields, as when each writes a whole list, form a group. It shares
+one manager, because a field goes only when every manager that holds it has left it out. An
+annotation on the object lists each group's members.
 """
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
 
 from app.core.errors import FleetError
@@ -16,26 +18,59 @@ from app.kube.errors import Forbidden, KubeError, NotFound
 from app.kube.transport import Json
 
 _SHARED = f"{FIELD_MANAGER}/shared"
+"""Each group's manager starts with this. Format 2 had one group, by this very name."""
+_GROUPS = "reconfleet.io/applied-together"
+"""Its value is entries of `key's hash=group's manager`, with commas between."""
+_REMEMBERED_MEMBERS = 500
+"""A key that is forgotten joins again when it next applies one of the group's fields."""
 
-_known_to_be_shared: set[tuple[str, ...]] = set()
+_managers: dict[tuple[Key, tuple[str, ...]], str] = {}
+"""The groups that this process knows of. Each change of manager wakes the object's watchers."""
 
 
 def apply_for(kube: Kube, key: Key, body: Json) -> Json:
-    place = _place(body)
-    manager = _SHARED if place in _known_to_be_shared else _manager_of(key)
+    own, place = _manager_of(key), _place(body)
+    manager = _managers.get((key, place), own)
     applied = kube.apply(body, manager)
     ours = _our_fields(applied)
     mine = ours.pop(manager, set())
-    # The first release's manager may hold this key's own fields, so it proves nothing.
-    if manager != _SHARED and (
-        _SHARED in ours
-        or any(mine & theirs for name, theirs in ours.items() if name != FIELD_MANAGER)
-    ):
-        _known_to_be_shared.add(place)
-        return apply_for(kube, key, body)
-    for name in ours if manager == _SHARED else ours.keys() & {FIELD_MANAGER}:
+    # Format 1's manager may hold this key's own fields, so it proves nothing.
+    rivals = {name for name, theirs in ours.items() if mine & theirs and name != FIELD_MANAGER}
+    group = _groups(applied).get(_hash_in(own), manager)
+    outdated = ours.keys() & {FIELD_MANAGER}
+    if rivals or group != manager:
+        joining = {manager, group, *rivals}
+        group = min(filter(_is_group, joining), default=f"{_SHARED}/{_hash_in(min(joining))}")
+        kube.edit(applied, partial(_joined, group, {own, *joining}))
+        applied = kube.apply(body, group)
+        _managers[key, place] = group
+        outdated |= joining - {group}
+    for name in outdated:
         applied = _give_up(kube, applied, name)
     return applied
+
+
+def _joined(group: str, managers: set[str], found: Json) -> Json | None:
+    """Return the patch that puts these keys' managers, and these groups' members, in one group."""
+    old = _groups(found)
+    new = {member: group if former in managers else former for member, former in old.items()}
+    new |= {_hash_in(name): group for name in sorted(managers) if not _is_group(name)}
+    text = ",".join(map("=".join, list(new.items())[-_REMEMBERED_MEMBERS:]))
+    return None if new == old else {"metadata": {"annotations": {_GROUPS: text}}}
+
+
+def _groups(found: Json) -> dict[str, str]:
+    text = (found["metadata"].get("annotations") or {}).get(_GROUPS, "")
+    entries = (entry.partition("=") for entry in text.split(","))
+    return {member: group for member, _, group in entries if _is_group(group)}
+
+
+def _is_group(manager: str) -> bool:
+    return manager.startswith(_SHARED)
+
+
+def _hash_in(manager: str) -> str:
+    return manager.rpartition("/")[2]
 
 
 def require_ownable(kube: Kube, owner: Key, body: Json) -> None:
@@ -81,7 +116,7 @@ def _is_owned_by(found: Json, owner: Key) -> bool:
 def _was_made_for(found: Json, owner: Key) -> bool:
     """Whether this key applied it, or another owner did, and nobody else set its content."""
     ours = _our_fields(found).keys()
-    is_its_own = bool(ours & {_manager_of(owner), _SHARED, FIELD_MANAGER})
+    is_its_own = bool(ours & {_manager_of(owner), FIELD_MANAGER}) or any(map(_is_group, ours))
     has_our_owner = bool(ours and found["metadata"].get("ownerReferences"))
     others = (
         e.get("fieldsV1", {}) for e in _entries(found) if e["manager"] not in {*ours, FIELD_MANAGER}

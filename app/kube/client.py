@@ -4,8 +4,10 @@ Nothing is cached but discovery. A namespace is ignored for cluster-scoped kinds
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 import orjson
@@ -14,6 +16,8 @@ from app.core.keys import Key, Kind
 from app.kube.discovery import ApiResource, Discovery
 from app.kube.errors import Conflict, Forbidden, KindNotServed, KubeError, NotFound
 from app.kube.transport import JSON, Json, Transport
+
+log = logging.getLogger(__name__)
 
 FIELD_MANAGER = "reconfleet"
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
@@ -24,16 +28,24 @@ _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class Kube:
-    def __init__(self, kubeconfig: str = "") -> None:
+    def __init__(self, kubeconfig: str = "", writable: Collection[str] = ()) -> None:
+        """With `writable`, it writes only in those namespaces, whatever RBAC would allow."""
         self.transport = Transport(kubeconfig)
         self._discovery = Discovery(self.transport)
         self._before_call: Callable[[], object] = lambda: None
+        self._on_warning: Callable[[str], object] = _log_once
         self._timeout_seconds = 10.0
+        self._writable = writable
 
-    def with_check(self, check: Callable[[], object]) -> Self:
-        """Return the same client, calling `check` before each request."""
+    def with_check(
+        self, check: Callable[[], object], on_warning: Callable[[str], object] | None = None
+    ) -> Self:
+        """Return the same client, calling `check` before each request.
+
+        `on_warning` is given each warning with which the server answers a write.
+        """
         twin = copy.copy(self)
-        twin._before_call = check
+        twin._before_call, twin._on_warning = check, on_warning or self._on_warning
         return twin
 
     def with_timeout(self, seconds: float) -> Self:
@@ -184,7 +196,23 @@ class Kube:
         change: Callable[[Json], Json | Sequence[Json] | None],
         subresource: str = "",
     ) -> Json:
-        """Send the patch that `change` makes, and make it again if someone else wrote first."""
+        """Send the patch that `change` makes, and make it again if someone else wrote first.
+
+        `change` is given a copy. If it returns that copy, the patch is what it did to it.
+        """
+
+        def patch(latest: Json) -> Json | Sequence[Json] | None:
+            made = change(given := copy_of(latest))
+            return _merge_patch(latest, given) if made is given else made
+
+        return self._edit(found, patch, subresource)
+
+    def _edit(
+        self,
+        found: Json,
+        change: Callable[[Json], Json | Sequence[Json] | None],
+        subresource: str = "",
+    ) -> Json:
         where, uid = _address(found), found["metadata"]["uid"]
         for attempt in range(1, _CONFLICT_ATTEMPTS + 1):
             if not (patch := change(found)):
@@ -203,12 +231,14 @@ class Kube:
     def edit_status(self, found: Json, change: Callable[[Json], Json]) -> Json:
         def patch(latest: Json) -> Sequence[Json] | None:
             old = latest.get("status") or {}
-            new = {name: value for name, value in (old | change(old)).items() if value is not None}
+            made = change(given := copy_of(old))
+            whole = made if made is given else old | made
+            new = {name: value for name, value in whole.items() if value is not None}
             # A merge patch could not carry a null inside a field.
             return None if new == old else [{"op": "add", "path": "/status", "value": new}]
 
         has_status = self.resource(found["apiVersion"], found["kind"]).has_status
-        return self.edit(found, patch, "status" if has_status else "")
+        return self._edit(found, patch, "status" if has_status else "")
 
     def set_finalizer(self, found: Json, name: str, *, present: bool) -> Json:
         def patch(latest: Json) -> Json | None:
@@ -218,7 +248,7 @@ class Kube:
             new = [*old, name] if present else [other for other in old if other != name]
             return {"metadata": {"finalizers": new}}
 
-        return self.edit(found, patch)
+        return self._edit(found, patch)
 
     def delete(
         self, api_version: str, kind: str, namespace: str, name: str, **preconditions: str
@@ -274,6 +304,8 @@ class Kube:
         resource = self.resource(api_version, kind)
         if name and resource.namespaced and not namespace:
             raise KubeError(f"{kind} {name} belongs to a namespace. Say which.")
+        if self._writable and method != "GET":
+            self._require_writable(resource, namespace)
         path = resource.path(namespace, name, subresource)
         with self._discovery.explaining_404(api_version, kind):
             return self.transport.send(
@@ -281,8 +313,33 @@ class Kube:
                 path,
                 timeout_seconds=self._timeout_seconds,
                 before_attempt=self._before_call,
+                on_warning=_log_once if method == "GET" else self._on_warning,
                 **options,
             )
+
+    def _require_writable(self, resource: ApiResource, namespace: str) -> None:
+        is_question = resource.verbs == ("create",)  # Such as a SelfSubjectAccessReview.
+        if not (is_question or (resource.namespaced and namespace in self._writable)):
+            where = f"in {namespace}" if resource.namespaced else "that has no namespace"
+            raise Forbidden(
+                f"This fleet writes only in {', '.join(sorted(self._writable))}, so not to a "
+                f"{resource.kind} {where}. See WATCH_NAMESPACES.",
+                403,
+            )
+
+
+@lru_cache(maxsize=256)
+def _log_once(warning: str) -> None:
+    log.warning("The API server warns: %s", warning)
+
+
+def _merge_patch(old: Json, new: Json) -> Json:
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for name, value in new.items():
+        if value != old.get(name):
+            are_maps = isinstance(value, dict) and isinstance(old.get(name), dict)
+            patch[name] = _merge_patch(old[name], value) if are_maps else value
+    return patch
 
 
 def copy_of(found: Json) -> Json:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 from app.kube.transport import Json
 
+READY = "Ready"
 _MESSAGE_CHARACTERS = 32768
 
 
@@ -13,13 +17,41 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+class _Stored(BaseModel, defer_build=True):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    changed_at: Annotated[datetime | None, Field(alias="lastTransitionTime")] = None
+    generation: Annotated[int | None, Field(alias="observedGeneration")] = None
+
+
 class Condition(NamedTuple):
-    """A status condition, without its times. A `status` of None is written as Unknown."""
+    """A status condition, without its times. A `status` of None is written as Unknown.
+
+    In a pydantic model it stands for a condition as Kubernetes stores it.
+    """
 
     type: str
     status: bool | None
     reason: str
     message: str = ""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        def read(given: Any, validate: core_schema.ValidatorFunctionWrapHandler) -> Condition:
+            if isinstance(given, cls):
+                return given
+            stored = validate(given)
+            status = None if stored.status == "Unknown" else stored.status == "True"
+            return cls(stored.type, status, stored.reason, stored.message)
+
+        write = core_schema.plain_serializer_function_ser_schema(
+            lambda condition: _with_condition([], condition, None)[0]
+        )
+        return core_schema.no_info_wrap_validator_function(
+            read, handler.generate_schema(_Stored), serialization=write
+        )
 
 
 def with_conditions(

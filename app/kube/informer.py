@@ -9,6 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Protocol
 
 from app.kube.client import Kube
@@ -86,7 +87,8 @@ class Informer:
                 self._set_problem(None)
             except Expired:
                 self._must_list, self._resume_at = True, ""
-            except KubeError as error:
+            except KubeError as refusal:
+                error = self._as_expected(refusal)
                 self._set_problem(error)
                 pause = error.retry_after_seconds
                 # A broken connection leaves no gap, and nor does a server that is too busy.
@@ -138,6 +140,15 @@ class Informer:
             elif event["type"] != "BOOKMARK":
                 self._handler.changed(body)
             self.version = body["metadata"]["resourceVersion"]
+
+    def _as_expected(self, error: KubeError) -> KubeError:
+        """Roles grant nothing on a kind with no namespace, so it is as if it were not installed."""
+        api_version, kind, namespace, _ = self._scope
+        with suppress(KubeError):
+            is_refused = isinstance(error, Forbidden) and namespace
+            if is_refused and not self._kube.resource(api_version, kind).namespaced:
+                return KindNotServed("It has no namespace, and the fleet has only Roles.", 403)
+        return error
 
     def _set_problem(self, problem: KubeError | None) -> None:
         """Log each change of state once."""

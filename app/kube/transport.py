@@ -3,11 +3,13 @@
 import json
 import random
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 from urllib.request import parse_http_list
 
 import orjson
+from pydantic_core import to_jsonable_python
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from app.core.http import KEPT_CONNECTIONS as KEPT_CONNECTIONS
@@ -23,6 +25,8 @@ JSON = "application/json"
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _IS_THROTTLED = retry_if_exception(lambda e: isinstance(e, KubeError) and e.status == 429)
+# Unlike orjson, json takes any text, such as a program's output that is not UTF-8.
+_encode = json.JSONEncoder(default=partial(to_jsonable_python, by_alias=True)).encode
 
 
 class Transport:
@@ -50,8 +54,7 @@ class Transport:
         `before_attempt` may raise to give up. A longer wait than the timeout is left to the caller.
         """
         target, is_list = self._target(path, query), "limit" in (query or ())
-        # Unlike orjson, json takes any text, such as a program's output that is not UTF-8.
-        data = None if body is None else json.dumps(body).encode()
+        data = None if body is None else _encode(body).encode()
 
         def attempt() -> Json:
             pool, identity = self._login.session()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from app.api import FleetError, Forbidden, Object, Runtime
+from app.api.definition import PluginParts
 from app.api.fleet import Fleet
 from app.api.loading import known_plugins
-from app.api.plugin import PluginParts
 from app.core.approvals import who_must_approve
 from app.fleet.epoch import current_epoch, why_waiting_for
 from app.fleet.permits import why_refused

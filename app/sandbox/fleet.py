@@ -61,6 +61,10 @@ class LocalFleet:
         url = f"http://127.0.0.1:{port}{prefix}/healthcheck"
         return self._start("flower", ["flower", "--port", str(port)], env, health=url)
 
+    def add_webhook(self, port: int, certificates: Path) -> Process:
+        argv = ["webhook", "--port", str(port), "--cert-dir", str(certificates)]
+        return self._start("webhook", argv, {}, port="webhook_port")
+
     def wait_ready(self) -> None:
         """Raises SandboxError if a process that has not been stopped cannot start."""
         for process in self._all:
@@ -72,8 +76,14 @@ class LocalFleet:
             if not process.stopped and not process.running:
                 raise SandboxError(process.exit_report())
 
-    def _start(self, name: str, argv: list[str], env: dict[str, str], health: str = "") -> Process:
+    def _start(
+        self, name: str, argv: list[str], env: dict[str, str], health: str = "", port: str = ""
+    ) -> Process:
+        """It is ready when its `health` URL answers, or when it has logged its `port`."""
+
         def ready() -> bool:
+            if port:
+                return bool(address(process, port))
             return bool(fetch(health or f"{address(process, 'health_port')}/readyz"))
 
         log = self._logs / f"{name}.log"

@@ -1,36 +1,55 @@
 """Call the right function of a controller for an object, and see to its finalizer."""
 
-import copy
+from contextlib import suppress
 from functools import partial
 
-from app.api import Context, Object, Requeue, finalizers
+from app.api import Context, KubeError, Object, Pending, PermanentError, Requeue, finalizers
 from app.api.definition import Definition, paths_named_by
+from app.api.run import ActiveRun
+from app.worker.refusals import lift_refusal, show_refusal
 
 
-def call_controller(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
-    """`subject` is empty for a job, and for an object that has gone."""
+def call_controller(definition: Definition, run: ActiveRun, ctx: Context) -> Requeue | None:
+    """The run's subject is empty for a job, and for an object that has gone."""
     if definition.job:
         return definition.job(ctx)
-    if not (subject and definition.reconcile):
+    if not (subject := run.subject):
         return None
+    try:
+        result = _call(definition, subject, ctx)
+    except Pending:
+        lift_refusal(run, ctx)
+        raise
+    except PermanentError as error:
+        with suppress(KubeError):  # The Event still says it.
+            show_refusal(run, str(error), subject.metadata.get("generation"))
+        raise
+    lift_refusal(run, ctx)
+    return result
+
+
+def _call(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
+    assert definition.reconcile
     is_deleting = "deletionTimestamp" in subject.metadata
     is_selected = definition.selects is None or definition.selects(subject)
     if not is_selected or (is_deleting and not definition.during_deletion):
         return _clean_up(definition, subject, ctx)
+    given = definition.as_given(subject)
     if not is_deleting:
         _report_broken_dependencies(definition, subject, ctx)
     if definition.cleanup:
         _hold(definition, ctx, held=True)
-    return definition.reconcile(_copy(subject), ctx)
+    return definition.reconcile(given, ctx)
 
 
 def _clean_up(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
     fleet, is_deleting = ctx.runtime.namespace, "deletionTimestamp" in subject.metadata
-    inherits = is_deleting and definition.cleanup and finalizers.is_unclaimed(subject)
+    cleanup = definition.cleanup
+    inherits = is_deleting and cleanup and finalizers.is_unclaimed(subject)
     if inherits or finalizers.is_held(subject, definition.finalizer, fleet):
         if is_deleting and ctx.kube.is_uninstalled(definition.api_version, definition.kind):
             ctx.log.warning("Its CRD is being deleted, so it goes with no cleanup")
-        elif definition.cleanup and (again := definition.cleanup(_copy(subject), ctx)):
+        elif cleanup and (again := cleanup(definition.as_given(subject), ctx)):
             return again
         _hold(definition, ctx, held=False)
     elif is_deleting and finalizers.is_unclaimed(subject):
@@ -66,12 +85,3 @@ def _report_broken_dependencies(definition: Definition, subject: Object, ctx: Co
             )
             ctx.event("DependencyError", message, warning=True)
             ctx.stall(message)
-
-
-def _copy(subject: Object) -> Object:
-    """The context writes from its own status and metadata, which a reconciler must not reach."""
-    status = {"status": copy.deepcopy(subject.status)} if subject.status else {}
-    metadata = {
-        k: v if k == "managedFields" else copy.deepcopy(v) for k, v in subject.metadata.items()
-    }
-    return Object(subject, metadata=metadata, **status)

@@ -142,7 +142,7 @@ class Runner:
             if _is_debounced(lease, subject):
                 return Outcome(lease.debounce_seconds)
             context = Context(run, subject)
-            result = call_controller(definition, subject, context)
+            result = call_controller(definition, run, context)
             if not isinstance(result, Requeue | None):
                 raise TypeError(
                     f"A reconciler returns None or Requeue, not {type(result).__name__}."

@@ -8,6 +8,9 @@ image:
 
 # Built-in names, or module:object. Only the built-in controllers listed here get permissions.
 controllers: [lattice, terraform]
+# The namespaces whose objects the fleet looks after, with a Role in each. Empty means the whole
+# cluster, which the lattice controller needs.
+watchNamespaces: []
 # Per replica, for each of HTTPRoute, GRPCRoute and TLSRoute.
 routeMaxConcurrentReconciles: 1
 # Per replica.
@@ -85,9 +88,11 @@ flower:
   resources:
     requests: {cpu: 50m, memory: 192Mi}
 
-# Adds the readiness gate to pods in namespaces that ask for it.
+# With the lattice controller, adds the readiness gate to pods in namespaces that ask for it.
 webhook:
   enabled: false
+  # The resources that controllers of your own validate, each as group/version/plural.
+  validate: []
   replicas: 2
   serviceAccount: {create: true, name: "", annotations: {}}
   # A cert-manager issuer, as {name: ..., kind: ClusterIssuer}. Empty makes a certificate for ten years.
@@ -122,7 +127,7 @@ keda:
   waitingKeysPerReplica: 20
 
 # Keeps Redis and the webhook from being the first pods to be preempted, unless they are given a
-# priorityClassName.
+# priorityClassName. It is cluster-wide, so none is made with watchNamespaces.
 priorityClass:
   create: true
   value: 1000000

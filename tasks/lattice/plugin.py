@@ -5,8 +5,9 @@ Every command imports this module, so it loads the rest of the package only when
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from app.api import Controller, Job, Object, Plugin, Predecessor, Runtime
+from app.api import Controller, FleetError, Job, Object, Plugin, Predecessor, Runtime
 from tasks.lattice import commands
 from tasks.lattice.model import names
 from tasks.lattice.permissions import PERMISSIONS
@@ -16,6 +17,12 @@ from tasks.lattice.settings import LatticeSettings
 def _controllers() -> list[Controller | Job]:
     from tasks.lattice.controllers import controllers
 
+    if Runtime.load().watched_namespaces:
+        raise FleetError(
+            "The lattice controller cannot keep to WATCH_NAMESPACES: a Gateway's network serves "
+            "routes of every namespace, and all of a cluster's resources in AWS have one owner. "
+            "Take lattice out of CONTROLLERS, and run it in a fleet for the whole cluster."
+        )
     return controllers()
 
 
@@ -28,7 +35,13 @@ plugin = Plugin(
     replaces=Predecessor(names.OLD_CONTROLLER_LEASE, ["aws-application-networking-system"]),
 )
 plugin.plan(commands.plans)
-plugin.command(commands.webhook)
+
+
+@plugin.admission("/mutate-pod")
+def _gate(runtime: Runtime, request: dict[str, Any]) -> dict[str, Any]:
+    from tasks.lattice.webhook import review_pod
+
+    return review_pod(runtime.kube, request)
 
 
 @plugin.on_start

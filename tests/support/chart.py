@@ -32,6 +32,10 @@ def helm(command, values, *flags, env=None, release="reconfleet", chart=K8S / "c
 def render(**values):
     """The chart's objects, by kind and by name less its usual prefix."""
     objects = list(filter(None, yaml.load_all(helm("template", values), yaml.CSafeLoader)))
-    named = {(o["kind"], o["metadata"]["name"].removeprefix("reconfleet-")): o for o in objects}
+    named = {(o["kind"], _short_name(**o["metadata"])): o for o in objects}
     assert len(named) == len(objects)
     return named
+
+
+def _short_name(name, namespace="fleet", **_):
+    return ("" if namespace == "fleet" else f"{namespace}/") + name.removeprefix("reconfleet-")

@@ -8,10 +8,12 @@ import gc
 import json
 import os
 import time
+from contextlib import suppress
 
 import redis
 
-from app.api import Controller, PermanentError, Requeue
+from app.api import Controller, KubeError, PermanentError, Requeue
+from tests.support.waiting import until
 
 API = "test.reconfleet.io/v1"
 KINDS = ("Probe", "Other")
@@ -31,6 +33,17 @@ def crd(kind):
             "versions": [version | {"schema": {"openAPIV3Schema": anything}}],
         },
     }
+
+
+def install(kube, definition):
+    """Create a CRD, and wait until its kind is served."""
+
+    def is_served():
+        with suppress(KubeError):
+            return kube.list(f"{spec['group']}/v1", spec["names"]["kind"]) == []
+
+    spec = kube.create(definition)["spec"]
+    until(is_served)
 
 
 def notebook(redis_url):

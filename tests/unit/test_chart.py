@@ -9,6 +9,7 @@ import yaml
 
 from app.api.loading import load_controllers
 from app.sandbox.binaries import tool
+from app.webhook.validation import PATH
 from k8s import render as generated
 from tasks.terraform.settings import TerraformSettings
 from tests.support.chart import K8S, HelmError, helm, render
@@ -155,6 +156,45 @@ def test_redis_and_the_webhook_outrank_ordinary_pods():
     for component in ("redis", "webhook"):
         assert pod(objects, component)["priorityClassName"] == "reconfleet-critical.fleet"
     assert "riorityClass" not in str(render(priorityClass={"create": False}))
+
+
+def test_a_fleet_for_some_namespaces_has_roles_there_and_nothing_cluster_wide():
+    whole = render(controllers=["terraform"])
+    objects = render(controllers=["terraform"], watchNamespaces=["a", "fleet"])
+    assert [name for name, found in objects.items() if "namespace" not in found["metadata"]] == []
+    for component in ("watcher", "worker", "flower"):
+        assert settings(objects, component)["WATCH_NAMESPACES"] == "a,fleet"
+        for name in (f"a/{component}.fleet", f"{component}.fleet"):
+            rules = objects["Role", name]["rules"]
+            assert rules == whole["ClusterRole", f"{component}.fleet"]["rules"]
+            assert objects["RoleBinding", name]["subjects"][0]["namespace"] == "fleet"
+    assert "priorityClassName" not in pod(objects, "redis")
+
+
+def test_the_webhook_validates_the_given_resources_in_the_fleets_namespaces():
+    webhook = {"enabled": True, "validate": ["example.org/v1/sites", "v1/configmaps"]}
+    objects = render(controllers=["sites:sites"], watchNamespaces=["a"], webhook=webhook)
+    [hook] = objects["ValidatingWebhookConfiguration", "webhook.fleet"]["webhooks"]
+    places = [[*r["apiGroups"], *r["apiVersions"], *r["resources"]] for r in hook["rules"]]
+    assert places == [["example.org", "v1", "sites"], ["", "v1", "configmaps"]]
+    assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a"]
+    assert (hook["clientConfig"]["service"]["path"], hook["failurePolicy"]) == (PATH, "Fail")
+    assert "objectSelector" not in hook
+    assert ("MutatingWebhookConfiguration", "webhook.fleet") not in objects
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"watchNamespaces": ["a"]}, "lattice controller needs the whole cluster"),
+        ({"env": {"WATCH_NAMESPACES": "a"}}, "sets WATCH_NAMESPACES itself"),
+        ({"webhook": {"validate": ["example.org/v1/sites"]}}, "Set webhook.enabled"),
+        ({"webhook": {"enabled": True, "validate": ["Site"]}}, "validate"),
+    ],
+)
+def test_a_scope_or_a_validation_that_would_not_work_is_refused(values, said):
+    with pytest.raises(HelmError, match=said):
+        render(**values)
 
 
 def test_the_webhook_can_take_its_certificate_from_cert_manager():

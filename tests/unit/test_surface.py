@@ -23,7 +23,7 @@ from app.settings import Settings
 
 MADE_BY_USERS = ("Change", "Condition", "Controller", "Harness", "Job", "Key", "Kind", "Pending")
 MADE_BY_USERS += ("Permission", "Plugin", "Requeue")
-INTERNAL = ("Key.shard", "EnvSettings.names")
+INTERNAL = ("Key.shard", "Kind.is_custom", "EnvSettings.names")
 INTERNAL += tuple(f"ApprovalRequest.{name}" for name in ("approved_as", "approvers", "author"))
 INTERNAL += tuple(f"ApprovalRequest.{name}" for name in ("second_person", "team", "verified"))
 

@@ -38,7 +38,7 @@ template:
     {{ $field }}: {{ toJson . }}
     {{- end }}
     {{- end }}
-    {{- $critical := and $.Values.priorityClass.create (has (last .) (list "redis" "webhook")) }}
+    {{- $critical := and $.Values.priorityClass.create (not $.Values.watchNamespaces) (has (last .) (list "redis" "webhook")) }}
     {{- with $values.priorityClassName | default $.Values.priorityClassName | default (ternary (include "reconfleet.priorityClass" $) "" $critical) }}
     priorityClassName: {{ quote . }}
     {{- end }}
@@ -79,6 +79,7 @@ envFrom: {{ toJson . }}
 {{- $settings := dict
   "BIND_ADDRESS" (include "reconfleet.bindAddress" $)
   "CONTROLLERS" (join "," $.Values.controllers)
+  "WATCH_NAMESPACES" (join "," $.Values.watchNamespaces)
   "REGION" $.Values.awsRegion
   "CLUSTER_NAME" $.Values.clusterName
   "CLUSTER_VPC_ID" $.Values.clusterVpcId

@@ -1,5 +1,8 @@
 {{- /* Mistakes that involve two values, which the schema would report obscurely. */ -}}
 {{- with .Values }}
+{{- if and .watchNamespaces (has "lattice" .controllers) }}
+{{- fail "The lattice controller needs the whole cluster. Remove it from controllers, or empty watchNamespaces." }}
+{{- end }}
 {{- if and (has "lattice" .controllers) (not .envFrom) }}
 {{- range $value, $setting := dict "awsRegion" "REGION" "clusterName" "CLUSTER_NAME" "clusterVpcId" "CLUSTER_VPC_ID" }}
 {{- if not (or (get $.Values $value) (get $.Values.env $setting)) }}
@@ -19,8 +22,11 @@
 {{- if and .terraformWorker.enabled (not (has "terraform" .controllers)) }}
 {{- fail "terraformWorker.enabled needs terraform in controllers." }}
 {{- end }}
-{{- if and .webhook.enabled (not (has "lattice" .controllers)) }}
-{{- fail "webhook.enabled needs lattice in controllers." }}
+{{- if and .webhook.enabled (not (or .webhook.validate (has "lattice" .controllers))) }}
+{{- fail "webhook.enabled needs lattice in controllers, or resources in webhook.validate." }}
+{{- end }}
+{{- if and .webhook.validate (not .webhook.enabled) }}
+{{- fail "webhook.validate would not be used. Set webhook.enabled." }}
 {{- end }}
 {{- $accounts := list }}
 {{- $components := list "watcher" "worker" "terraform-worker" "webhook" }}
@@ -41,7 +47,7 @@
 {{- if has (get $env "WORKSPACE_ALLOW_LOCAL_STATE" | toString | lower | trim) (list "1" "on" "t" "true" "y" "yes") }}
 {{- fail "WORKSPACE_ALLOW_LOCAL_STATE would lose state with each pod. Remove it, and give the Workspace a remote backend or none." }}
 {{- end }}
-{{- range $name := list "REDIS_URL" "POD_NAME" "POD_NAMESPACE" "FLOWER_BASIC_AUTH" "CONTROLLERS" "METRICS_PORT" "HEALTH_PORT" "XP_TF_DIR" "ROUTE_MAX_CONCURRENT_RECONCILES" "WORKSPACE_MAX_CONCURRENT_RECONCILES" }}
+{{- range $name := list "REDIS_URL" "POD_NAME" "POD_NAMESPACE" "FLOWER_BASIC_AUTH" "CONTROLLERS" "WATCH_NAMESPACES" "METRICS_PORT" "HEALTH_PORT" "XP_TF_DIR" "ROUTE_MAX_CONCURRENT_RECONCILES" "WORKSPACE_MAX_CONCURRENT_RECONCILES" }}
 {{- if hasKey $env $name }}
 {{- fail (printf "The chart sets %s itself. Remove it from env; values.yaml lists what can be changed." $name) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if and .Values.priorityClass.create (or .Values.redis.enabled .Values.webhook.enabled) }}
+{{- if and .Values.priorityClass.create (not .Values.watchNamespaces) (or .Values.redis.enabled .Values.webhook.enabled) }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:

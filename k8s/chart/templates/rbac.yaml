@@ -6,7 +6,7 @@
 {{- $_ := set $components "flower" .Values.controllers }}
 {{- end }}
 {{- if .Values.webhook.enabled }}
-{{- $_ := set $components "webhook" (list "lattice") }}
+{{- $_ := set $components "webhook" .Values.controllers }}
 {{- end }}
 
 {{- range $component, $controllers := $components }}
@@ -38,16 +38,24 @@ metadata:
 {{- else if $values.serviceAccount.annotations }}
 {{- fail (printf "The chart does not create the ServiceAccount %s, so it cannot annotate it. Remove the annotations, or set create." $account) }}
 {{- end }}
-{{- range $kind, $rules := dict "ClusterRole" $everywhere "Role" $part.ownNamespace }}
-{{- if $rules }}
 {{- $name := include "reconfleet.componentName" $this }}
-{{- $metadata := dict "name" $name "namespace" $.Release.Namespace }}
-{{- if eq $kind "ClusterRole" }}
-{{- $metadata = dict "name" (printf "%s.%s" $name $.Release.Namespace) }}
+{{- $grants := list }}
+{{- range $namespace := $.Values.watchNamespaces | default (list "") }}
+{{- $metadata := dict "name" (printf "%s.%s" $name $.Release.Namespace) }}
+{{- with $namespace }}
+{{- $_ := set $metadata "namespace" . }}
+{{- end }}
 {{- with $kept }}
 {{- $_ := set $metadata "annotations" . }}
 {{- end }}
+{{- $grants = append $grants (list $metadata $everywhere) }}
 {{- end }}
+{{- $grants = append $grants (list (dict "name" $name "namespace" $.Release.Namespace) $part.ownNamespace) }}
+{{- range $grants }}
+{{- $metadata := first . }}
+{{- $rules := last . }}
+{{- $kind := ternary "Role" "ClusterRole" (hasKey $metadata "namespace") }}
+{{- if $rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -72,26 +72,36 @@ spec:
     {{- include "reconfleet.selector" $this | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+{{- $paths := dict }}
+{{- if has "lattice" .Values.controllers }}
+{{- $_ := set $paths "Mutating" "/mutate-pod" }}
+{{- end }}
+{{- if .Values.webhook.validate }}
+{{- $_ := set $paths "Validating" "/validate" }}
+{{- end }}
+{{- range $sort, $path := $paths }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
+kind: {{ $sort }}WebhookConfiguration
 metadata:
-  name: {{ $name }}.{{ .Release.Namespace }}
+  name: {{ $name }}.{{ $.Release.Namespace }}
   {{- if $issuer }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
   {{- end }}
 webhooks:
-  - name: pod-readiness-gate.reconfleet.io
-    admissionReviewVersions: [v1]
+  - admissionReviewVersions: [v1]
     sideEffects: None
-    # A pod let in without its gate would be counted ready before Lattice can reach it.
+    # A pod let in without its gate would be counted ready before Lattice can reach it, and an
+    # object let in unchecked could break a rule.
     failurePolicy: Fail
     clientConfig:
       {{- with get $tls "ca.crt" }}
       caBundle: {{ . }}
       {{- end }}
-      service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, path: /mutate-pod}
+      service: {name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}, path: {{ $path }}}
+    {{- if eq $sort "Mutating" }}
+    name: pod-readiness-gate.reconfleet.io
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:
@@ -101,4 +111,21 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [reconfleet]}
+    {{- else }}
+    name: validate.reconfleet.io
+    rules:
+      {{- range $.Values.webhook.validate }}
+      - apiGroups: [{{ dir . | dir | trimAll "." | quote }}]
+        apiVersions: [{{ dir . | base }}]
+        resources: [{{ base . | quote }}]
+        operations: [CREATE, UPDATE]
+        scope: {{ empty $.Values.watchNamespaces | ternary "*" "Namespaced" | quote }}
+      {{- end }}
+    {{- with $.Values.watchNamespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- end }}
+    {{- end }}
+{{- end }}
 {{- end }}

@@ -4,9 +4,11 @@ import uuid
 
 import pytest
 
+from app.api import Controller, Kind
 from app.kube.errors import NotFound
 from tests.support import probes as probe_kinds
-from tests.support.fleet import running_fleet
+from tests.support.fleet import first_install, running_fleet
+from tests.support.inline import Inline
 from tests.support.waiting import until
 
 CONTROLLERS = "tests.support.probes:controllers"
@@ -76,6 +78,22 @@ def probes(sandbox, kube, probe_crds):
     made = Probes(sandbox, kube)
     yield made
     made.clear()
+
+
+@pytest.fixture
+def run(sandbox, probes):
+    """Runs a controller, or a reconcile function, on one object. The Probe `a` exists."""
+    first_install(sandbox)
+    probes.put("a")
+
+    def run(controller, name="a", kind="Probe", **options):
+        if callable(function := controller):
+            controller = Controller(probe_kinds.API, kind, **options)
+            controller.reconcile(function)
+        run.inline = Inline(sandbox, [controller])
+        return run.inline.run(Kind.of(probe_kinds.API, kind).key(probes.namespace, name))
+
+    return run
 
 
 @pytest.fixture(scope="session")

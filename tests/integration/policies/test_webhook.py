@@ -8,13 +8,15 @@ import os
 import socket
 import ssl
 import threading
+from functools import partial
 
 import pytest
 
 from app.core.errors import FleetError
 from app.kube.client import Kube
 from app.sandbox.credentials import ClusterCredentials
-from tasks.lattice.webhook import ServingCertificate, Webhook
+from app.webhook.server import ServingCertificate, Webhook
+from tasks.lattice.webhook import review_pod
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 
@@ -48,7 +50,8 @@ class Client:
 
 @contextlib.contextmanager
 def serving(kube, folder):
-    with Webhook("127.0.0.1", 0, ServingCertificate(folder), kube) as server:
+    reviewers = {"/mutate-pod": partial(review_pod, kube)}
+    with Webhook("127.0.0.1", 0, ServingCertificate(folder), reviewers) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield Client(server.server_port, folder)
@@ -121,8 +124,8 @@ def test_a_renewed_certificate_is_used_at_once(webhook, certificates, tmp_path):
     assert webhook.gates("default") is None
 
 
-def test_a_missing_certificate_and_a_taken_port_are_explained(webhook, kube, certificates):
+def test_a_missing_certificate_and_a_taken_port_are_explained(webhook, certificates):
     with pytest.raises(FleetError, match="--cert-dir"):
         ServingCertificate(certificates / "nowhere")
     with pytest.raises(FleetError, match="--port"):
-        Webhook("127.0.0.1", webhook.port, ServingCertificate(certificates), kube)
+        Webhook("127.0.0.1", webhook.port, ServingCertificate(certificates), {})

@@ -1,0 +1,1 @@
+"""Answer the API server's admission requests."""

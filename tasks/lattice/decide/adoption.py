@@ -5,6 +5,7 @@ to one group. Such a group is adopted as it stands, for the port that it already
 """
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from tasks.lattice.model import names
 from tasks.lattice.model.desired import Group, Json, Target
@@ -22,6 +23,12 @@ def fits(found: Json, group: Group, cluster: str, vpc: str) -> bool:
         and tags.get(names.LISTED_PORT, listed) == listed
         and tags.get(names.SERVICE_PORT, group.port_tag) == group.port_tag
     )
+
+
+def fits_but_for_protocol(found: Json, group: Group, cluster: str, vpc: str) -> bool:
+    version = found["tags"].get(names.PROTOCOL_VERSION, "")
+    other = replace(group, protocol=found["protocol"], protocol_version=version)
+    return fits(found, other, cluster, vpc)
 
 
 def assign(

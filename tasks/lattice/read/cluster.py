@@ -22,6 +22,8 @@ class ObjectSource(Protocol):
 
     def list(self, api_version: str, kind: str, namespace: str, labels: str) -> Sequence[Json]: ...
 
+    def is_uninstalled(self, api_version: str, kind: str) -> bool: ...
+
 
 class ClusterReader:
     def __init__(self, source: ObjectSource) -> None:
@@ -56,6 +58,10 @@ class ClusterReader:
             except KindNotServed:
                 self._lists[key] = []
         return self._lists[key]
+
+    def is_uninstalled(self, kind: str) -> bool:
+        """Whether the CRD of one of AWS's kinds is going or gone, which is no order to anything."""
+        return self._source.is_uninstalled(names.AWS_API, kind)
 
     def owner(self, owner: Key) -> Json | None:
         return self._get_strictly(

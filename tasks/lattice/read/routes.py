@@ -8,7 +8,7 @@ from tasks.lattice.decide.groups import exported_service, route_group_config
 from tasks.lattice.decide.parents import needs_namespace_labels
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import TargetGroupPolicySpec
-from tasks.lattice.model.desired import Json
+from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.gateway import Gateway, ParentRef, Route
 from tasks.lattice.model.snapshots import (
     BackendsSnapshot,
@@ -43,7 +43,8 @@ def read_namespace_labels(
 def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
     """Read each backend as far as it is usable.
 
-    Raises Refusal at a TargetGroupPolicy that the route cannot use, and reads no further.
+    Raises Refusal at a TargetGroupPolicy that the route cannot use, or without the ServiceImport
+    CRD, and reads no further.
     """
     grants: dict[str, Sequence[Json]] = {}
     objects: dict[tuple[str, Path], Json | None] = {}
@@ -59,6 +60,9 @@ def read_backends(route: Route, cluster: ClusterReader) -> BackendsSnapshot:
         tls_policies[namespace] = cluster.list(names.GATEWAY_API, "BackendTLSPolicy", namespace)
         if ref.kind == "ServiceImport":
             objects[ref.kind, path] = cluster.get(names.AWS_API, ref.kind, *path)
+            if objects[ref.kind, path] is None and cluster.is_uninstalled(ref.kind):
+                message = "The ServiceImport CRD is not installed, so the route is left as it is."
+                raise Refusal("Pending", f"{message} Install it, and create {ref.name}.")
             continue
         objects[ref.kind, path] = service = cluster.service(*path)
         if service is not None and not lacks_port(service, ref.port):

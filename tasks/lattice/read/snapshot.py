@@ -23,6 +23,9 @@ class SnapshotSource:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 
+    def is_uninstalled(self, api_version: str, kind: str) -> bool:
+        return self._ctx.kube.is_uninstalled(api_version, kind)
+
     def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         seen = self._ctx.snapshot(api_version, kind) or ()
         found = next((o for o in seen if (o.namespace, o.name) == (namespace, name)), None)

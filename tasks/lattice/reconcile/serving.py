@@ -19,7 +19,8 @@ from tasks.lattice.act.groups import (
     own_groups,
 )
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.decide.group_steps import target_steps
+from tasks.lattice.decide.adoption import fits_but_for_protocol
+from tasks.lattice.decide.group_steps import probe_steps, target_steps
 from tasks.lattice.decide.groups import exported_service, targets, unready
 from tasks.lattice.decide.readiness import GATE
 from tasks.lattice.model import names
@@ -62,11 +63,30 @@ class OwnGroups:
         keys = {}
         for asked, group in chosen.items():
             found = existing.get(group)
+            if built := self._built_by_lost_policy(group, found):
+                self.follow(built, tags)
+                keys[asked] = built["id"]
+                continue
             key = keys[asked] = found.entry["id"] if found else group.name(*self.session.home)
             self.found |= {key: found} if found else {}
             gated = self._gated(group.namespace, dict(group.unready))
             self.goals[key] = GroupGoal(group.targets | gated, group, tags)
         return keys
+
+    def _built_by_lost_policy(self, group: Group, found: TargetGroup | None) -> Json | None:
+        """Return a group to leave as it is, because its TargetGroupPolicy went with the CRD."""
+        if found:
+            entries = [found.entry] if any(probe_steps("", found, group)) else []
+        elif isinstance(self.spec, Route):  # An export's protocol may also come from its spec.
+            home = self.session.home
+            entries = [
+                e for e in own_groups(self.session) if fits_but_for_protocol(e, group, *home)
+            ]
+        else:
+            entries = []
+        if entries and self.cluster.is_uninstalled("TargetGroupPolicy"):
+            return next(iter(entries if found else in_use(self.session, entries)), None)
+        return None
 
     def follow(
         self, entry: Json, tags: Mapping[str, str | None], revoked: Collection[Path] = ()

@@ -214,3 +214,13 @@ def test_a_tcp_probe_is_set_once(shop):
         shop.reconcile("r", verify=True)
     assert calls.writes == ["UpdateTargetGroup"]
     assert shop.state("targetGroups")[0]["config"]["healthCheck"]["protocol"] == "TCP"
+
+
+def test_a_route_keeps_its_import_when_that_goes_with_its_crd(shop):
+    shop.deploy(m.export("b"))
+    shop.apply(m.service_import("b"))
+    shop.deploy(m.route("r", m.rule(m.imported("b"))))
+    with shop.without_crd("ServiceImport"):
+        shop.reconcile("r")
+    assert shop.reaches("r") == {"10.0.0.2:8080"}
+    assert "CRD is not installed" in shop.condition("r", "Programmed")["message"]

@@ -1,5 +1,7 @@
 """A TargetGroupPolicy's status agrees with what the routes make of it."""
 
+import pytest
+
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
 
@@ -36,3 +38,14 @@ def test_status_follows_the_target_and_the_spec(shop):
     shop.deploy(m.group_policy("p", "a", "ServiceExport", protocol="TCP", protocolVersion="HTTP1"))
     assert b.reason(shop, KIND, "p") == "Invalid"
     assert b.conditions(shop, KIND, "p")["Accepted"]["observedGeneration"] == 2
+
+
+@pytest.mark.parametrize("spec", [{"protocol": "HTTPS"}, {"healthCheck": {"path": "/healthz"}}])
+def test_a_group_stays_as_it_is_when_its_policy_goes_with_the_crd(shop, spec):
+    shop.apply(m.group_policy("p", "a", **spec))
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.apply(m.endpoints("a", ["10.0.0.1", "10.0.0.7"]))
+    with shop.without_crd("TargetGroupPolicy"), shop.calls() as calls:
+        shop.reconcile("r")
+        shop.collect()
+    assert calls.writes == ["RegisterTargets"]

@@ -30,6 +30,9 @@ class Objects:
     def get(self, api_version, kind, namespace, name):
         return self.found.get((kind, namespace, name))
 
+    def is_uninstalled(self, api_version, kind):
+        return False
+
     def list(self, api_version, kind, namespace, labels):
         return [
             item

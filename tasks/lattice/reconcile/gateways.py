@@ -27,6 +27,7 @@ _MANY_ROUTES, _DEBOUNCE_SECONDS_PER_ROUTE, _LONGEST_DEBOUNCE_SECONDS = 10, 0.04,
 def reconcile_class(found: Object, run: LatticeContext) -> None:
     if found.spec.get("controllerName") == names.CONTROLLER_NAME:
         write_class_status(run.ctx)
+        run.ctx.stall("")  # Older CRDs drop supportedFeatures, and nobody need act on that.
 
 
 def reconcile_gateway(found: Object, run: LatticeContext) -> Requeue | None:

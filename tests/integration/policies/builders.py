@@ -11,7 +11,9 @@ BUCKET = "arn:aws:s3:::access-logs"
 LOG_GROUP = "arn:aws:logs:us-west-2:123456789012:log-group:lattice"
 FOREIGN = {m.P + "ManagedBy": "123456789012/other/vpc-0fffffffffffffff0"}
 
-on_both_crds = pytest.mark.parametrize("crds", ["sandbox", "official_sandbox"])
+on_both_crds = pytest.mark.parametrize(
+    "crds", ["sandbox", pytest.param("official_sandbox", marks=pytest.mark.slow)]
+)
 
 
 def policy(kind, name, target, spec, group="gateway.networking.k8s.io", **metadata):

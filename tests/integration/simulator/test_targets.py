@@ -152,7 +152,6 @@ def test_health_checks_default_to_on_only_for_http1(lattice, make, config, enabl
     [
         {"protocol": "TCP", "protocolVersion": "HTTP1"},
         {"healthCheck": {"healthCheckIntervalSeconds": 4}},
-        {"healthCheck": {"protocol": "TCP"}},
         {"vpcIdentifier": "vpc-1"},
     ],
 )

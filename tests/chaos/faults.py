@@ -55,7 +55,7 @@ def play(scene, seed, faults, *, gap_seconds, edit_seconds=0.6):
         try:
             injected = []
             for fault in faults:
-                injected.append(parts[fault.part].submit(_inject, scene, fault))
+                injected.append(parts[fault.part].submit(inject, scene, fault))
                 time.sleep(gap_seconds)
             for future in injected:
                 future.result()
@@ -65,7 +65,7 @@ def play(scene, seed, faults, *, gap_seconds, edit_seconds=0.6):
     scene.rest()
 
 
-def _inject(scene, fault):
+def inject(scene, fault):
     start = time.time()
     details = FAULTS[fault.name][0](scene, fault) or {}
     scene.faults.append(Fault(fault.name, start, time.time())._replace(**details))
@@ -210,13 +210,13 @@ def _expire_watch(scene, fault):
 
 
 def _aws(*rules):
-    def inject(scene, fault):
+    def misbehave(scene, fault):
         seed = int(fault.random_fraction * 1e6)
         scene.simulator.configure(faults=[rule | {"seed": seed} for rule in rules])
         time.sleep(min(fault.seconds + 2, 8))
         scene.simulator.configure(faults=[])
 
-    return inject
+    return misbehave
 
 
 def _on_writes(**fault):

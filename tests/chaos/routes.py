@@ -66,8 +66,7 @@ class Routes(Population):
         fraction, name = random.random(), random.choice(sorted(self.wanted))
         backends = random.sample(BACKENDS, random.choice((1, 1, 2)))
         if fraction < 0.05 and self.may_delete:
-            self._remove(name)
-            self._add(backends)
+            self.replace(name, backends)
         elif fraction < 0.2:
             self.edit_endpoints(backends[0])
         elif fraction < 0.3 and self.lives[self.key(name)].guarded:
@@ -88,6 +87,10 @@ class Routes(Population):
         self._write(key, route)
         self._begin_wants(key, set(backends) - set(old))
         self.wanted[name] = f"/v{number}/", backends
+
+    def replace(self, name, backends):
+        self._remove(name)
+        self._add(backends)
 
     def edit_endpoints(self, backend):
         """Replace one of two pods, as a rollout does, or both for REPLACED_AT_ONCE."""

@@ -1,36 +1,138 @@
-"""The Lattice controllers on an engine with one safeguard cut out, for CONTROLLERS to name."""
+"""Cut one safeguard at a time out of real workers, to see that the checker notices.
+
+The fleet's CONTROLLERS names `lattice`, which makes the cut that SABOTAGE names.
+"""
+
+import os
+from collections.abc import Callable
+from importlib import resources
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
 
 from app.fleet.store import RedisStore
-from tasks.lattice.act.locks import GroupLocks
 from tasks.lattice.plugin import plugin
+from tests.chaos.faults import FAULTS, PlannedFault, inject
+from tests.chaos.invariants import violations
+from tests.chaos.routes import BACKENDS
+from tests.support.waiting import until
+
+_PATIENCE_SECONDS = 120
 
 
-def without_the_lease():
-    """A key that is added while it runs is offered as if nobody held it."""
-    return _with_lua("if record.token then\n    record.dirty", "if false then\n    record.dirty")
-
-
-def without_the_dirty_mark():
-    return _with_lua("record.dirty = math.min(record.dirty or priority, priority)", "")
-
-
-def without_the_lock():
-    """Whoever asks gets it."""
-    held = "if redis.call('ZSCORE', side, token) then"
-    return _with_lua(held, f"if args.op == 'acquire' then return grant('lock') end\n{held}")
-
-
-def without_the_group_locks():
-    """A route holds its own lock, and none of its groups'."""
-    GroupLocks.take = lambda *_: None
-    return plugin
-
-
-def _with_lua(old, new):
+def _in_lua(file, old, new):
+    assert old in (resources.files("app.fleet") / f"lua/{file}.lua").read_text()
     load = RedisStore._script
 
     def patched(store, *parts):
         return store.redis.register_script(load(store, *parts).script.replace(old, new))
 
-    RedisStore._script = patched
+    patch.object(RedisStore, "_script", patched).start()
+
+
+def _cut_the_lease():
+    """A key that is added while it runs is offered as if nobody held it."""
+    _in_lua("records", "if record.token then\n    record.dirty", "if false then\n    record.dirty")
+
+
+def _cut_the_dirty_mark():
+    _in_lua("records", "record.dirty = math.min(record.dirty or priority, priority)", "")
+
+
+def _cut_the_lock():
+    """Whoever asks gets it."""
+    held = "if is_ours() then"
+    _in_lua("lock", held, f"if args.op == 'acquire' then return grant('lock') end\n{held}")
+
+
+def _cut_the_group_locks():
+    """A route holds its own lock, and none of its groups'."""
+    patch("tasks.lattice.act.locks.GroupLocks.take").start()
+
+
+def _cut_the_check_for_a_deleted_crd():
+    patch("app.kube.client.Kube.is_uninstalled", return_value=False).start()
+
+
+def _cut_the_wait_for_probes():
+    patch("tasks.lattice.decide.traffic.meanwhile", lambda old, new, *_: (new, set())).start()
+
+
+def _cut_the_auth_guard():
+    patch("tasks.lattice.reconcile.converge.missing_auth", return_value=None).start()
+
+
+def _cut_the_timers_wake_up():
+    _in_lua("tick", "wake_next(lane, shards_of(args.replica, lane))", "")
+
+
+def _move_a_route(scene, random):
+    scene.routes.edit(random.choice(sorted(scene.routes.wanted)), [random.choice(BACKENDS)])
+
+
+def _replace_a_route(scene, random):
+    scene.routes.replace(next(iter(scene.routes.wanted)), [random.choice(BACKENDS)])
+
+
+def _edit_a_workspace(scene, random):
+    scene.workspaces.step(random)
+    scene.rest()
+
+
+def _at_rest(name):
+    def provoke(scene, random):
+        scene.rest()
+        inject(scene, PlannedFault(name, FAULTS[name][1], 0, 1, random.random()))
+
+    return provoke
+
+
+class Sabotage(NamedTuple):
+    invariant: int
+    provoke: Callable
+    cut: Callable = lambda: None
+    env: dict | None = None
+
+
+SABOTAGES = {
+    "the timer's wake-up": Sabotage(18, _at_rest("lose wake-ups"), _cut_the_timers_wake_up),
+    "confinement": Sabotage(17, _edit_a_workspace, env={"WORKSPACE_TRUSTED_NAMESPACES": "*"}),
+    "the check for a deleted CRD": Sabotage(
+        13, _at_rest("workspace CRD deleted"), _cut_the_check_for_a_deleted_crd
+    ),
+    "the wait for probes": Sabotage(15, _move_a_route, _cut_the_wait_for_probes),
+    "the auth guard": Sabotage(16, _replace_a_route, _cut_the_auth_guard),
+    "the dirty mark": Sabotage(3, _move_a_route, _cut_the_dirty_mark),
+    "the lock": Sabotage(7, _move_a_route, _cut_the_lock),
+    "a route's locks of its groups": Sabotage(8, _move_a_route, _cut_the_group_locks),
+    "the lease": Sabotage(1, _move_a_route, _cut_the_lease),
+}
+
+
+def lattice():
+    SABOTAGES[os.environ["SABOTAGE"]].cut()
     return plugin
+
+
+def violation_without(safeguard, scene):
+    """Run a watcher and a worker that lack the safeguard, until its invariant breaks."""
+    sabotage, random, usual = SABOTAGES[safeguard], Random(0), scene.fleet.env
+
+    def broken():
+        return [found for found in violations(scene.history()) if found[0] == sabotage.invariant]
+
+    def the_invariant_to_break():
+        sabotage.provoke(scene, random)
+        return broken()
+
+    assert not (early := broken()), f"It was broken before the sabotage: {early[0]}"
+    controllers = {"CONTROLLERS": "tests.chaos.sabotage:lattice,terraform", "SABOTAGE": safeguard}
+    scene.fleet.env = usual | controllers | (sabotage.env or {})
+    processes = [scene.start_watcher(0), scene.start_worker(0)]
+    try:
+        scene.fleet.wait_ready()
+        return until(the_invariant_to_break, _PATIENCE_SECONDS)[0]
+    finally:
+        scene.fleet.env = usual
+        for process in processes:
+            process.stop()

@@ -103,7 +103,7 @@ class Scene:
         self.workspaces = Workspaces(self.kube, numbers, witness)
         self._answers = folder / "answers.jsonl"
         self._permits, self._permitted_at, self._forbidden = set(), 0, {0: math.inf}
-        self.workers, self.watchers = {}, {}
+        self.workers, self.watchers, self._limits = {}, {}, {}
         self.faults, self.rests, self.unlocked = [], [], []
 
     def start(self, workers, watchers, routes, workspaces):
@@ -150,6 +150,12 @@ class Scene:
     def roster(self):
         with self._store() as store:
             return Roster(store).replicas()
+
+    def limits(self):
+        """Each lane's slots in a replica, as last seen. The roster is empty between replicas."""
+        for replica in self.roster():
+            self._limits |= replica.limits
+        return self._limits
 
     def approvals(self):
         return patiently(ApprovalStore(self.kube, "default").requests)
@@ -209,7 +215,7 @@ class Scene:
             groups=dict(self.routes.groups),
             answers=answers,
             forbidden=list(self._forbidden.items()),
-            limits=until(self.roster)[0].limits,
+            limits=self.limits(),
             rests=list(self.rests),
         )
 

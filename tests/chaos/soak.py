@@ -21,6 +21,7 @@ from tests.chaos.history import HEALTHY
 from tests.chaos.invariants import violations
 from tests.chaos.recovery import TARGET_SECONDS, recovery_times
 from tests.chaos.redises import SentinelRedis
+from tests.chaos.sabotage import SABOTAGES, violation_without
 from tests.chaos.scene import BUSY, repeating, staged
 from tests.chaos.vitals import Vitals
 from tests.chaos.waits import waits_beside_a_free_slot
@@ -101,6 +102,18 @@ def recovery(folder, options):
     return Findings(problems)
 
 
+def sabotage(folder, options):
+    size, problems = {"workers": 0, "watchers": 0, "routes": 3, "workspaces": 1}, []
+    with staged(folder, **size, **BUSY | {"TARGET_GROUP_GC_INTERVAL_SECONDS": "1"}) as scene:
+        for safeguard in SABOTAGES:
+            try:
+                print(f"Without {safeguard}: {violation_without(safeguard, scene)}")
+            except AssertionError as error:
+                problems.append(f"The checker did not miss {safeguard}: {error}")
+                print(problems[-1])
+    return Findings(problems)
+
+
 def _round(scene, folder, seed, deck, gap_seconds):
     """Return the findings of all the fleet's rounds so far."""
     began = time.time()
@@ -118,7 +131,7 @@ def _round(scene, folder, seed, deck, gap_seconds):
         )
     history = scene.history()
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
-    problems = [f"{folder.name}, seed {seed}: {text}" for text in problems + violations(history)]
+    problems = [f"{folder.name}, seed {seed}: {text}" for text in [*problems, *violations(history)]]
     print(*(f"{problem}\n" for problem in problems), sep="", end="")
     checked = _checked(history) | {"state locks left to a person": len(scene.unlocked)}
     return Findings(problems, Counter(fault.name for fault in history.faults), Counter(checked))
@@ -144,7 +157,7 @@ def _checked(history):
 
 
 def main():
-    stages = {stage.__name__: stage for stage in (recovery, failover, endurance)}
+    stages = {stage.__name__: stage for stage in (sabotage, recovery, failover, endurance)}
     parser = argparse.ArgumentParser(description="Inject faults, and check the guarantees.")
     parser.add_argument("--stage", choices=stages, action="append", help="default: all")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))

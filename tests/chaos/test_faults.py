@@ -23,7 +23,8 @@ def survive(scene, deck):
     print(*history.faults, sep="\n")
     assert len(history.faults) == len(deck)
     # Other tests share the machine, so how long a key waits is left to the soak.
-    assert not [str(found) for found in violations(history) if found.invariant != TIMED]
+    broken = [str(found) for found in violations(history) if found.invariant != TIMED]
+    assert not broken, "\n".join(broken)
     return history
 
 

@@ -15,7 +15,6 @@ import psutil
 
 from app.core.http import KEPT_CONNECTIONS
 from app.fleet.store import CONNECTIONS
-from tests.support.waiting import until
 
 _GROWTH = 1.1
 _COLUMNS = 10
@@ -33,7 +32,7 @@ class Vitals:
         self._peers[scene.api_link.port] = "Kubernetes"
         self._peers[urlsplit(scene.sandbox.env["LATTICE_ENDPOINT"]).port] = "AWS"
         self._sockets = Sockets(self._peers)
-        slots = sum(until(scene.roster)[0].limits.values())
+        slots = sum(scene.limits().values())
         callers = slots + 16
         self._allowed_growth = {
             "worker threads": slots,

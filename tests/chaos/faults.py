@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from typing import NamedTuple
 
+import psutil
+
 from app.core.keys import SHARDS
 from app.kube.errors import Expired, KubeError
 from tests.chaos import mistakes
@@ -96,7 +98,13 @@ def _worker(scene, fault):
     if fault.name == "freeze worker":
         _freeze(worker, fault.seconds)
     else:
+        # In a pod its commands die with it. Elsewhere they go on.
+        is_in_pod = fault.name == "kill worker" and fault.random_fraction < 0.5
+        commands = psutil.Process(worker.pid).children(recursive=True) if is_in_pod else []
         _end(worker, gently=fault.name == "terminate worker")
+        for command in commands:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                command.kill()
         scene.start_worker(fault.slot).wait_ready()
     return {"replicas": (name,)}
 

@@ -1,8 +1,8 @@
 """Invariants 13 and 15 to 17: what users would suffer, whatever mechanism failed. No I/O."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from tests.chaos.history import HEALTHY, PROBING, REPLACED_AT_ONCE, describe, ids, inside
+from tests.chaos.history import BY_HAND, HEALTHY, PROBING, REPLACED_AT_ONCE, describe, ids, inside
 
 _REFUSALS = ("listener typo", "label removed")
 _REVOCATIONS = ("DeleteServiceNetworkServiceAssociation", "DeleteListener")
@@ -31,10 +31,11 @@ def only_an_order_destroys_a_resource(history):
 
 
 def no_resource_is_made_twice(history):
-    made = Counter((apply.key, apply.value) for apply in history.applies if apply.verb == "made")
-    for (key, value), times in made.items():
-        if times > 1:
-            yield f"{value} of {key} was made {times} times."
+    last = {}
+    for apply in history.applies:
+        if apply.verb == "made" and last.get((apply.key, apply.value), BY_HAND) != BY_HAND:
+            yield f"{apply.value} of {apply.key} was made again at {apply.start:.3f}."
+        last[apply.key, apply.value] = apply.verb
 
 
 def a_served_request_keeps_a_healthy_target(history):

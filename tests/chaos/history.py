@@ -15,6 +15,7 @@ ALWAYS = "/always/"
 """A path that every spec of every route serves."""
 REPLACED_AT_ONCE = "d"
 """The backend whose pods are all replaced together, which leaves it none that has been probed."""
+BY_HAND = "removed by a person"
 HEALTHY, PROBING, DOWN = "healthy", "sent to targets not yet probed", "unserved"
 
 

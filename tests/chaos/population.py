@@ -16,6 +16,8 @@ PATIENCE_SECONDS = 180
 
 
 class Population:
+    """A subclass adds `step`, `differences`, and `_attend`, which sees each poll's objects."""
+
     kind: tuple[str, str]
     crd_name: str
 
@@ -36,7 +38,7 @@ class Population:
         return {self.key_of(meta["namespace"], meta["name"]): found for meta, found in listed}
 
     def observe(self):
-        """Note which objects have no finalizer, and which have gone."""
+        """Note which objects have no finalizer and which have gone, and do what is left to do."""
         if not self._observing.acquire(blocking=False):
             return
         try:
@@ -47,6 +49,7 @@ class Population:
                     life.gone_at = min(life.gone_at, time.time())
                 elif key not in self._restored and _is_bare(objects[key]):
                     life.bare_at = asked_at
+            self._attend(objects)
         finally:
             self._observing.release()
 

@@ -23,6 +23,7 @@ BACKENDS = ("a", "b", "c", REPLACED_AT_ONCE)
 ADMITTED = {"mesh": "yes"}
 
 _POLICY = (m.AWS_API, "IAMAuthPolicy")
+_POLICY_LAG_SECONDS = 4
 
 
 class Routes(Population):
@@ -35,6 +36,7 @@ class Routes(Population):
         self._simulator = simulator
         self._wants = defaultdict(list)
         self._guarding = itertools.cycle((False, False, True))
+        self._policy_due_at = {}
 
     def key(self, name):
         return self.key_of(NAMESPACE, name)
@@ -47,7 +49,7 @@ class Routes(Population):
             self._apply(m.service(backend))
             self.edit_endpoints(backend)
         for index in range(count):
-            self._add([BACKENDS[index % len(BACKENDS)]])
+            self.add([BACKENDS[index % len(BACKENDS)]])
         self._make_foreign_groups()
 
     def make_class(self):
@@ -66,7 +68,8 @@ class Routes(Population):
         fraction, name = random.random(), random.choice(sorted(self.wanted))
         backends = random.sample(BACKENDS, random.choice((1, 1, 2)))
         if fraction < 0.05 and self.may_delete:
-            self.replace(name, backends)
+            self._remove(name)
+            self.add(backends)
         elif fraction < 0.2:
             self.edit_endpoints(backends[0])
         elif fraction < 0.3 and self.lives[self.key(name)].guarded:
@@ -87,10 +90,6 @@ class Routes(Population):
         self._write(key, route)
         self._begin_wants(key, set(backends) - set(old))
         self.wanted[name] = f"/v{number}/", backends
-
-    def replace(self, name, backends):
-        self._remove(name)
-        self._add(backends)
 
     def edit_endpoints(self, backend):
         """Replace one of two pods, as a rollout does, or both for REPLACED_AT_ONCE."""
@@ -147,20 +146,30 @@ class Routes(Population):
         guarded = [name for name in self.wanted if self.lives[self.key(name)].guarded]
         yield from unequal("The auth policies", policies, guarded)
 
-    def _add(self, backends):
-        """The route comes before its policy, and goes after it: the order that opens a door."""
+    def add(self, backends):
+        """A route comes well before its policy, and goes after it: the order that opens a door."""
         name = f"route-{next(self._numbers)}"
         life = Life(service=f"{name}-{NAMESPACE}", guarded=next(self._guarding))
         with self._observing:
             self.lives[self.key(name)] = life
             self.edit(name, backends)
         if life.guarded:
-            self._edit_policy(name)
+            self._policy_due_at[name] = time.time() + _POLICY_LAG_SECONDS
+
+    def _attend(self, objects):
+        if self.editing.acquire(blocking=False):
+            try:
+                for name, due_at in list(self._policy_due_at.items()):
+                    if due_at < time.time():
+                        self._edit_policy(name)
+            finally:
+                self.editing.release()
 
     def _remove(self, name):
         key = self.key(name)
         self._end_wants(key, self.wanted.pop(name)[1])
         self.lives[key].ordered_at = time.time()
+        self._policy_due_at.pop(name, None)
         patiently(self._kube.delete, *_POLICY, NAMESPACE, name)
         self._delete(key)
 
@@ -170,6 +179,7 @@ class Routes(Population):
         target = {"group": "gateway.networking.k8s.io", "kind": self.kind[1], "name": name}
         spec = {"targetRef": target, "policy": json.dumps({"Statement": [statement]})}
         self._apply(m.manifest(*_POLICY, name, spec=spec))
+        self._policy_due_at.pop(name, None)
 
     def _lose(self, name):
         where = (*self.kind, NAMESPACE, name)

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from app.fleet.store import RedisStore
 from tasks.lattice.plugin import plugin
-from tests.chaos.faults import FAULTS, PlannedFault, inject
+from tests.chaos.faults import PlannedFault, inject
 from tests.chaos.invariants import violations
 from tests.chaos.routes import BACKENDS
 from tests.support.waiting import until
@@ -70,21 +70,22 @@ def _move_a_route(scene, random):
     scene.routes.edit(random.choice(sorted(scene.routes.wanted)), [random.choice(BACKENDS)])
 
 
-def _replace_a_route(scene, random):
-    scene.routes.replace(next(iter(scene.routes.wanted)), [random.choice(BACKENDS)])
+def _add_a_guarded_route(scene, random):
+    while sum(life.guarded for life in scene.routes.lives.values()) < 2:
+        scene.routes.add([random.choice(BACKENDS)])
 
 
-def _edit_a_workspace(scene, random):
-    scene.workspaces.step(random)
+def _rest(scene, random):
     scene.rest()
 
 
-def _at_rest(name):
-    def provoke(scene, random):
-        scene.rest()
-        inject(scene, PlannedFault(name, FAULTS[name][1], 0, 1, random.random()))
+def _delete_the_workspace_crd(scene, random):
+    scene.rest()
+    inject(scene, PlannedFault("workspace CRD deleted", "workspaces", 0, 1, random.random()))
 
-    return provoke
+
+def _lose_wake_ups(scene, random):
+    inject(scene, PlannedFault("lose wake-ups", "queues", 0, 1, random.random()))
 
 
 class Sabotage(NamedTuple):
@@ -95,13 +96,13 @@ class Sabotage(NamedTuple):
 
 
 SABOTAGES = {
-    "the timer's wake-up": Sabotage(18, _at_rest("lose wake-ups"), _cut_the_timers_wake_up),
-    "confinement": Sabotage(17, _edit_a_workspace, env={"WORKSPACE_TRUSTED_NAMESPACES": "*"}),
+    "confinement": Sabotage(17, _rest, env={"WORKSPACE_TRUSTED_NAMESPACES": "*"}),
     "the check for a deleted CRD": Sabotage(
-        13, _at_rest("workspace CRD deleted"), _cut_the_check_for_a_deleted_crd
+        13, _delete_the_workspace_crd, _cut_the_check_for_a_deleted_crd
     ),
     "the wait for probes": Sabotage(15, _move_a_route, _cut_the_wait_for_probes),
-    "the auth guard": Sabotage(16, _replace_a_route, _cut_the_auth_guard),
+    "the timer's wake-up": Sabotage(18, _lose_wake_ups, _cut_the_timers_wake_up),
+    "the auth guard": Sabotage(16, _add_a_guarded_route, _cut_the_auth_guard),
     "the dirty mark": Sabotage(3, _move_a_route, _cut_the_dirty_mark),
     "the lock": Sabotage(7, _move_a_route, _cut_the_lock),
     "a route's locks of its groups": Sabotage(8, _move_a_route, _cut_the_group_locks),

@@ -2,15 +2,13 @@
 
 import contextlib
 import itertools
-import json
 import math
-import re
 import socket
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from app.core.keys import Key
 from app.core.priority import Priority
@@ -42,7 +40,6 @@ _CLOUD_DELAYS = {"healthy_seconds": 1.5, "create_seconds": 0.5, "delete_seconds"
 _WORKSPACE_SHARE = 0.06
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
-_DEAD_AFTER = timedelta(seconds=60)
 _UNSETTLED = ("rf3:running", "rf3:failing")
 
 
@@ -104,7 +101,7 @@ class Scene:
         self._answers = folder / "answers.jsonl"
         self._permits, self._permitted_at, self._forbidden = set(), 0, {0: math.inf}
         self.workers, self.watchers, self._limits = {}, {}, {}
-        self.faults, self.rests, self.unlocked = [], [], []
+        self.faults, self.rests = [], []
 
     def start(self, workers, watchers, routes, workspaces):
         simulator, port = self.sandbox.processes["simulator"], self.sandbox.ports["simulator"]
@@ -246,26 +243,12 @@ class Scene:
 
     def _converged(self):
         time.sleep(0.5)  # Looking is costly.
-        self._unlock_as_asked()
         return self._drained() and not self._differences()
 
     def _differences(self):
         waiting = [f"An approval is left: {request.summary}" for request in self.approvals()]
         found = [*self.routes.differences(), *self.workspaces.differences()]
         return [*found, *waiting, *self._leftovers()]
-
-    def _unlock_as_asked(self):
-        """Play the operator, who is asked to release a state lock of unproved ownership."""
-        text = str([found.get("status") for found in patiently(self.workspaces.objects).values()])
-        if asked := re.findall(r"`force-unlock ([\w-]+)`", text):
-            for lease in patiently(self.kube.list, *LEASE, "default"):
-                if lease["spec"].get("holderIdentity") in asked:
-                    info = json.loads(
-                        lease["metadata"]["annotations"]["app.terraform.io/lock-info"]
-                    )
-                    if datetime.now(UTC) - datetime.fromisoformat(info["Created"]) > _DEAD_AFTER:
-                        self.kube.delete(*LEASE, "default", lease["metadata"]["name"])
-                        self.unlocked.append(info["Operation"])
 
     def _drained(self):
         """Whether the roster is whole, the watcher has relisted, and only polls are to come."""

@@ -133,7 +133,7 @@ def _round(scene, folder, seed, deck, gap_seconds):
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
     problems = [f"{folder.name}, seed {seed}: {text}" for text in [*problems, *violations(history)]]
     print(*(f"{problem}\n" for problem in problems), sep="", end="")
-    checked = _checked(history) | {"state locks left to a person": len(scene.unlocked)}
+    checked = _checked(history) | dict(scene.workspaces.asked)
     return Findings(problems, Counter(fault.name for fault in history.faults), Counter(checked))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from app.core.keys import SHARDS, Key
 from tests.chaos.history import (
+    BY_HAND,
     COLLECTOR,
     DOWN,
     HEALTHY,
@@ -167,6 +168,9 @@ GOOD = {
     ),
     "resources replaced and destroyed as asked": applying(
         (1, "made", "kept"), (2, "made", "v1"), (4, "destroyed", "v1"), (9, "destroyed", "kept")
+    ),
+    "a resource made again after a person removed it": applying(
+        (1, "made", "v1"), (2, BY_HAND, "v1"), (3, "made", "v1")
     ),
     "a wait for a busy lane": waiting(*run(9, 13)),
     "a wait while Redis is away": waiting(faults=[Fault("cut redis", 9, 10)]),

@@ -10,7 +10,7 @@ import time
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 from app.sandbox.ports import LOOPBACK
-from tests.chaos.history import Apply
+from tests.chaos.history import BY_HAND, Apply
 
 _SCRIPT = f"""
 exec 3<>/dev/tcp/{LOOPBACK}/$PORT || exit
@@ -61,6 +61,10 @@ class Witness(ThreadingTCPServer):
         """The key and value of each resource that was made, and not destroyed after that."""
         last = {(apply.key, apply.value): apply.verb for apply in list(self.applies.values())}
         return [resource for resource, verb in last.items() if verb == "made"]
+
+    def remove_all_but(self, key, values):
+        for value in {value for owner, value in self.existing() if owner == key} - values:
+            self.applies[object()] = Apply(key, now := time.time(), now, BY_HAND, value)
 
 
 class _Report(StreamRequestHandler):

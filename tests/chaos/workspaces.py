@@ -3,9 +3,13 @@
 Each has a resource that lasts as long as it does, and one that every edit replaces.
 """
 
+import base64
+import gzip
 import itertools
 import json
+import re
 import time
+from collections import Counter
 
 from app.core.keys import Key
 from tests.chaos.history import Life
@@ -14,6 +18,8 @@ from tests.chaos.witness import provisioners
 from tests.integration.lattice import manifests as m
 
 TENANTS = ("team-a", "team-b")
+
+_INTERRUPTED, _UNLOCK = "reconfleet.io/interrupted", "reconfleet.io/unlock"
 
 _MODULE = f"""
 variable "value" {{}}
@@ -38,7 +44,7 @@ class Workspaces(Population):
 
     def __init__(self, kube, numbers, witness):
         super().__init__(kube, numbers)
-        self.wanted = {}
+        self.wanted, self.asked = {}, Counter()
         self._witness = witness
 
     def set_up(self, count):
@@ -70,6 +76,34 @@ class Workspaces(Population):
         states = patiently(self._kube.list, "v1", "Secret", "default", "tfstate=true")
         held = {found["metadata"]["labels"]["tfstateWorkspace"] for found in states} - {"default"}
         yield from unequal("The Terraform states", held, (Key.parse(k).name for k in self.wanted))
+
+    def _attend(self, objects):
+        """Play the person whom a halted Workspace asks for, and do only what it asks."""
+        for key, found in objects.items():
+            conditions = found.get("status", {}).get("conditions", [])
+            said = "".join(c.get("message", "") for c in conditions if c["type"] == "Synced")
+            annotations = found["metadata"].get("annotations", {})
+            lock = re.search(r"the state is locked by .*? ID ([\w-]+)", said)
+            if lock and _UNLOCK not in annotations:
+                self._annotate(found, {_UNLOCK: lock[1]}, "state locks released by a person")
+            elif "halted" in said and "interrupted" in said and _INTERRUPTED in annotations:
+                self._witness.remove_all_but(key, self._values_in_state(found["metadata"]["name"]))
+                self._annotate(found, {_INTERRUPTED: None}, "killed applies cleared by a person")
+
+    def _annotate(self, found, annotations, why):
+        where = found["metadata"]["namespace"], found["metadata"]["name"]
+        self._kube.patch(*self.kind, *where, {"metadata": {"annotations": annotations}})
+        self.asked[why] += 1
+
+    def _values_in_state(self, name):
+        secrets = self._kube.list("v1", "Secret", "default", f"tfstateWorkspace={name}")
+        states = (gzip.decompress(base64.b64decode(found["data"]["tfstate"])) for found in secrets)
+        return {
+            instance["attributes"]["input"]["value"]["VALUE"]
+            for state in map(json.loads, states)
+            for resource in state["resources"]
+            for instance in resource["instances"]
+        }
 
     def _add(self, tenant):
         key = self.key_of(tenant, f"stack-{next(self._numbers)}")

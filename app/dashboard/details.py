@@ -9,8 +9,15 @@ from app.core.errors import FleetError
 from app.core.keys import Key
 from app.dashboard.objects import nearest
 from app.fleet.catalog import read_objects
-from app.reports.approvals import WaitingChange, approvals_of, changes_of, find_approval
+from app.reports.approvals import (
+    WaitingChange,
+    approvals_of,
+    changes_of,
+    find_approval,
+    given_approval,
+)
 from app.reports.explain import Line, explain_lines, kept_output
+from app.reports.history import Entry, history_of
 from app.reports.targets import Target, find_key, with_body
 
 _STYLES = {
@@ -32,6 +39,7 @@ class ObjectDetails(NamedTuple):
     """What could not be read, and why."""
     lines: list[Line]
     approvals: list[ApprovalDetails]
+    history: list[Entry]
     logs: str
     commands: dict[str, str]
     """By what each does."""
@@ -42,12 +50,18 @@ class MissingObject(NamedTuple):
     nearest: list[Key]
 
 
-def approval_details(fleet: Fleet, id_: str) -> ApprovalDetails:
-    return _approval(fleet, find_approval(fleet, id_))
+def approval_details(fleet: Fleet, id_: str) -> ApprovalDetails | dict[Key, str]:
+    """Return what waits under this id. If that has been approved, return who did so, by key."""
+    try:
+        return _approval(fleet, find_approval(fleet, id_))
+    except FleetError:
+        if given := given_approval(fleet, id_):
+            return given
+        raise
 
 
 def object_details(fleet: Fleet, key: Key) -> ObjectDetails | MissingObject:
-    target, notice, approvals = find_key(fleet, key), "", []
+    target, notice, approvals, history = find_key(fleet, key), "", [], []
     try:
         if not (found := with_body(fleet, target)):
             return MissingObject(key, nearest(key.name, read_objects(fleet.store)))
@@ -56,12 +70,13 @@ def object_details(fleet: Fleet, key: Key) -> ObjectDetails | MissingObject:
         notice = f"The object cannot be read, so its conditions and logs are not shown. {error}"
     try:
         approvals = [_approval(fleet, own) for own, _ in approvals_of(fleet, target.key)]
+        history = history_of(fleet, target.key)
     except FleetError as error:
-        notice = notice or f"What waits for approval cannot be read. {error}"
+        notice = notice or f"Its approvals and history cannot be read. {error}"
     lines, logs = explain_lines(fleet, target), kept_output(fleet, target)
     commands = {"Run it again now": "requeue", "See this in a terminal": "explain"}
     typed = {purpose: _command(verb, target) for purpose, verb in commands.items()}
-    return ObjectDetails(target.key, notice, lines, approvals, logs, typed)
+    return ObjectDetails(target.key, notice, lines, approvals, history, logs, typed)
 
 
 def line_style(line: str) -> str:
@@ -71,8 +86,8 @@ def line_style(line: str) -> str:
 
 
 def _approval(fleet: Fleet, approval: Approval) -> ApprovalDetails:
-    command = f"reconfleet approve {approval.id}"
-    if namespace := fleet.settings.pod_namespace:
+    command = f"reconfleet approve {approval.arguments}"
+    if (namespace := fleet.settings.pod_namespace) and not approval.requests[0].team:
         command = f"POD_NAMESPACE={shlex.quote(namespace)} {command}"
     return ApprovalDetails(approval, changes_of(fleet, approval), command)
 

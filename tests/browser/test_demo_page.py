@@ -131,10 +131,13 @@ def test_a_waiting_plan_is_found_read_and_approved_with_the_command_shown(page, 
     page.locator("#rows li", has=page.locator(".approval")).get_by_role("link").click()
     expect(page.locator("pre")).to_contain_text("terraform_data.greeting")
     expect(page.locator("pre")).to_contain_text("Hello, <b>everyone</b>")
-    page.get_by_role("link", name="Workspace default/team-2").click()
-    command = page.locator("code", has_text="reconfleet approve")
-    demo.run(*shlex.split(command.inner_text()))
-    expect(command).to_have_count(0)
+    demo.run(*shlex.split(page.locator("code", has_text="reconfleet approve").inner_text()))
+    expect(page.locator("#approved")).to_contain_text(re.compile(r"By \S+, for Workspace"))
+    press_enter_on(page, page.locator("#approved a"))
+    expect(page.locator("#history li")).to_have_count(2)
+    tab_to(page, page.locator("#history summary").first)
+    page.keyboard.press("Enter")
+    expect(page.locator("#history dt", has_text="Approved by")).to_be_visible()
     expect(page.locator("#logs")).to_contain_text("Modifications complete")
 
 

@@ -3,7 +3,11 @@
 import base64
 import html
 import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from urllib.request import Request
 
 import pytest
@@ -139,7 +143,7 @@ def test_a_failing_object_leads_to_its_explanation_and_logs(get, follow, probes,
 
 
 def test_a_waiting_change_is_shown_whole_with_the_command_that_allows_it(
-    get, follow, probes, fleet
+    get, follow, probes, fleet, sandbox
 ):
     probes.put("risky", plan=f"- destroy {HTML}")
     page = text(follow("approval+risky"))
@@ -153,6 +157,14 @@ def test_a_waiting_change_is_shown_whole_with_the_command_that_allows_it(
         assert f"- destroy {HTML}" in shown
         assert f"reconfleet approve {id_}" in shown
     assert "The plug-in page could not read its logs" in own
+    approve = [Path(sys.executable).with_name("reconfleet"), "approve", id_]
+    subprocess.run(approve, env=os.environ | sandbox.env, check=True)
+    after = until(
+        lambda: re.search(
+            r"Approved By \S+ ?, for (.*?risky)", text(get(f"/ops/fleet/approval?id={id_}"))
+        )
+    )
+    assert after[1] == f"Probe {probes.namespace}/risky"
 
 
 @pytest.mark.parametrize(

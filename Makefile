@@ -2,12 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BUILD ?= docker build
 LAST_RELEASE := 1d408a6
 
-.PHONY: help install demo images lint soak bench bench-short
-.PHONY: test test-all test-backends test-browser test-containers test-install test-manual test-upgrade
+.PHONY: help install compiled demo images lint soak bench bench-short
+.PHONY: test test-slow test-all test-browser test-containers test-install test-manual
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -27,15 +28,20 @@ install: $(VENV)/.installed-sandbox ## Install into .venv
 demo: install ## Run routes and Workspaces over three replicas, and check the result
 	$(BIN)/reconfleet demo
 
-test: $(VENV)/.installed-test ## Run the tests
-	@$(BIN)/python -m compileall -q app tasks  # Tests start hundreds of processes, which may not cache it.
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=10
+test: compiled ## Run the quick tests
+	$(PYTEST) -m 'not slow'
+
+test-slow: compiled ## Run the rest: live fleets, faults, upgrades and state backends
+	$(PYTEST) -m slow
+
+test-all: test test-slow ## Run both
+
+# Tests start hundreds of processes, which may not cache their bytecode.
+compiled: $(VENV)/.installed-test
+	@$(BIN)/python -m compileall -q app tasks
 
 test-browser: $(VENV)/.installed-browser ## Use the Fleet page in Chromium, from PATH or CHROMIUM
 	$(BIN)/pytest tests/browser
-
-test-backends: $(VENV)/.installed-test ## Run Workspaces on s3, pg and SSH, and their slow approval tests
-	$(BIN)/pytest tests/backends
 
 images: ## Build the images that test-containers needs, the last release's among them
 	$(BUILD) --tag reconfleet:$(VERSION) .
@@ -50,9 +56,6 @@ test-install: $(VENV)/.installed-test ## Run the demo from a wheel and from a gi
 
 test-manual: $(VENV)/.installed-test ## Follow the tutorial and the how-tos, command by command
 	$(BIN)/pytest -n 2 --dist loadfile tests/manual
-
-test-upgrade: $(VENV)/.installed-upgrade ## Roll a fleet of the last release over to this one
-	$(BIN)/pytest tests/upgrade
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-sandbox ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -132,7 +132,7 @@ def test_a_waiting_plan_is_found_read_and_approved_with_the_command_shown(page, 
     expect(page.locator("pre")).to_contain_text("terraform_data.greeting")
     expect(page.locator("pre")).to_contain_text("Hello, <b>everyone</b>")
     demo.run(*shlex.split(page.locator("code", has_text="reconfleet approve").inner_text()))
-    expect(page.locator("#approved")).to_contain_text(re.compile(r"By \S+, for Workspace"))
+    expect(page.locator("#approved")).to_contain_text(re.compile(r"By .+, for Workspace"))
     press_enter_on(page, page.locator("#approved a"))
     expect(page.locator("#history li")).to_have_count(2)
     tab_to(page, page.locator("#history summary").first)

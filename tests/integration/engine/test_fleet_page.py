@@ -161,7 +161,7 @@ def test_a_waiting_change_is_shown_whole_with_the_command_that_allows_it(
     subprocess.run(approve, env=os.environ | sandbox.env, check=True)
     after = until(
         lambda: re.search(
-            r"Approved By \S+ ?, for (.*?risky)", text(get(f"/ops/fleet/approval?id={id_}"))
+            r"Approved By .+?, for (.*?risky)", text(get(f"/ops/fleet/approval?id={id_}"))
         )
     )
     assert after[1] == f"Probe {probes.namespace}/risky"

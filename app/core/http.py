@@ -8,8 +8,9 @@ import os
 import select
 import ssl
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,8 @@ import pycurl
 
 KEPT_CONNECTIONS = 128
 """The most that a pool keeps open between requests. A request never waits for one."""
+_KEPT_SECONDS = 90
+"""Or a pool would keep for ever what its busiest moment needed."""
 
 Pem = Path | bytes | None
 """A file, or its content."""
@@ -61,7 +64,8 @@ class ConnectionPool:
 
     def __init__(self, endpoint: Endpoint, *, connect_seconds: float) -> None:
         self.endpoint = endpoint
-        self._idle: list[pycurl.Curl] = []
+        self._idle: deque[tuple[float, pycurl.Curl]] = deque(maxlen=KEPT_CONNECTIONS)
+        """Each with the time of its last use, the latest last. Dropping one closes it."""
         self._options = _options(endpoint) | {pycurl.CONNECTTIMEOUT_MS: int(connect_seconds * 1000)}
         # A header with no value keeps libcurl from adding its own.
         self._headers = ["Expect:", "Content-Type:"]
@@ -87,7 +91,7 @@ class ConnectionPool:
         The timeout is for the whole exchange, or for each silence if the answer may be `large`.
         """
         try:
-            curl = self._idle.pop()
+            _, curl = self._idle.pop()
         except IndexError:
             curl = self._new_handle()
         lines, chunks = self._prepare(curl, method, target, headers, body)
@@ -103,8 +107,10 @@ class ConnectionPool:
                 self._idle.clear()  # Each handle caches a file's authorities for a day.
             raise _no_answer(*error.args) from None
         response = _drain(curl, lines, chunks)
-        if len(self._idle) < KEPT_CONNECTIONS:
-            self._idle.append(curl)
+        self._idle.append((now := time.monotonic(), curl))
+        with suppress(IndexError):  # Other threads took the rest.
+            while self._idle[0][0] < now - _KEPT_SECONDS:
+                self._idle.popleft()
         return response
 
     def stream(

@@ -6,9 +6,13 @@ import os
 import shutil
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
+from app.core import http
 from app.core.errors import FleetError
 from app.kube import kubeconfig, login
 from app.kube.errors import KubeError
@@ -53,6 +57,25 @@ def request(client):
 
 def watch(client):
     return next(client.stream("/api", {}, "application/json", 10))
+
+
+def test_connections_that_a_peak_needed_are_closed_once_it_has_passed(server, connect, monkeypatch):
+    def open_connections():
+        return sum(c.raddr[1:] == (port,) for c in psutil.Process().net_connections())
+
+    def answer_together(_):
+        together.wait()
+        return 200, [], {}
+
+    client, together, port = connect(), threading.Barrier(8), urlsplit(server.url).port
+    usual, server.reply = server.reply, answer_together
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(request, [client] * 8))
+    assert open_connections() == 8
+    server.reply = usual
+    monkeypatch.setattr(http, "_KEPT_SECONDS", 0)
+    request(client)
+    assert open_connections() == 1
 
 
 BOTH = pytest.mark.parametrize("ask", [request, watch])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from app.api.async_context import AsyncContext, call_async
 from app.api.context import Context
-from app.api.definition import JOB_API, Definition, Names, ObjectGauge, Watch, own_name
+from app.api.definition import JOB_API, Definition, Names, ObjectGauge, ResyncCalls, Watch, own_name
 from app.api.loop import is_async
 from app.api.objects import Object
 from app.api.resource import Misfit, Resource, parse, require_usable
@@ -36,8 +36,8 @@ class Controller:
     those slots. Without `sharded`, one replica runs them all. After `timeout` seconds, a run's next
     call through its context ends it as a failure. Failures are retried, at most `max_backoff`
     seconds apart. With `resync`, every object also runs about that often, spread over the period.
-    `resync_calls` gives an API's name and the calls that one such run makes to it. The period is
-    then stretched, so that resyncs use at most a tenth of that API's rate.
+    `resync_calls` gives an API's name and the calls that one such run makes to it: a number, or a
+    function of the object. The period then stretches, to use at most a tenth of that API's rate.
 
     An object runs when what `view` returns for it changes. `finalizer` names the finalizer of
     `cleanup`. With `during_deletion`, `reconcile` also gets objects that are being deleted, and
@@ -56,7 +56,7 @@ class Controller:
         sharded: bool = True,
         max_backoff: float = 300,
         resync: float = 0,
-        resync_calls: tuple[str, int] | None = None,
+        resync_calls: ResyncCalls | None = None,
         view: View = user_edits,
         finalizer: str = "",
         during_deletion: bool = False,

@@ -22,6 +22,9 @@ JOB_NAME = "fleet"
 Names = Callable[[Object], Iterable[str]]
 """Each name is `namespace/name`, or just `name` for the namespace of the object given."""
 
+ResyncCalls = tuple[str, int | Callable[[Object], int]]
+"""An API's name, and the calls to it that one resync of an object makes."""
+
 Reconciler = Callable[[Any, Any], Requeue | None]
 Checks = Callable[[Runtime], Iterable[tuple[str, str | None]]]
 Explainer = Callable[[Runtime, Object], Iterable[str]]
@@ -91,7 +94,7 @@ class Definition:
     view: View = user_edits
     backoff_cap_seconds: float = 300
     resync_seconds: float = 0
-    resync_calls: tuple[str, int] | None = None
+    resync_calls: ResyncCalls | None = None
     sharded: bool = True
     shares_lane: bool = False
     """Whether the lane was named by the controller, rather than after its kind."""

@@ -23,6 +23,7 @@ class _Seen(NamedTuple):
     fingerprint: bytes
     version: str
     paths: tuple[Path, ...] = ()
+    resync_calls: int = 0
 
 
 def _differs(old: _Seen | None, new: _Seen | None, after_gap: bool) -> bool:
@@ -75,6 +76,8 @@ class Index:
     def __init__(self, definitions: Mapping[Kind, Definition]) -> None:
         self._definitions = definitions
         self._own: dict[Kind, dict[Path, _Seen]] = {kind: {} for kind in definitions}
+        self.resync_calls = dict.fromkeys(definitions, 0)
+        """The calls to an outside API that a resync of all of a kind's objects makes."""
         self.turnover = 0
         """Rises whenever a key comes or goes."""
         self._links_of: dict[Kind, list[_Link]] = defaultdict(list)
@@ -152,7 +155,10 @@ class Index:
             found = None
         old = known.pop(path, None)
         if found is not None:
-            known[path] = _see(partial(_own_view, self._definitions[kind]), found)
+            seen = _see(partial(_own_view, self._definitions[kind]), found)
+            known[path] = seen._replace(resync_calls=_resync_calls(self._definitions[kind], found))
+            self.resync_calls[kind] += known[path].resync_calls
+        self.resync_calls[kind] -= old.resync_calls if old else 0
         self.turnover += (old is None) != (found is None)
         for link in self._links_of[kind]:
             needs = link.watch.needs
@@ -210,6 +216,15 @@ def _is_express(watch: Watch, found: Object) -> bool:
     except Exception:
         _log_failure(found)
         return False
+
+
+def _resync_calls(definition: Definition, found: Object) -> int:
+    calls = definition.resync_calls[1] if definition.resync_calls else 0
+    try:
+        return int(calls(found)) if callable(calls) else calls
+    except Exception:
+        log.exception("resync_calls failed on %s %s", definition.kind, found.name)
+        return 1
 
 
 def _own_view(definition: Definition, found: Object) -> object:

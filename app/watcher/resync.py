@@ -12,7 +12,7 @@ _SHARE_OF_BUDGET = 0.1
 
 def periods(
     definitions: Mapping[Kind, Definition],
-    count: Callable[[Kind], int],
+    calls_by_kind: Mapping[Kind, int],
     rate: Callable[[str], float],
 ) -> dict[Kind, float]:
     """Return each kind's period in seconds, stretched to keep within a share of an API's rate."""
@@ -20,8 +20,7 @@ def periods(
     calls: dict[str, float] = defaultdict(float)
     for kind, definition in resyncing.items():
         if definition.resync_calls:
-            api, each = definition.resync_calls
-            calls[api] += each * count(kind)
+            calls[definition.resync_calls[0]] += calls_by_kind[kind]
     least = {api: total / (_SHARE_OF_BUDGET * rate(api)) for api, total in calls.items()}
     return {
         kind: max(found.resync_seconds, least[found.resync_calls[0]] if found.resync_calls else 0)

@@ -156,10 +156,10 @@ class LeaderTerm:
             self._catalog_due = time.monotonic() + len(keys) / _CATALOG_KEYS_A_SECOND
 
     def _resync(self, seconds: float) -> None:
-        count = self._watches.count
-        for kind, period in periods(self._definitions, count, self._fleet.limiter.rate).items():
-            share = min(1, seconds / period)
-            self._add(list(self._rounds[kind].advance(share * count(kind))), verify=True)
+        calls, rate = self._watches.resync_calls(), self._fleet.limiter.rate
+        for kind, period in periods(self._definitions, calls, rate).items():
+            keys = min(1, seconds / period) * self._watches.count(kind)
+            self._add(list(self._rounds[kind].advance(keys)), verify=True)
 
     def _verify_keys_of(self, permit: str) -> None:
         for kind, definition in self._definitions.items():

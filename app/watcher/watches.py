@@ -105,6 +105,9 @@ class Watches:
     def count(self, kind: Kind) -> int:
         return self._index.count(kind)
 
+    def resync_calls(self) -> Mapping[Kind, int]:
+        return self._index.resync_calls
+
     def turnover(self) -> int:
         return self._index.turnover
 

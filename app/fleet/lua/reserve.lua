@@ -1,4 +1,4 @@
--- Take, extend or give up a plug-in's claim on a name.
+-- Reserve a name for a plug-in, extend that, or give it up.
 local holder = redis.call('GET', args.name)
 if holder and holder ~= args.holder then
   return 'false'

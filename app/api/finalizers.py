@@ -19,7 +19,7 @@ def is_held(found: Object, own_name: str, fleet: str) -> bool:
     return own_name in (found.metadata.get("finalizers") or []) or fleet in _holders(found)
 
 
-def is_unclaimed(found: Object) -> bool:
+def has_no_holder(found: Object) -> bool:
     return SHARED in (found.metadata.get("finalizers") or []) and not _holders(found)
 
 
@@ -33,7 +33,7 @@ def patch(found: Object, own_name: str, fleet: str, *, held: bool) -> dict[str, 
     holders = other_holders(found, fleet)
     if held and not own_name:
         holders = sorted([*holders, fleet])
-    stays = is_unclaimed(found) and "deletionTimestamp" not in found.metadata
+    stays = has_no_holder(found) and "deletionTimestamp" not in found.metadata
     wanted = {SHARED: bool(holders) or stays, own_name: held and bool(own_name)}
     new = [name for name in old if wanted.get(name, True)]
     new += [name for name, present in wanted.items() if present and name not in old]

@@ -45,14 +45,14 @@ def _call(definition: Definition, subject: Object, ctx: Context) -> Requeue | No
 def _clean_up(definition: Definition, subject: Object, ctx: Context) -> Requeue | None:
     fleet, is_deleting = ctx.runtime.namespace, "deletionTimestamp" in subject.metadata
     cleanup = definition.cleanup
-    inherits = is_deleting and cleanup and finalizers.is_unclaimed(subject)
+    inherits = is_deleting and cleanup and finalizers.has_no_holder(subject)
     if inherits or finalizers.is_held(subject, definition.finalizer, fleet):
         if is_deleting and ctx.kube.is_uninstalled(definition.api_version, definition.kind):
             ctx.log.warning("Its CRD is being deleted, so it goes with no cleanup")
         elif cleanup and (again := cleanup(definition.as_given(subject), ctx)):
             return again
         _hold(definition, ctx, held=False)
-    elif is_deleting and finalizers.is_unclaimed(subject):
+    elif is_deleting and finalizers.has_no_holder(subject):
         ctx.stall(
             f"It has the finalizer {finalizers.SHARED}, and this controller has no cleanup. Unless "
             "another fleet has one for it, remove the finalizer, or add an empty cleanup."

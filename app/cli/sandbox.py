@@ -45,7 +45,7 @@ def sandbox(
 
 def require_sandbox_extra() -> None:
     """Call this before importing the sandbox, whose dependencies a production install lacks."""
-    if not all(map(find_spec, ("cryptography", "rattler"))):
+    if not find_spec("cryptography"):
         raise FleetError(
             "This install of reconfleet lacks the sandbox's dependencies. Install it again with "
             "the sandbox extra; in a checkout, run: pip install '.[sandbox]'"

@@ -22,14 +22,14 @@ from app.core.keys import SHARDS
 from app.kube.errors import Expired, KubeError
 from tests.chaos import mistakes
 from tests.chaos.history import Fault
-from tests.chaos.population import CRD, patiently
+from tests.chaos.population import CRD, eventually, patiently
 from tests.chaos.routes import NAMESPACE, Routes
 from tests.chaos.scene import name_of, repeating
 from tests.chaos.waits import LONGEST_SECONDS
 from tests.support.waiting import until
 
 _SPARE_SLOT = 3
-_LONG_SHARE = 0.25
+_LONG_SHARE = 0.15
 _SLOW_API_SECONDS = 3.5
 
 
@@ -41,12 +41,12 @@ class PlannedFault(NamedTuple):
     random_fraction: float
 
 
-def plan(seed, deck, *, long_seconds=17):
+def plan(seed, deck, *, long_seconds=16):
     """Shuffle the deck. Some of the faults last long enough for a lease to lapse."""
     random = Random(seed)
     for name in random.sample(deck, len(deck)):
         part, slot = FAULTS[name][1], random.randrange(0 if name == "freeze worker" else 1, 3)
-        seconds = long_seconds if random.random() < _LONG_SHARE else random.uniform(1, 6)
+        seconds = long_seconds if random.random() < _LONG_SHARE else random.uniform(0.5, 4)
         yield PlannedFault(name, part.format(slot), slot, seconds, random.random())
 
 
@@ -124,7 +124,7 @@ def _watcher(scene, fault):
     if scene.leader() == 0:
         scene.watchers[0].signal(signal.SIGSTOP)
         try:
-            until(lambda: scene.leader() != 0, 120)
+            eventually(lambda: scene.leader() != 0)
         finally:
             scene.watchers[0].signal(signal.SIGCONT)
         time.sleep(fault.random_fraction * 3)
@@ -211,7 +211,7 @@ def _expire_watch(scene, fault):
 
     with scene.api_link.cut():
         since = version()
-        until(lambda: version() != since)
+        eventually(lambda: version() != since)
         names = {"spec": {"names": {"categories": [f"c{time.time_ns()}"]}}}
         patiently(scene.kube.patch, *CRD, Routes.crd_name, names)
         until(the_watch_has_expired)

@@ -2,8 +2,7 @@
 
 import time
 
-from tests.chaos.population import PATIENCE_SECONDS, patiently
-from tests.support.waiting import until
+from tests.chaos.population import eventually, patiently
 
 
 def delete_class(scene, fault):
@@ -50,11 +49,11 @@ def _await_serving(scene):
         active = sum(association["status"] == "ACTIVE" for association in associations)
         return active >= len(scene.routes.wanted) - 1 and not scene.approvals()
 
-    until(nearly_every_route_to_serve, PATIENCE_SECONDS)
+    eventually(nearly_every_route_to_serve)
 
 
 def _await_approval(scene, verb):
     def a_removal_to_wait_for_approval():
         return any(request.summary.startswith(verb) for request in scene.approvals())
 
-    until(a_removal_to_wait_for_approval, PATIENCE_SECONDS)
+    eventually(a_removal_to_wait_for_approval)

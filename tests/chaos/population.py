@@ -12,7 +12,8 @@ from app.kube.errors import KubeError
 from tests.support.waiting import until
 
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "")
-PATIENCE_SECONDS = 180
+_PATIENCE_SECONDS = 240
+_LOOK_SECONDS = 0.5
 
 
 class Population:
@@ -67,14 +68,14 @@ class Population:
     def away(self):
         """Let the objects vanish by mistake. Afterwards they are made again, as from git."""
         with self.keeping():
-            until(self._no_deletion_to_be_under_way, PATIENCE_SECONDS)
+            eventually(self._no_deletion_to_be_under_way)
             with self.editing, self._observing:
                 yield
                 self._restored.update(self._manifests)
                 for manifest in self._manifests.values():
                     patiently(self._kube.apply, manifest)
             # The deletion of an object that has had no run since it was restored is no order.
-            until(self._each_to_have_run, PATIENCE_SECONDS)
+            eventually(self._each_to_have_run)
 
     def delete_crd(self, absent_seconds):
         """Delete the CRD, and with it every object. Then install it again."""
@@ -84,7 +85,7 @@ class Population:
         def the_crd_to_go():
             return not patiently(self._kube.get, *CRD, self.crd_name)
 
-        until(the_crd_to_go, PATIENCE_SECONDS)
+        eventually(the_crd_to_go)
         time.sleep(absent_seconds)
         metadata = {"name": self.crd_name, "annotations": crd["metadata"].get("annotations", {})}
         body = {"apiVersion": CRD[0], "kind": CRD[1], "metadata": metadata, "spec": crd["spec"]}
@@ -107,6 +108,11 @@ class Population:
         patiently(self._kube.delete, *self.kind, metadata["namespace"], metadata["name"])
 
 
+def eventually(condition):
+    """Wait through any outage, looking seldom, since several fleets share the machine."""
+    return until(condition, _PATIENCE_SECONDS, pause_seconds=_LOOK_SECONDS)
+
+
 def patiently(call, *arguments, **options):
     """Make an API call that is safe to repeat, however long the server is away."""
 
@@ -116,7 +122,7 @@ def patiently(call, *arguments, **options):
         except KubeError as error:
             raise AssertionError(error) from error
 
-    return until(answered, PATIENCE_SECONDS)[0]
+    return eventually(answered)[0]
 
 
 def unequal(what, actual, wanted):

@@ -32,7 +32,8 @@ class _Server:
         self.port, self.dump = port, folder / "redis" / "dump.rdb"
         self.process = servers.redis(folder, port)
         self.process.argv += ["--repl-diskless-sync-delay", "0"]
-        self.client = Redis(LOOPBACK, port, decode_responses=True)
+        # With a timeout, a frozen Redis would later trim a history that nobody reads.
+        self.client = Redis(LOOPBACK, port, decode_responses=True, socket_timeout=None)
 
 
 class _Recorded:

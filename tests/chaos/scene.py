@@ -25,7 +25,7 @@ from app.sandbox.simulator.control import Simulator
 from app.sandbox.world import Sandbox
 from app.settings import Settings
 from tests.chaos.history import COLLECTOR, History, Rest
-from tests.chaos.population import patiently
+from tests.chaos.population import eventually, patiently
 from tests.chaos.proxy import Proxy
 from tests.chaos.redises import SingleRedis
 from tests.chaos.routes import Routes
@@ -37,7 +37,7 @@ from tests.support.waiting import until
 
 LATENCY_MS = 100
 _CLOUD_DELAYS = {"healthy_seconds": 1.5, "create_seconds": 0.5, "delete_seconds": 0.5}
-_WORKSPACE_SHARE = 0.06
+_WORKSPACE_SHARE = 0.12
 BUSY = {"ROUTE_MAX_CONCURRENT_RECONCILES": "2", "TARGET_GROUP_GC_INTERVAL_SECONDS": "3"}
 BUSY["REMOVAL_BREAKER_SERVICES"] = "2"  # So that a handful of routes can trip it.
 _UNSETTLED = ("rf3:running", "rf3:failing")
@@ -81,7 +81,7 @@ def staged(folder, *, redis=SingleRedis, workers=3, watchers=2, routes=12, works
         env |= {"RECORD_HISTORY": "true", "DEFAULT_SERVICE_NETWORK": "mesh"}
         scene.fleet = stack.enter_context(LocalFleet(sandbox.env | env, folder / "logs"))
         scene.start(workers, watchers, routes, workspaces)
-        stack.enter_context(repeating(scene.observe, 0.7))
+        stack.enter_context(repeating(scene.observe, 1))
         yield scene
 
 
@@ -136,7 +136,7 @@ class Scene:
             holder = lease["spec"]["holderIdentity"].rpartition("_")[0]
             return [slot for slot, p in self.watchers.items() if holder.endswith(f"-{p.pid}")]
 
-        return until(a_live_leader, 120)[0]
+        return eventually(a_live_leader)[0]
 
     def holders(self):
         """The replica that holds each running key."""

@@ -32,7 +32,7 @@ _DECK = [*ON_ONE_REDIS, *[name for name in ON_ONE_REDIS if name not in _RARE] * 
 _FAILOVER_DECK = ["fail redis over"] * 3 + ["flush redis", "malformed message", "time aws out"]
 _FAILOVER_DECK += ["kill worker", "freeze worker", "terminate worker", "kill watcher", "scale"]
 _OUTAGE_SECONDS = (1, 10, 75)
-_GAP_SECONDS = 2.5
+_GAP_SECONDS = 1.6
 _SEEDS_PER_FLEET = 1000
 # A route's backoff, the wait before a policy is undone and a new epoch's pause, end to end.
 _REST_SECONDS = 60 + 60 + 15
@@ -73,7 +73,10 @@ def _endure(folder, options, number):
         vitals, ends = Vitals(scene), time.monotonic() + options.minutes * 60
         with repeating(vitals.sample, 3):
             for seed in count(options.seed + number * _SEEDS_PER_FLEET):
-                found = _round(scene, folder, seed, deck, _GAP_SECONDS)
+                faults = list(plan(seed, deck))
+                if time.monotonic() > ends:
+                    del faults[max(1, share - len(scene.faults)) :]
+                found = _round(scene, folder, seed, faults, _GAP_SECONDS)
                 if found.problems or (time.monotonic() > ends and len(scene.faults) >= share):
                     break
         print(f"{folder.name}: {vitals.table()}")
@@ -84,7 +87,7 @@ def _endure(folder, options, number):
 def failover(folder, options):
     with staged(folder, redis=SentinelRedis, **BUSY) as scene:
         scene.rest()
-        return _round(scene, folder, options.seed, _FAILOVER_DECK, gap_seconds=10)
+        return _round(scene, folder, options.seed, [*plan(options.seed, _FAILOVER_DECK)], 10)
 
 
 def recovery(folder, options):
@@ -114,11 +117,11 @@ def sabotage(folder, options):
     return Findings(problems)
 
 
-def _round(scene, folder, seed, deck, gap_seconds):
+def _round(scene, folder, seed, faults, gap_seconds):
     """Return the findings of all the fleet's rounds so far."""
     began = time.time()
     try:
-        play(scene, seed, plan(seed, deck), gap_seconds=gap_seconds)
+        play(scene, seed, faults, gap_seconds=gap_seconds)
     except AssertionError as error:
         scene.say_what_is_left()
         problems = [f"The round could not go on: {error} {error.__cause__ or ''}"]
@@ -126,7 +129,7 @@ def _round(scene, folder, seed, deck, gap_seconds):
         calm = scene.rests[-1].start - max(fault.end for fault in scene.faults)
         problems = [f"The round took {calm:.0f} s to come to rest."] * (calm > _REST_SECONDS)
         print(
-            f"{folder.name}, seed {seed}: {len(deck)} faults in {time.time() - began:.0f} s, "
+            f"{folder.name}, seed {seed}: {len(faults)} faults in {time.time() - began:.0f} s, "
             f"at rest {calm:.0f} s after the last, at load {os.getloadavg()[0]:.1f}"
         )
     history = scene.history()

@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, seconds=60, what=None):
+def until(condition, seconds=60, what=None, pause_seconds=0.03):
     """Return the condition's first true value. An AssertionError in it means "not yet"."""
     deadline = time.monotonic() + seconds
     while True:
@@ -17,4 +17,4 @@ def until(condition, seconds=60, what=None):
             name = what or getattr(condition, "__name__", "the condition")
             raise AssertionError(f"Waited {seconds} s for {name}") from failure
         # A costly look must leave the CPU to whatever is being waited for.
-        time.sleep(min(max(0.03, 2 * (time.monotonic() - asked_at)), 0.5))
+        time.sleep(max(pause_seconds, min(2 * (time.monotonic() - asked_at), 0.5)))

@@ -1,6 +1,6 @@
 """Write a controller. These names and `app.testing` are the whole public Python surface.
 
-The built-in controllers use nothing else. docs/reference/api.md gives an example of each.
+The built-in controllers use nothing else. docs/reference/api*.md give an example of each.
 """
 
 from app.api.async_context import AsyncContext

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from app.api.async_context import AsyncContext, call_async
@@ -278,7 +278,7 @@ class Job:
 
 
 def _blocking(function: Callable[..., Any]) -> Callable[..., Requeue | None]:
-    return partial(call_async, function) if is_async(function) else function
+    return wraps(function)(partial(call_async, function)) if is_async(function) else function
 
 
 def _plain(function: _T) -> _T:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import certifi
 import pycurl
 
 KEPT_CONNECTIONS = 128
@@ -104,7 +105,7 @@ class ConnectionPool:
         except pycurl.error as error:
             curl.close()
             if error.args[0] == pycurl.E_PEER_FAILED_VERIFICATION:
-                self._idle.clear()  # Each handle caches a file's authorities for a day.
+                self.drop_connections()  # Each handle caches a file's authorities for a day.
             raise _no_answer(*error.args) from None
         response = _drain(curl, lines, chunks)
         self._idle.append((now := time.monotonic(), curl))
@@ -112,6 +113,10 @@ class ConnectionPool:
             while self._idle[0][0] < now - _KEPT_SECONDS:
                 self._idle.popleft()
         return response
+
+    def drop_connections(self) -> None:
+        """Have the next request connect anew, and so read the certificates' files again."""
+        self._idle.clear()
 
     def stream(
         self, target: str, headers: Mapping[str, str], silence_seconds: float
@@ -182,7 +187,8 @@ def _options(endpoint: Endpoint) -> dict[int, object]:
     }
     if system.capath and not endpoint.authorities:
         options[pycurl.CAPATH] = system.capath
-    authorities = endpoint.authorities or system.cafile
+    # The Python that python.org gives for a Mac knows of no authorities of the system's.
+    authorities = endpoint.authorities or system.cafile or (not system.capath and certifi.where())
     for pem, as_file, as_content in (
         (authorities, pycurl.CAINFO, pycurl.CAINFO_BLOB),
         (authorities, pycurl.PROXY_CAINFO, pycurl.PROXY_CAINFO_BLOB),

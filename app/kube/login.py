@@ -66,8 +66,10 @@ class Login:
             return self._session
 
     def refused(self) -> None:
-        """Have the plug-in asked again, since the server no longer takes what it issued."""
+        """Get the credentials again. A kept connection would go on with an expired certificate."""
         self._renew_at = 0
+        if self._session:
+            self._session.pool.drop_connections()
 
     def _refresh(self) -> Session:
         cluster, user = self._cluster, self._user

@@ -22,6 +22,12 @@ class Cluster:
         """The same client without the lease check, for recording what a command has done."""
         return Cluster(self.runtime.kube, self.runtime)
 
+    @property
+    def namespaces(self) -> Sequence[str]:
+        """Where the fleet may look, its own namespace included. "" is the whole cluster."""
+        watched = self.runtime.watched_namespaces
+        return [*dict.fromkeys([*watched, self.runtime.namespace])] if watched else [""]
+
     def get(self, key: Key) -> Json | None:
         return self.kube.get(*_address(key))
 
@@ -30,9 +36,7 @@ class Cluster:
 
     def list_metadata(self, kind: Kind, labels: str = "", namespace: str = "") -> Iterator[Json]:
         """Yield the metadata of a namespace's objects, or of all that the fleet watches."""
-        watched = self.runtime.watched_namespaces
-        everywhere = dict.fromkeys([*watched, self.runtime.namespace]) if watched else [""]
-        for each in [namespace] if namespace else everywhere:
+        for each in [namespace] if namespace else self.namespaces:
             # A fleet without the right to list a kind somewhere cannot be running it there.
             with suppress(KindNotServed, Forbidden):
                 yield from self.kube.list_metadata(api_version_of(kind), kind.name, each, labels)

@@ -93,7 +93,8 @@ def _held_lock(cluster: Cluster, workspace: Workspace) -> StateLock | None:
     """Return the state's lock. Only the `kubernetes` backend's can be read without the CLI."""
     record, leases = workspace.history.record, list[Json]()
     with suppress(Forbidden):
-        leases += cluster.list(LEASE, labels="tfstate=true")
+        for namespace in cluster.namespaces:
+            leases += cluster.list(LEASE, namespace, "tfstate=true")
     for lease in leases:
         holder, place = lease["spec"].get("holderIdentity"), StateSecret.labelled_on(lease)
         if holder and record and place.address() == record.address:

@@ -40,7 +40,12 @@ metadata:
 {{- end }}
 {{- $name := include "reconfleet.componentName" $this }}
 {{- $grants := list }}
-{{- range $namespace := $.Values.watchNamespaces | default (list "") }}
+{{- $namespaces := $.Values.watchNamespaces | default (list "") }}
+{{- if and $.Values.watchNamespaces $kept }}
+{{- /* Terraform's state is kept in the fleet's own namespace. */}}
+{{- $namespaces = append $namespaces $.Release.Namespace | uniq }}
+{{- end }}
+{{- range $namespace := $namespaces }}
 {{- $metadata := dict "name" (printf "%s.%s" $name $.Release.Namespace) }}
 {{- with $namespace }}
 {{- $_ := set $metadata "namespace" . }}

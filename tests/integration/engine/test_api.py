@@ -1,23 +1,24 @@
 """The public API keeps its contracts, and the reference's examples are true."""
 
 import doctest
-import json
 import re
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from app.api import Change, Controller, Job, Key, Object, Plugin
+from app.api import Change, Controller, FleetError, Forbidden, Job, Key, Object, Plugin
+from app.api.loading import load_controllers
 from app.cli import cli
 from app.fleet.survey import Survey
 from app.watcher.index import Index
+from tests.support.examples import run_examples
 from tests.support.fleet import ROOT, first_install
 from tests.support.inline import Inline
-from tests.support.probes import API, crd
+from tests.support.probes import API
 from tests.unit.test_surface import python_names
 
-REFERENCE = ROOT / "docs/reference/api.md"
+REFERENCE = [ROOT / "docs/reference" / name for name in ("api.md", "api-advanced.md")]
 SHARED = "reconfleet.io/cleanup"
 
 
@@ -62,32 +63,15 @@ def data(probes):
     return probes.kube.get("v1", "ConfigMap", probes.namespace, "c").get("data")
 
 
-def test_the_examples_of_the_reference_run_as_shown(sandbox, kube, monkeypatch):
-    kube.apply(json.loads(json.dumps(crd("Widget")).replace("test.reconfleet.io", "example.org")))
-    sandbox.kubectl("wait", "crd", "widgets.example.org", "--for=condition=Established")
-    metadata = {"namespace": "default", "name": "a"}
-    head = {"apiVersion": "example.org/v1", "kind": "Widget", "metadata": metadata}
-    kube.apply(head | {"spec": {"size": 1}})
-    monkeypatch.setenv("KUBECONFIG", sandbox.env["KUBECONFIG"])
-    first_install(sandbox)
-    controller, results = Controller("example.org/v1", "Widget"), []
-
-    @controller.reconcile
-    def run_examples(widget, ctx):
-        names = {"widget": widget, "ctx": ctx}
-        results.append(doctest.testfile(str(REFERENCE), module_relative=False, globs=names))
-
-    assert (
-        Inline(sandbox, [controller]).run(Key("example.org", "Widget", "default", "a")).error
-        is None
-    )
-    assert (results[0].failed, results[0].attempted > 60) == (0, True)
+@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
+def test_the_examples_of_the_reference_run_as_shown(sandbox, kube, monkeypatch, page):
+    results = run_examples(sandbox, kube, monkeypatch, page)
+    assert (results.failed, results.attempted > 25) == (0, True)
 
 
 def test_every_public_name_has_an_example():
-    examples = "".join(
-        e.source for e in doctest.DocTestParser().get_examples(REFERENCE.read_text())
-    )
+    text = "".join(page.read_text() for page in REFERENCE)
+    examples = "".join(e.source for e in doctest.DocTestParser().get_examples(text))
     words = set(
         re.findall(r"\w+", examples + Path(ROOT, "examples/buckets/buckets.py").read_text())
     )
@@ -249,3 +233,24 @@ def test_a_job_comes_back_only_if_it_has_a_period(sandbox, every):
     first_install(sandbox)
     inline = Inline(sandbox, Plugin("jobs", [Job("Sweep", lambda ctx: None, every=every)]))
     assert inline.run(Key("reconfleet.io", "Sweep", "", "fleet")).after_seconds == every
+
+
+def test_a_fleet_for_some_namespaces_writes_nowhere_else_though_rbac_allows_it(sandbox, probes):
+    kube = Inline(sandbox, [], watch_namespaces="shop", pod_namespace="fleet").fleet.kube
+    probes.kube.create(config_map(probes))
+    place = ("v1", "ConfigMap", probes.namespace, "c")
+    for write in (
+        lambda: kube.delete(*place),
+        lambda: kube.patch(*place, {"data": {"a": "1"}}),
+        lambda: kube.delete("v1", "Namespace", "shop", probes.namespace),
+    ):
+        with pytest.raises(Forbidden, match="writes only in fleet, shop"):
+            write()
+    # A list that left it out would have a sweep take what it stands for as an orphan.
+    assert probes.kube.get(*place) in kube.list("v1", "ConfigMap")
+
+
+def test_the_lattice_controller_refuses_to_keep_to_some_namespaces(monkeypatch):
+    monkeypatch.setenv("WATCH_NAMESPACES", "shop")
+    with pytest.raises(FleetError, match="Take lattice out of CONTROLLERS"):
+        load_controllers("lattice")

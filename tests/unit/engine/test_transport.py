@@ -4,12 +4,14 @@ import base64
 import json
 import os
 import shutil
+import ssl
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import psutil
+import certifi
 import pytest
 
 from app.core import http
@@ -153,6 +155,22 @@ def test_rotated_certificates_are_used_from_the_next_connection(
         client = client or connect({"client-certificate": "tls.crt", "client-key": "tls.key"})
         request(client)
         assert ("DNS", name) in server.seen[-1].peer["subjectAltName"]
+
+
+def test_a_connection_whose_certificate_is_refused_is_not_kept(server, connect):
+    client = connect()
+    server.reply = lambda _: (401 if len(server.seen) == 1 else 200, [], {})
+    with pytest.raises(KubeError):
+        request(client)
+    request(client)
+    assert server.seen[0].port != server.seen[1].port
+
+
+def test_certifi_is_trusted_where_python_knows_no_authorities(server, connect, monkeypatch):
+    none = ssl.get_default_verify_paths()._replace(cafile=None, capath=None)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: none)
+    monkeypatch.setattr(certifi, "where", lambda: str(server.own.certificate))
+    assert request(connect(certificate_authority="")) == {"type": "ADDED"}
 
 
 def test_an_exec_plug_in_is_asked_again_when_its_token_expires(

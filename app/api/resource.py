@@ -78,9 +78,12 @@ def parse(model: type[_Model], found: Json) -> _Model:
     """Return the object as the model, or raise Misfit. An absent spec or status reads as empty."""
     fields = model.model_fields
     empty: Json = {n: {} for n in ("spec", "status") if n in fields and fields[n].is_required()}
+    whole = empty | found
+    if "status" not in fields:  # Or a model that forbids extra fields could have no condition.
+        whole.pop("status", None)
     try:
         # From JSON, so that a strict model takes times and enums as the API server sends them.
-        return model.model_validate_json(orjson.dumps(empty | found))
+        return model.model_validate_json(orjson.dumps(whole))
     except ValidationError as error:
         raise Misfit(describe(error)) from None
 
@@ -100,11 +103,11 @@ def require_usable(model: object) -> None:
         raise ValueError(f"model={model!r} must be a subclass of Resource, with a field spec.")
     if (status := model.model_fields.get("status")) and status.annotation:
         try:
-            TypeAdapter(status.annotation).validate_python({})
+            TypeAdapter(status.annotation).validate_python({"conditions": []})
         except ValidationError as error:
             raise ValueError(
-                f"{model.__name__}.status must allow an empty status, as a new object has. Give "
-                f"each field a default. {describe(error)}"
+                f"{model.__name__}.status must allow a status that has only conditions, which the "
+                f"fleet may set. Give each field a default. {describe(error)}"
             ) from None
 
 
@@ -129,8 +132,6 @@ def crd_of(model: type[Resource], api_version: str, kind: str, plural: str) -> J
 
 def _with_conditions(status: Json) -> Json:
     least = structural_schema(_Status)
-    if "additionalProperties" in status:  # A schema cannot have both that and named fields.
-        return least | ANYTHING
     kept = {name: value for name, value in status.items() if name != "default"}
     return kept | least | {"properties": least["properties"] | status.get("properties", {})}
 

@@ -180,6 +180,8 @@ def test_the_webhook_validates_the_given_resources_in_the_fleets_namespaces():
     assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a"]
     assert (hook["clientConfig"]["service"]["path"], hook["failurePolicy"]) == (PATH, "Fail")
     assert "objectSelector" not in hook
+    assert settings(objects, "webhook")["CONTROLLERS"] == "sites:sites"
+    assert settings(render(webhook={"enabled": True}), "webhook")["CONTROLLERS"] == "lattice"
     assert ("MutatingWebhookConfiguration", "webhook.fleet") not in objects
 
 

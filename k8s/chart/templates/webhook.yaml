@@ -43,7 +43,9 @@ spec:
         - args: [reconfleet, webhook, --port, "9443", --cert-dir, /etc/webhook]
           {{- include "reconfleet.container" $this | nindent 10 }}
           env:
-            {{- include "reconfleet.env" (list $ dict) | trim | nindent 12 }}
+            {{- /* Readiness gates alone must not depend on loading anyone's own controllers. */}}
+            {{- $settings := ternary (dict "CONTROLLERS" "lattice") dict (empty .Values.webhook.validate) }}
+            {{- include "reconfleet.env" (list $ $settings) | trim | nindent 12 }}
           ports:
             - {name: webhook, containerPort: 9443}
           startupProbe:

@@ -74,6 +74,15 @@ def test_a_misfit_gets_a_condition_that_names_the_field_until_it_is_mended(run, 
     assert (run(typed).error, ready(probes), len(typed.given)) == (None, [], 1)
 
 
+def test_a_model_that_forbids_extra_fields_is_not_upset_by_its_own_condition(run, probes):
+    class Closed(Resource, extra="forbid"):
+        spec: Spec
+
+    for spec, fits in ((BAD, False), (GOOD, True)):
+        probes.put("a", **spec)
+        assert (run(lambda *_: None, model=Closed).error is None) == fits
+
+
 def test_a_misfit_keeps_its_finalizer_until_its_cleanup_can_run(run, probes, typed):
     run(typed)
     probes.put("a", **BAD)

@@ -44,9 +44,9 @@ class Demo:
         """Run a command in the terminal that the demo tells its user to open."""
         return subprocess.check_output(argv, env=self._env, text=True)
 
-    def patch(self, kind, name, path, value):
+    def patch(self, kind, name, path, value, namespace="default"):
         patch = json.dumps([{"op": "add", "path": path, "value": value}])
-        self.run("kubectl", "patch", kind, name, "--type=json", "--patch", patch)
+        self.run("kubectl", "patch", kind, name, "-n", namespace, "--type=json", "--patch", patch)
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +88,11 @@ def test_a_broken_route_appears_and_one_click_gives_the_cause(page, demo):
 def test_html_in_an_annotation_and_in_a_terraform_error_stays_text(page, demo):
     annotation = f"application-networking.k8s.aws/service-name-override={HTML}"
     demo.run("kubectl", "annotate", "httproute", "web-2", annotation)
-    workspace = ("workspaces.tf.m.upbound.io", "team-1")
-    demo.patch(*workspace, "/spec/forProvider/module", FAILING_MODULE)
-    for name in ("web-2", "team-1"):
+    workspace = ("workspaces.tf.m.upbound.io", "app-1")
+    demo.patch(*workspace, "/spec/forProvider/module", FAILING_MODULE, "team-a")
+    for name in ("web-2", "app-1"):
         row = page.locator(
-            "#rows li", has_text=re.compile(rf"(failing|stalled)\s+\S+ default/{name}\s")
+            "#rows li", has_text=re.compile(rf"(failing|stalled)\s+\S+ \S+/{name}\s")
         )
         page.get_by_role("searchbox").fill(f"{name} <script>")
         expect(page.locator("#rows li")).to_have_count(1)
@@ -124,9 +124,9 @@ def test_the_keyboard_alone_finds_an_object_and_copies_a_command_that_works(page
 
 
 def test_a_waiting_plan_is_found_read_and_approved_with_the_command_shown(page, demo):
-    workspace = ("workspaces.tf.m.upbound.io", "team-2")
-    demo.run("kubectl", "annotate", *workspace, "reconfleet.io/approval=always")
-    demo.patch(*workspace, "/spec/forProvider/vars/0/value", "<b>everyone</b>")
+    workspace = ("workspaces.tf.m.upbound.io", "app-2")
+    demo.run("kubectl", "annotate", *workspace, "-n", "team-a", "reconfleet.io/approval=always")
+    demo.patch(*workspace, "/spec/forProvider/vars/0/value", "<b>everyone</b>", "team-a")
     expect(page.locator("#health")).to_contain_text("1 approval waiting")
     page.locator("#rows li", has=page.locator(".approval")).get_by_role("link").click()
     expect(page.locator("pre")).to_contain_text("terraform_data.greeting")

@@ -24,7 +24,7 @@ from app.sandbox.demo.verdict import DemoCheck
 from app.sandbox.errors import SandboxError
 from app.sandbox.fleet import LocalFleet, log_lines, replica_name
 from app.sandbox.simulator.control import Simulator
-from app.sandbox.world import Sandbox
+from app.sandbox.world import Sandbox, can_confine
 from app.settings import Settings
 
 _REPLICAS = 3
@@ -39,6 +39,8 @@ def run_demo(*, keep: bool) -> None:
     """Raises SandboxError, saying what failed. Its folder is then kept, for the logs."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console.print("Starting etcd, a Kubernetes control plane, Redis and a VPC Lattice simulator")
+    if not can_confine():
+        console.print("Confinement needs Landlock from Linux 6.12, so the demo trusts its teams")
     with _folder() as home, Sandbox(home) as world:
         simulator = Simulator(world.env["LATTICE_ENDPOINT"])
         with LocalFleet(world.web_identity_env | _LIMITS, home / "logs") as fleet:
@@ -125,11 +127,17 @@ def _shares(fleet: LocalFleet) -> Table:
 
 
 def _workspaces(kube: Kube) -> Table:
-    table = Table("WORKSPACE", "APPLIED BY", "OUTPUTS", box=None, pad_edge=False)
-    for found in kube.list("tf.m.upbound.io/v1beta1", "Workspace", "default"):
-        metadata, outputs = found["metadata"], found["status"]["atProvider"]["outputs"]
-        shown = ", ".join(f'{name} = "{value}"' for name, value in outputs.items())
-        table.add_row(metadata["name"], metadata["annotations"]["reconfleet.io/applied-by"], shown)
+    table = Table("NAMESPACE", "WORKSPACE", "APPLIED BY", "RAN", "OUTPUT", box=None, pad_edge=False)
+    for group in ("tf.m.upbound.io", "tf.upbound.io"):
+        for found in kube.list(f"{group}/v1beta1", "Workspace"):
+            metadata, outputs = found["metadata"], found["status"]["atProvider"]["outputs"]
+            table.add_row(
+                metadata.get("namespace", "(cluster)"),
+                metadata["name"],
+                metadata["annotations"]["reconfleet.io/applied-by"],
+                "confined" if outputs["confined"] else "trusted",
+                outputs["greeting"],
+            )
     return table
 
 
@@ -142,7 +150,7 @@ def _stay_up(world: Sandbox, page: str) -> None:
         "In another terminal:\n\n"
         f"  set -a; . {shlex.quote(str(settings))}; set +a\n"
         "  reconfleet status\n"
-        "  kubectl get httproutes,workspaces.tf.m.upbound.io\n"
+        "  kubectl get httproutes,workspaces.tf.m.upbound.io --all-namespaces\n"
     )
     with contextlib.suppress(KeyboardInterrupt):
         while True:  # A worker may be killed to see what happens, so only the servers are checked.

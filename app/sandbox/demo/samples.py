@@ -11,13 +11,20 @@ from botocore.config import Config
 from app.kube.client import Kube
 from app.kube.transport import Json
 
-COPIES = {"HTTPRoute": 50, "Workspace": 6}
+_ROUTES = 50
+_TEAMS = {"team-a": (1, 2, 3), "team-b": (4, 5, 6)}
 
 
 def samples() -> Iterator[Json]:
     for sample in yaml.safe_load_all((resources.files(__package__) / "samples.yaml").read_text()):
-        count = COPIES.get(sample["kind"])
-        yield from (_numbered(sample, n + 1) for n in range(count)) if count else [sample]
+        if sample["kind"] == "HTTPRoute":
+            yield from (_copy(sample, "default", f"web-{n + 1}") for n in range(_ROUTES))
+            continue
+        yield sample
+        if sample["kind"] == "Workspace":
+            namespaced = sample | {"apiVersion": "tf.m.upbound.io/v1beta1"}
+            for team, numbers in _TEAMS.items():
+                yield from (_copy(namespaced, team, f"app-{number}") for number in numbers)
 
 
 def apply_samples(env: Mapping[str, str]) -> None:
@@ -36,9 +43,8 @@ def apply_samples(env: Mapping[str, str]) -> None:
         kube.apply(sample)
 
 
-def _numbered(sample: Json, number: int) -> Json:
-    twin = copy.deepcopy(sample)
-    name = twin["metadata"]["name"] = f"{sample['metadata']['name']}-{number}"
+def _copy(sample: Json, namespace: str, name: str) -> Json:
+    twin: Json = copy.deepcopy(sample) | {"metadata": {"namespace": namespace, "name": name}}
     for variable in twin["spec"].get("forProvider", {}).get("vars", []):
         variable["value"] = name
     return twin

@@ -1,4 +1,4 @@
-# samples.py adds 50 numbered copies of the HTTPRoute, and 6 of the Workspace.
+# samples.py makes 50 numbered copies of the HTTPRoute, and 6 of the Workspace for the teams.
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata: {name: amazon-vpc-lattice}
@@ -64,9 +64,23 @@ kind: ClusterProviderConfig
 metadata: {name: default}
 spec: {}
 ---
-apiVersion: tf.m.upbound.io/v1beta1
+apiVersion: tf.upbound.io/v1beta1
+kind: ProviderConfig
+metadata: {name: default}
+spec: {}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: team-a}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: team-b}
+---
+# A cluster-scoped Workspace runs as the worker. samples.py gives its module to each team too.
+apiVersion: tf.upbound.io/v1beta1
 kind: Workspace
-metadata: {name: team, namespace: default}
+metadata: {name: platform}
 spec:
   forProvider:
     source: Inline
@@ -74,4 +88,6 @@ spec:
       variable "name" {}
       resource "terraform_data" "greeting" { input = "Hello, ${var.name}" }
       output "greeting" { value = terraform_data.greeting.output }
-    vars: [{key: name, value: team}]
+      # This file is the worker's own, beside the module's folder.
+      output "confined" { value = !can(file("${path.cwd}.run/lock")) }
+    vars: [{key: name, value: platform}]

@@ -7,6 +7,7 @@ from app.kube.client import Kube
 from app.kube.transport import Json
 from app.sandbox.demo.samples import samples
 from app.sandbox.simulator.control import Simulator
+from app.sandbox.world import can_confine
 
 # A request that each kind of route must carry, as its port, method and path.
 _REQUESTS = {
@@ -21,7 +22,7 @@ class DemoCheck:
     def __init__(self, kube: Kube, simulator: Simulator) -> None:
         self._kube, self._simulator = kube, simulator
         judged = [s for s in samples() if s["kind"] in (*_REQUESTS, "Workspace")]
-        self._versions = {sample["kind"]: sample["apiVersion"] for sample in judged}
+        self._versions = {(sample["apiVersion"], sample["kind"]) for sample in judged}
         self.totals = Counter(sample["kind"] for sample in judged)
         self.problems = {(s["kind"], s["metadata"]["name"]): "It does not exist." for s in judged}
         """Why each sample that has not passed yet has not."""
@@ -32,8 +33,9 @@ class DemoCheck:
     def review(self) -> None:
         pods = self._kube.list("v1", "Pod", "default", "app=shop")
         addresses = {address for pod in pods if (address := pod["status"].get("podIP"))}
-        for kind in {kind for kind, _ in self.problems}:
-            for found in self._kube.list(self._versions[kind], kind, "default"):
+        pending = {kind for kind, _ in self.problems}
+        for api_version, kind in self._versions:
+            for found in self._kube.list(api_version, kind) if kind in pending else ():
                 if (which := (kind, found["metadata"]["name"])) in self.problems:
                     problem = self._route(found, addresses) if kind in _REQUESTS else _output(found)
                     if problem:
@@ -58,8 +60,10 @@ def _output(workspace: Json) -> str | None:
     status = workspace.get("status", {})
     if problem := _unmet(status.get("conditions", []), "Ready"):
         return problem
-    outputs, wanted = status["atProvider"].get("outputs"), f"Hello, {workspace['metadata']['name']}"
-    return None if outputs == {"greeting": wanted} else f"Its outputs are {outputs}."
+    metadata, outputs = workspace["metadata"], status["atProvider"].get("outputs")
+    confined = "namespace" in metadata and can_confine()
+    wanted = {"greeting": f"Hello, {metadata['name']}", "confined": confined}
+    return None if outputs == wanted else f"Its outputs are {outputs}."
 
 
 def _unmet(conditions: list[Json], needed: str) -> str | None:

@@ -1,4 +1,5 @@
 # A Prometheus rule file. For the Prometheus Operator, this is the spec of a PrometheusRule.
+# Route by the label object_namespace to tell the team whose objects an alert is about.
 groups:
   - name: reconfleet
     rules:
@@ -53,28 +54,44 @@ groups:
           description: The controller that it replaces holds its Lease. Scale that one to zero.
 
       - alert: ReconfleetApprovalWaiting
-        expr: max by (namespace, name) (reconfleet_approvals_waiting{job="reconfleet"}) > 0
-        for: 2m
-        labels: {severity: critical}
+        expr: max by (namespace, name, object_namespace) (reconfleet_approvals_waiting{job="reconfleet"}) > 0
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} changes of {{ $labels.name }} wait for approval."
+          summary: "{{ $value }} changes of {{ $labels.name }} wait for approval{{ with $labels.object_namespace }} in {{ . }}{{ end }}."
           description: One may be a revocation that someone meant. Run `reconfleet status`, then `show`.
 
       - alert: ReconfleetKeysStalled
-        expr: max by (namespace, name) (reconfleet_stalled_keys{job="reconfleet"}) > 0
+        expr: max by (namespace, name, object_namespace) (reconfleet_stalled_keys{job="reconfleet"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} objects of kind {{ $labels.name }} need a person."
+          summary: "{{ $value }} objects of kind {{ $labels.name }} need a person{{ with $labels.object_namespace }} in {{ . }}{{ end }}."
           description: They are refused or halted, or their targets miss pods. `reconfleet status` says why.
 
       - alert: ReconfleetKeysFailing
-        expr: max by (namespace, name) (reconfleet_failing_keys{job="reconfleet"}) > 0
+        expr: max by (namespace, name, object_namespace) (reconfleet_failing_keys{job="reconfleet"}) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} objects of kind {{ $labels.name }} keep failing{{ with $labels.object_namespace }} in {{ . }}{{ end }}."
+          description: "`reconfleet status` lists them, and `reconfleet explain` says why."
+
+      - alert: ReconfleetWorkspacesDrifted
+        expr: max by (namespace, object_namespace) (reconfleet_workspaces_drifted{job="reconfleet"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} objects of kind {{ $labels.name }} keep failing."
-          description: "`reconfleet status` lists them, and `reconfleet explain` says why."
+          summary: "{{ $value }} Workspaces have drift{{ with $labels.object_namespace }} in {{ . }}{{ end }}."
+          description: Their policies allow no update. The condition UpToDate says what differs.
+
+      - alert: ReconfleetWorkspacesWaiting
+        expr: max by (namespace, object_namespace) (reconfleet_workspaces_waiting{job="reconfleet"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} Workspaces wait{{ with $labels.object_namespace }} in {{ . }}{{ end }}."
+          description: They wait for an approval or for another Workspace. The condition Synced says which.
 
       - alert: ReconfleetKeysWaiting
         expr: |

@@ -49,6 +49,8 @@ def _group(api_version: str) -> Iterator[Json]:
         ],
     )
     _root(workspaces)["required"] = ["spec"]
+    # Argo CD and Flux take an object that has no status at all for a healthy one.
+    _root(workspaces)["properties"]["status"]["default"] = {"observedGeneration": -1}
     yield workspaces
     for kind in kinds.CONFIG_KINDS[api_version]:
         yield declare(kind)(

@@ -33,7 +33,7 @@ class Approvals:
 
     def withdraw(self) -> None:
         """A run that asked did not end in sync, so a usual poll has nothing to look for."""
-        if self.enabled or self._run.workspace.condition("Synced").get("status") == "False":
+        if self.enabled or self._run.workspace.condition("Synced").get("status", "True") != "True":
             self._engine.ask_approval([])
 
     def fingerprint_key(self) -> bytes:

@@ -257,6 +257,8 @@ spec:
                       type: integer
               observedGeneration:
                 type: integer
+            default:
+              observedGeneration: -1
         required:
         - spec
     subresources:

@@ -86,6 +86,11 @@ class Workspace:
         return bool(self.condition("Ready").get("observedGeneration", generation) < generation)
 
     @property
+    def revision(self) -> str:
+        """That of the module, as of its last run that succeeded."""
+        return str((self.status.get("atProvider") or {}).get("checksum", ""))
+
+    @property
     def external_name(self) -> str:
         return self.annotations.get(kinds.EXTERNAL_NAME) or self.key.name
 
@@ -178,7 +183,9 @@ class Workspace:
         marks = {kinds.CREATE_PENDING, kinds.CREATE_FAILED} & self.annotations.keys()
         return History(
             records.read_state_record(self.annotations),
-            applied="True" in ready or kinds.CREATE_SUCCEEDED in self.annotations,
+            # Ready is Unknown only while a Workspace that was ready waits.
+            applied=bool({"True", "Unknown"} & {*ready})
+            or kinds.CREATE_SUCCEEDED in self.annotations,
             attempted=bool(ready or marks),
             interrupted=any(not c.harmless for c in records.read_commands(self.annotations)),
             forget=self.annotations.get(records.FORGET_STATE, ""),

@@ -19,6 +19,7 @@ from tasks.terraform.model.errors import Waiting, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.apply import plan_and_apply
 from tasks.terraform.reconcile.delete import delete_workspace
+from tasks.terraform.report import metrics
 from tasks.terraform.report.status import StatusReporter
 from tasks.terraform.report.writer import WorkspaceWriter
 from tasks.terraform.worker import LocalWorker
@@ -33,6 +34,7 @@ def reconcile_workspace(workspace: Workspace, ctx: Context, worker: LocalWorker)
     transcript = Transcript(ctx.store, workspace, worker.name, status.redactor)
     api_version = workspace.raw["apiVersion"]
     uninstalled = workspace.deleting and ctx.kube.is_uninstalled(api_version, kinds.WORKSPACE)
+    metrics.began_run(workspace)
     try:
         if workspace.paused and not uninstalled:
             status.update(conditions.PAUSED)
@@ -81,6 +83,7 @@ def _report(
         transcript.finish("Done.")
         if workspace.deleting:
             transcript.discard()
+            metrics.deleted(workspace)
             return None
         status.writer.annotate({records.LOCKED: None})
         return _next_poll(workspace, interval, worker)

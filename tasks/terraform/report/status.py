@@ -8,10 +8,12 @@ from typing import Literal
 
 from app.api import Condition, Context, FleetError, Object, with_conditions
 from tasks.terraform.decide import interruptions
+from tasks.terraform.decide.health import with_health
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model import conditions, limits
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.keys import Json
+from tasks.terraform.report import metrics
 from tasks.terraform.report.writer import WorkspaceWriter
 
 log = logging.getLogger(__name__)
@@ -40,12 +42,12 @@ class StatusReporter:
             if not interrupted:
                 kept = [found for found in kept if found.get("type") != interruptions.CONDITION]
             merged = with_conditions(kept, [*self._last_plan, *updates, *interrupted], generation)
-            return fields | {"conditions": merged}
+            return fields | {"conditions": with_health(merged, generation)}
 
         self.writer.edit_status(change)
 
     def found_changes(self, reason: str, summary: str) -> None:
-        """Sum up a plan. Like the next two, this is written with the next `update`."""
+        """Sum up a plan. Like the next four, this is written with the next `update`."""
         self._last_plan = [conditions.out_of_date(reason, _shorten(self.redactor(summary)))]
 
     def found_no_changes(self) -> None:
@@ -59,6 +61,20 @@ class StatusReporter:
 
     def applied(self, totals: str) -> None:
         self._last_plan = [conditions.up_to_date(totals or "Apply complete!", "Applied")]
+
+    def found_drift(self, summary: str) -> None:
+        """Report changes that the policies leave alone. A poll that finds the same is silent."""
+        self.found_changes(conditions.DRIFTED, summary)
+        message = self._last_plan[0].message
+        old = self.writer.initial.condition(conditions.UP_TO_DATE)
+        if (old.get("reason"), old.get("message")) != (conditions.DRIFTED, message):
+            self.writer.warn("DriftDetected", message)
+
+    def reverted_drift(self, addresses: list[str]) -> None:
+        message = _shorten(self.redactor(f"Undid outside changes to {', '.join(addresses)}."))
+        self._last_plan = [conditions.up_to_date(message, "DriftReverted")]
+        self.writer.warn("DriftReverted", message)
+        metrics.reverted_drift(self.writer.initial)
 
     def _interrupted(self) -> list[Condition]:
         with suppress(WorkspaceError):  # The run itself reports an annotation that is malformed.

@@ -223,7 +223,7 @@ def test_routes_converge_while_every_workspace_slot_is_busy(project, start_fleet
         queued = project.add_workspace(SMALL, "queued")
         shop.apply(manifests.route("r", manifests.rule("a")))
         until(lambda: shop.reaches("r") == {"10.0.0.1:8080"})
-        assert (running.ready, queued.status) == (False, {})
+        assert (running.ready, queued.condition("Synced")) == (False, {})
         gate.open()
         queued.wait_ready()
         fleet.workers[0].stop()

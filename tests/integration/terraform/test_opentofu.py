@@ -49,7 +49,7 @@ def test_they_alone_wait_for_provider_opentofu_and_share_no_state_with_a_namesak
     project.add_workspace().wait_ready()
     kind = "workspace.opentofu.m.upbound.io"
     assert "is held by provider" in command("explain", kind, "app", "-n", project.namespace).stdout
-    assert tofu.status == {}
+    assert tofu.condition("Synced") == {}
     lease.delete()
     tofu.wait_ready()
     assert sum(name.startswith("tfstate-app-") for name in project.names("v1", "Secret")) == 2

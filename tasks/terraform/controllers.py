@@ -18,6 +18,7 @@ from tasks.terraform.model.workspace import Workspace
 from tasks.terraform.reconcile.provider_config import reconcile_config
 from tasks.terraform.reconcile.workdir_gc import keep_collecting
 from tasks.terraform.reconcile.workspace import reconcile_workspace
+from tasks.terraform.report.metrics import declare_gauges
 from tasks.terraform.settings import TerraformSettings
 from tasks.terraform.worker import LocalWorker
 
@@ -28,6 +29,7 @@ _SET_BY_USERS = (
     kinds.APPROVE,
     kinds.DEPENDS_ON,
     kinds.POLL_INTERVAL,
+    kinds.SERVICE_ACCOUNT,
     records.FORGET_STATE,
     records.COPY_STATE,
     records.INTERRUPTED,
@@ -68,6 +70,7 @@ def controllers() -> list[Controller]:
         workspaces.reconcile(reconcile)
         _watch_inputs(workspaces, api_version)
         _watch_order(workspaces, api_version)
+        declare_gauges(workspaces, api_version)
         declared.append(workspaces)
         for kind in config_kinds:
             referenced = partial(_references, kind)
@@ -115,7 +118,8 @@ def _watch_order(workspaces: Controller, api_version: str) -> None:
 
 def _readiness(found: Object) -> object:
     workspace = Workspace(found)
-    return order.is_ready(workspace), workspace.deleting, order.dependencies_of(workspace)
+    progress = order.is_ready(workspace), order.unsettled(workspace), workspace.revision
+    return progress, workspace.deleting, order.dependencies_of(workspace)
 
 
 def _references(kind: str, workspace: Object) -> list[str]:

@@ -16,7 +16,8 @@ import app.testing
 import app.watcher.metrics
 import app.worker.replica
 import tasks.lattice.aws.metrics
-import tasks.lattice.report.metrics  # noqa: F401
+import tasks.lattice.report.metrics
+import tasks.terraform.controllers
 from app.api.loading import known_plugins
 from app.cli import cli
 from app.settings import Settings
@@ -68,6 +69,8 @@ def metrics():
             yield f"metric {collector._name}{suffix} {' '.join(labels)}".strip()
     for family in app.watcher.metrics.QueueCollector(None, {}, bool).describe():
         yield f"metric {family.name}"
+    for controller in tasks.terraform.controllers.controllers():
+        yield from (f"metric {gauge.name}" for gauge in controller._definition.gauges)
 
 
 def surface():

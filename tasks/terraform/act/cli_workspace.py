@@ -15,7 +15,7 @@ from tasks.terraform.act.state import previous
 from tasks.terraform.act.state.backend import HOSTED, Backend
 from tasks.terraform.act.state.journal import ReadResults
 from tasks.terraform.act.state.store import StateStore
-from tasks.terraform.decide.arguments import split_arguments
+from tasks.terraform.decide.arguments import split_arguments, variable_arguments
 from tasks.terraform.decide.continuity import check_continuity, check_not_outdated
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.model import records
@@ -61,6 +61,8 @@ class CliWorkspace:
     run: WorkspaceRun
     module: Module
     backend: Backend
+    code: list[str]
+    """Digests of its source."""
 
     @property
     def saves_plans(self) -> bool:
@@ -121,9 +123,14 @@ class CliWorkspace:
 
     def apply_saved(self, name: str) -> Command:
         """Return the command that carries out the last plan, and fails if the state has changed."""
-        extra = self.split_arguments(name)[1]
-        if self.run.binary.has_ephemeral_variables and self.module.mentions("ephemeral"):
-            extra = [*self.module.variables, *extra]
+        (planning, extra), binary = self.split_arguments(name), self.run.binary
+        is_encrypted = (
+            self.module.mentions("encryption") or "TF_ENCRYPTION" in self.module.inputs.env
+        )
+        if (binary.has_ephemeral_variables and self.module.mentions("ephemeral")) or (
+            binary.is_tofu and binary.early_evaluators and is_encrypted
+        ):
+            extra = [*self.module.variables, *variable_arguments(planning), *extra]
         return commands.apply_saved(name, self.run.workdir.saved_plan, extra)
 
     def check(self, found: TerraformState) -> None:

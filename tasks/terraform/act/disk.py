@@ -16,7 +16,7 @@ _BLOCK_BYTES = 512
 
 
 class DiskWatch:
-    """A `StopCheck`. Once it has objected, the run's own files go when the pass ends."""
+    """A `StopCheck`. Once it has objected, the run's own files go when the run ends."""
 
     def __init__(self, workdir: WorkDir, team_cache: Path | None) -> None:
         self._workdir, self._team_cache = workdir, team_cache

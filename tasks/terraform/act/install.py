@@ -36,7 +36,7 @@ def install(workdir: WorkDir, module: Module) -> None:
 
 
 def write_beside(workdir: WorkDir, directory: Path, files: Mapping[str, bytes]) -> None:
-    """Write a pass's input files, and remove those of the last pass that it does not have."""
+    """Write a run's input files, and remove those of the last run that it does not have."""
     listed = {str((directory / name).relative_to(workdir.module)): "" for name in files}
     if listed != (earlier := workdir.read_note(_INPUT_FILES)):
         for name in earlier.keys() - listed.keys():

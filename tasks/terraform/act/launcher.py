@@ -1,4 +1,4 @@
-"""Set up a pass's environment, the files that it names, and its confinement."""
+"""Set up a run's environment, the files that it names, and its confinement."""
 
 import contextlib
 import os
@@ -33,10 +33,9 @@ _LONGEST_TMPDIR = 80
 
 
 def make_launcher(
-    workdir: WorkDir, inputs: Inputs, settings: TerraformSettings | None = None, binary: str = ""
+    workdir: WorkDir, inputs: Inputs, settings: TerraformSettings, binary: str
 ) -> Launcher:
     """Build the launcher of the CLI and of git. Raises `Halted` if it cannot be confined."""
-    settings = settings or TerraformSettings(workspace_trusted_namespaces=("*",))
     confined = settings.confines(inputs.namespace)
     if confined and (obstacle := landlock.obstacle()):
         raise Halted(

@@ -18,11 +18,15 @@ from tasks.terraform.act.state.backend import Backend
 from tasks.terraform.act.state.endpoint import serve_state
 from tasks.terraform.act.state.journal import StateLocked
 from tasks.terraform.act.workdir import INIT_RECORD, WorkDir, clean_entrypoint
+from tasks.terraform.decide.arguments import variable_arguments
+from tasks.terraform.model import provider_versions
 from tasks.terraform.model.declarations import Declarations, configuration_files
 from tasks.terraform.model.diagnostics import CommandFailed
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.inputs import Inputs, Revision
 
+CODE_NOTE = "code.json"
+NESTED_MODULES = ".terraform/modules"
 _MODULE_NOTE = "module.json"
 _INIT_NOTE = "init.json"
 
@@ -65,8 +69,12 @@ def write_inputs(run: WorkspaceRun, inputs: Inputs, launcher: Launcher, revision
     if declarations.backend is None:
         _supply_backend(run, inputs, launcher, directory)
     label, follow = run.workspace.key.label, run.transcript.begin if run.transcript else None
+    given = variable_arguments([*inputs.parameters.apply_args, *inputs.parameters.init_args])
+    early = dict.fromkeys(run.binary.early_evaluators, (*variables, *given))
+    # It masks the addresses of created resources, which must still match those in a plan.
+    redact = run.redactor.whole_values
     terraform = Terraform(
-        run.binary.path, launcher, directory, inputs.workspace, label, run.redactor, follow
+        run.binary.path, launcher, directory, inputs.workspace, label, redact, early, follow
     )
     return Module(terraform, inputs, revision, variables, files, declarations)
 
@@ -78,15 +86,16 @@ def initialise(run: WorkspaceRun, module: Module) -> Backend:
     note = {"requirements": _requirements(run, module), "settings": _settings(run, module)}
 
     def with_lock_file() -> dict[str, str]:
-        return note | {"lock": _digest(workdir.read(directory / _LOCK_FILE))}
+        kept = run.writer.latest.annotations.get(provider_versions.ANNOTATION)
+        return note | {"lock": _digest(workdir.read(directory / _LOCK_FILE), kept)}
 
     if earlier != with_lock_file() or not (directory / INIT_RECORD).exists():
         workdir.delete_note(_INIT_NOTE)
         if earlier.get("requirements") != note["requirements"]:
             workdir.delete(directory / ".terraform/providers")
-            if directory / _LOCK_FILE not in installed_files(workdir):
-                workdir.delete(directory / _LOCK_FILE)  # Its versions may no longer be allowed.
-        _run_init(run, module)
+            workdir.delete(directory / NESTED_MODULES)
+        workdir.write_note(CODE_NOTE, {"root": workdir.read_note(CODE_NOTE)["root"]})
+        _init_with_kept_versions(run, module)
         workdir.write_note(_INIT_NOTE, with_lock_file())
     if module.declared is None:
         return backend.supplied_backend(run.supplied.place)
@@ -99,6 +108,7 @@ def installed_revision(workdir: WorkDir, inputs: Inputs) -> Revision:
     """Return the module's revision here, or none if its source or the files beside it changed."""
     note = workdir.read_note(_MODULE_NOTE)
     intact = note.get("layout") == _layout(inputs) and any(workdir.module.iterdir())
+    intact = intact and "root" in workdir.read_note(CODE_NOTE)
     return Revision(note["revision"], note["etag"]) if intact else Revision()
 
 
@@ -126,7 +136,7 @@ def invalidate(workdir: WorkDir) -> None:
 
 def drop_nested_modules(workdir: WorkDir, inputs: Inputs) -> None:
     """Make init run again and fetch the modules that it downloaded, if there are any."""
-    modules = _directory(workdir, inputs) / ".terraform/modules"
+    modules = _directory(workdir, inputs) / NESTED_MODULES
     if modules.is_dir() and any(path.is_dir() for path in modules.iterdir()):
         workdir.write_note(_INIT_NOTE, workdir.read_note(_INIT_NOTE) | {"settings": ""})
         workdir.delete(modules)
@@ -232,6 +242,30 @@ def _settings(run: WorkspaceRun, module: Module) -> str:
     }
     arguments = [inputs.config.backend_file, inputs.parameters.init_args]
     return _digest(run.supplied.place, arguments, inputs.credentials, env)
+
+
+def _init_with_kept_versions(run: WorkspaceRun, module: Module) -> None:
+    """Install the providers that the Workspace has been using, unless it has its own lock file."""
+    workdir, lock_file = run.workdir, module.terraform.directory / _LOCK_FILE
+    is_ours = lock_file not in installed_files(workdir)
+    kept = provider_versions.from_annotations(run.writer.latest.annotations) if is_ours else {}
+
+    def installed() -> provider_versions.Versions:
+        return provider_versions.from_lock_file(workdir.read(lock_file) or b"")
+
+    while True:
+        if is_ours and installed() != kept:
+            workdir.write(lock_file, provider_versions.as_lock_file(kept))
+        try:
+            _run_init(run, module)
+            break
+        except CommandFailed as failure:
+            if (allowed := provider_versions.still_allowed(kept, failure.text)) == kept:
+                raise
+            kept = allowed
+    if not run.is_preview:
+        annotation = provider_versions.as_annotation(installed())
+        run.writer.annotate({provider_versions.ANNOTATION: annotation})
 
 
 def _run_init(run: WorkspaceRun, module: Module) -> None:

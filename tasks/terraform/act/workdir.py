@@ -48,11 +48,11 @@ class WorkDir:
     token: str
     """Identifies this lock file and boot. While we hold the lock, a run with this token is dead."""
     at_release: contextlib.ExitStack
-    """What to undo when the pass ends."""
+    """What to undo when the run ends."""
 
     @property
     def home(self) -> Path:
-        """The run's folder for this pass alone. It holds secrets, so it goes when the pass ends."""
+        """The run's folder for this run alone. It holds secrets, so it goes when the run ends."""
         return self.private / "home"
 
     @property
@@ -128,7 +128,7 @@ class WorkDir:
         return directory
 
     def read_note(self, name: str) -> dict[str, str]:
-        """Return a small JSON file that an earlier pass wrote here, or {} if there is none."""
+        """Return a small JSON file that an earlier run wrote here, or {} if there is none."""
         try:
             return dict(json.loads((self.private / name).read_bytes()))
         except (FileNotFoundError, ValueError):
@@ -255,10 +255,10 @@ def _lock(descriptor: int, path: Path, stale_after_seconds: float) -> None:
     except BlockingIOError:
         if time.time() - os.fstat(descriptor).st_mtime > stale_after_seconds:
             raise Halted(
-                f"halted: a process of an earlier pass still holds {path}, long past the timeout. "
+                f"halted: a process of an earlier run still holds {path}, long past the timeout. "
                 "Find it with `fuser`, and send it one SIGTERM."
             ) from None
-    raise Pending(f"a process of an earlier pass on this host still holds {path}")
+    raise Pending(f"a process of an earlier run on this host still holds {path}")
 
 
 def _token(descriptor: int) -> str:

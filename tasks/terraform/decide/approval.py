@@ -4,22 +4,25 @@ import hashlib
 import hmac
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
 from itertools import takewhile
 from typing import Any
 
 from app.api import Change
 from tasks.terraform.decide.redaction import MASK
-from tasks.terraform.model import kinds, limits, records
+from tasks.terraform.model import kinds, limits, provider_versions, records
+from tasks.terraform.model.declarations import configuration_files
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.inputs import Inputs
 from tasks.terraform.model.plan import Difference, Path, PlanContent, ResourceChange
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
 
 NEVER, DESTRUCTIVE, ALWAYS = "never", "destructive", "always"
-# The last two hold names, which may be any word.
-_MAY_HOLD_A_MODE = (kinds.APPROVAL, kinds.DEPENDS_ON, records.APPLIED_BY)
+# All but the first hold names, which may be any word.
+_MAY_HOLD_A_MODE = (kinds.APPROVAL, kinds.DEPENDS_ON, kinds.SERVICE_ACCOUNT, records.APPLIED_BY)
+_SHAPE_A_RUN = (kinds.SERVICE_ACCOUNT, provider_versions.ANNOTATION)
 
 Redact = Callable[[str], str]
 
@@ -45,16 +48,37 @@ def needs_approval(mode: str, plan: PlanContent) -> bool:
     return plan.destructive if mode == DESTRUCTIVE else mode == ALWAYS and bool(plan.changes)
 
 
-def fingerprint(workspace: Workspace, state: TerraformState, plan: PlanContent, key: bytes) -> str:
+def what_will_run(workspace: Workspace, inputs: Inputs, code: Sequence[str]) -> object:
+    """Return what decides an apply's work, but is missing from its plan's JSON.
+
+    That leaves out templates' text, `locals` and `dynamic` blocks. Credentials are left out here,
+    so that they may rotate, unless the CLI reads them as part of the module.
+    """
+    parameters, config = inputs.parameters, inputs.config
+    hcl = [
+        inputs.credentials[name].hex()
+        for name in configuration_files(inputs.credentials, tofu=True)
+    ]
+    secret = {variable.name for variable in parameters.env if variable.secret_key_ref}
+    plain = {name: value for name, value in inputs.env.items() if name not in secret}
+    env = [plain, [variable.model_dump() for variable in parameters.env]]
+    annotations = [workspace.annotations.get(name) for name in _SHAPE_A_RUN]
+    arguments = [parameters.entrypoint, parameters.apply_args, parameters.destroy_args]
+    return [code, workspace.config_key, config.configuration, hcl, env, annotations, arguments]
+
+
+def fingerprint(
+    workspace: Workspace, state: TerraformState, plan: PlanContent, source: object, key: bytes
+) -> str:
     """Identify a plan, masked values included. Without `key`, they could be guessed from it.
 
-    The state's serial and the record of interruptions are part of it. So once an apply has done
-    anything, its approval can allow nothing more.
+    `source` is from `what_will_run`. The state's serial and the record of interruptions count too.
+    So once an apply has done anything, its approval can allow nothing more.
     """
     start = [state.lineage, state.serial] if state.populated else []
     parts = [
         [workspace.uid, workspace.deleting, workspace.annotations.get(records.INTERRUPTED)],
-        [start, plan.configuration, plan.variables, list(map(astuple, plan.changes))],
+        [start, source, plan.configuration, plan.variables, list(map(astuple, plan.changes))],
     ]
     document = json.dumps(parts, sort_keys=True).encode()
     return hmac.new(key, document, hashlib.sha256).hexdigest()[:20]

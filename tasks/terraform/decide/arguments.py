@@ -18,3 +18,13 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         (planning if shapes_plan else rest).append(argument)
         is_value = is_flag and name in _WITH_VALUE and not equals
     return planning, rest
+
+
+def variable_arguments(arguments: Sequence[str]) -> list[str]:
+    """Return those that set variables, each as one word."""
+    chosen, words = [], iter(arguments)
+    for argument in words:
+        name, equals, _ = argument.lstrip("-").partition("=")
+        if argument.startswith("-") and name in ("var", "var-file"):
+            chosen.append(argument if equals else f"{argument}={next(words, '')}")
+    return chosen

@@ -1,29 +1,45 @@
 """Decide whether `reconfleet.io/depends-on` lets a Workspace be applied, or destroyed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from app.api import Key
-from tasks.terraform.model import conditions, kinds
+from tasks.terraform.model import conditions, kinds, records
 from tasks.terraform.model.errors import Waiting, WorkspaceError
 from tasks.terraform.model.workspace import Workspace
 
 Lookup = Callable[[Key], Workspace | None]
 
 _NAMED = 10
+_HAS_A_CHANGE = "has a change to apply"
 
 
 def is_ready(workspace: Workspace) -> bool:
-    """Whether a pass has succeeded since its last edit. A later poll that fails changes nothing."""
+    """Whether a run has succeeded since its last edit, whatever has happened to it since."""
+    ready, synced = workspace.condition("Ready"), workspace.condition("Synced")
     return any(
-        found.get("status") == "True"
-        and found.get("observedGeneration") == workspace.metadata["generation"]
-        for found in map(workspace.condition, ("Ready", "Synced"))
+        found.get("observedGeneration") == workspace.metadata["generation"]
+        for found, wanted in ((ready, ("True", "Unknown")), (synced, ("True",)))
+        if found.get("status") in wanted
     )
 
 
-def check_dependencies(workspace: Workspace, lookup: Lookup) -> None:
-    """Raise `Waiting` unless each Workspace that this one depends on is ready."""
+def unsettled(workspace: Workspace) -> str:
+    """Say why nothing should be built on it just now, or return ""."""
+    if workspace.condition("Synced").get("status") == "False":
+        return "is failing"
+    is_applying = any(map(records.is_command, workspace.annotations))
+    waits = workspace.condition("Ready").get("status") == "Unknown"
+    return _HAS_A_CHANGE if is_applying or waits else ""
+
+
+def check_dependencies(
+    workspace: Workspace, lookup: Lookup, *, applying: bool, behind: Collection[Key] = ()
+) -> None:
+    """Raise `Waiting` unless each Workspace that this one depends on is ready.
+
+    Before an apply they must also be settled, and not `behind` on a source that both follow.
+    """
     obstacles = []
     _check_no_cycle(workspace, workspace.dependencies, lookup)
     for key in workspace.dependencies:
@@ -36,9 +52,12 @@ def check_dependencies(workspace: Workspace, lookup: Lookup) -> None:
                 obstacles.append(f"{key.label} is being deleted")
         elif not is_ready(found):
             obstacles.append(f"{key.label} is not ready")
+        elif applying and (cause := unsettled(found) or (_HAS_A_CHANGE if key in behind else "")):
+            obstacles.append(f"{key.label} {cause}")
     if obstacles:
         message = f"It waits for its {kinds.DEPENDS_ON}: {_listed(obstacles)}."
-        raise Waiting(conditions.waiting("WaitingForDependency", message))
+        is_missing = not all(map(lookup, workspace.dependencies))
+        raise Waiting(conditions.waiting("WaitingForDependency", message), needs_person=is_missing)
 
 
 def check_no_dependents(workspace: Workspace, others: Iterable[Workspace]) -> None:
@@ -71,7 +90,7 @@ def _check_no_cycle(workspace: Workspace, dependencies: list[Key], lookup: Looku
         if path[-1] == workspace.key:
             names = " -> ".join(key.label.partition(" ")[2] for key in path)
             message = f"{kinds.DEPENDS_ON} forms a cycle: {names}. Remove one of those."
-            raise Waiting(conditions.waiting("DependencyCycle", message), needs_person=True)
+            raise Waiting(conditions.failed(message, "DependencyCycle"), needs_person=True)
         if path[-1] not in seen:
             seen.add(path[-1])
             paths += [[*path, key] for key in dependencies_of(lookup(path[-1]))]

@@ -19,7 +19,7 @@ _SHORTEST_PART = 8
 _FEW_PARTS = 200
 _SCHEME = re.compile(r"^[a-z+]+://")
 # A line of a file, whose names and punctuation are no secret.
-_SETTING_OR_COMMENT = re.compile(r'[\w.-]+( += |: )|[\s{\[]*"[^"]*"\s*[:=]|(#|//) ')
+_SETTING_OR_COMMENT = re.compile(r'[\w.-]+( += |: )|[\s{\[]*"[^"]*"\s*[:=]|(#|//) |-----')
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"(?!\s*[:=])|"(?:[^"\\]|\\.)*"')
 _ASSIGNED = re.compile(r"^[\w.\- ]+[=:]\s*(.+)$")
 _URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
@@ -38,7 +38,7 @@ _HTML_ESCAPES = {ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&"}
 
 
 class Redactor:
-    """Collects the secret values of one pass, and masks them."""
+    """Collects the secret values of one run, and masks them."""
 
     def __init__(self) -> None:
         self._forms: set[str] = set()
@@ -94,7 +94,7 @@ def _without_parts(text: str, secrets: str) -> str:
     parts = list(_parts(text.replace("\n", " "))) if secrets else []
     if len(parts) < _FEW_PARTS:
         secret_parts = {part for part in parts if part in secrets}
-    else:  # One pass over the secrets, where a search for each part would take seconds.
+    else:  # One run over the secrets, where a search for each part would take seconds.
         secret_parts = set(parts).intersection(_parts(secrets))
     pieces: list[str] = []
     masked_to = 0

@@ -74,6 +74,6 @@ def check_unchanged(initial: Workspace, latest: Workspace, own_commands: Collect
 
 def _decision_inputs(workspace: Workspace) -> object:
     generation = workspace.metadata["generation"]
-    keys = (records.REPLACE, kinds.APPROVAL, kinds.APPROVE, kinds.DEPENDS_ON)
+    keys = (records.REPLACE, kinds.APPROVAL, kinds.APPROVE, kinds.DEPENDS_ON, kinds.SERVICE_ACCOUNT)
     requests = [workspace.annotations.get(key) for key in keys]
     return generation, workspace.deleting, workspace.paused, workspace.external_name, requests

@@ -44,7 +44,7 @@ def completed_creations(printed: str) -> set[str]:
 
 def _creations(lines: Iterable[str]) -> Iterator[re.Match[str]]:
     for line in lines:
-        found = _CREATION.fullmatch(plain(line))
+        found = _CREATION.fullmatch(plain(line)) if ": Creat" in line else None
         # A provisioner's output follows its resource's address and its own name in brackets.
         if found and not re.search(r" \([\w-]+\): ", found["address"]):
             yield found

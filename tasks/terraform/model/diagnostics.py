@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.provider_versions import ANNOTATION
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FRAME = re.compile(r"^[╷╵│] ?", re.MULTILINE)
@@ -70,7 +71,7 @@ class CommandFailed(WorkspaceError):
 
     def __init__(self, command: str, finished: Finished) -> None:
         self.text = error_text(finished)
-        super().__init__(f"{command}: {_advice(self.text, finished.confined)}{self.text}")
+        super().__init__(f"{command}: {self.text}{_advice(self.text, finished.confined)}")
 
     @property
     def blocked(self) -> bool:
@@ -92,15 +93,17 @@ class CommandFailed(WorkspaceError):
 
 
 def _advice(text: str, confined: bool) -> str:
-    """Return what to say before an error whose cause lies with the worker."""
+    """Return what to say after an error whose cause or remedy the CLI cannot know."""
     text = " ".join(text.split())
     if re.search(r"(?i)no space left on device|disk quota exceeded", text):
-        return f"{DISK_IS_FULL}\n"
+        return f"\nThe cause: {DISK_IS_FULL}"
+    if "previously-selected version" in text:
+        return f"\nTo choose afresh, update the module's lock file or remove {ANNOTATION}."
     if confined and _LACKS_ACCESS.search(text):
         return (
-            "this run is confined, so it has neither the worker's identity nor its files. Give it "
-            "credentials in its ProviderConfig or by the annotation reconfleet.io/service-account, "
-            f"or {TRUST_REMEDY}.\n"
+            "\nThis run is confined, so it has neither the worker's identity nor its files. Give "
+            "it credentials in its ProviderConfig or by the annotation "
+            f"reconfleet.io/service-account, or {TRUST_REMEDY}."
         )
     return ""
 

@@ -1,4 +1,4 @@
-"""Everything that one pass gives the CLI, with every reference already resolved."""
+"""Everything that one run gives the CLI, with every reference already resolved."""
 
 from dataclasses import dataclass, field
 
@@ -49,7 +49,7 @@ class Revision:
 
 @dataclass(frozen=True)
 class Identity:
-    """A ServiceAccount's credentials, which last for one pass."""
+    """A ServiceAccount's credentials, which last for one run."""
 
     kubeconfig: str = field(repr=False)
     aws_token: str = field(default="", repr=False)
@@ -72,3 +72,5 @@ class Inputs:
     identity: Identity | None
     secrets: list[str] = field(repr=False)
     """What `env` and `var_files` took from Secrets."""
+    referenced: dict[str, str] = field(repr=False)
+    """What it read from other objects that may go before it does, in base64, by object and key."""

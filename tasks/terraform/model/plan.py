@@ -56,7 +56,7 @@ class ResourceChange:
 @dataclass(frozen=True)
 class PlanContent:
     changes: list[ResourceChange]
-    """To resources, and then to outputs."""
+    """To resources, then the actions that it invokes, then to outputs."""
     configuration: Any = field(repr=False)
     """It holds what no difference shows, such as a provisioner's command."""
     variables: dict[str, Any] = field(repr=False)
@@ -74,6 +74,7 @@ def parse_plan(document: bytes) -> PlanContent:
         if not plan["format_version"].startswith("1."):
             raise ValueError(plan["format_version"])
         changes = list(filter(None, map(_resource_change, plan.get("resource_changes") or [])))
+        changes += map(_invocation, plan.get("action_invocations") or [])
         changes += [
             ResourceChange(_ACTIONS[tuple(change["actions"])], f"output.{name}")
             for name, change in sorted((plan.get("output_changes") or {}).items())
@@ -108,11 +109,32 @@ def _resource_change(found: dict[str, Any]) -> ResourceChange | None:
     return ResourceChange(
         action=_ACTIONS.get(actions, " and ".join(actions)),
         address=found["address"],
-        destructive="delete" in actions,
+        destructive=not {"delete", "forget"}.isdisjoint(actions),
         id=str((change.get("before") or {}).get("id") or ""),
         remarks=tuple(remarks),
         differences=() if change.get("after") is None else tuple(_differences(change)),
     )
+
+
+def _invocation(found: dict[str, Any]) -> ResourceChange:
+    """An action may do anything, such as stop a server, so it counts as destructive."""
+    trigger = found.get("lifecycle_action_trigger")
+    cause = "{action_trigger_event} of {triggering_resource_address}"
+    return ResourceChange(
+        action="invoke",
+        address=found["address"],
+        destructive=True,
+        remarks=(cause.format_map(trigger),) if trigger else (),
+        differences=tuple(_differences(_as_change(found))),
+    )
+
+
+def _as_change(invocation: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "after": invocation.get("config_values") or {},
+        "after_unknown": invocation.get("config_unknown"),
+        "after_sensitive": invocation.get("config_sensitive"),
+    }
 
 
 def _differences(change: dict[str, Any]) -> Iterator[Difference]:
@@ -164,7 +186,8 @@ def _marked(value: Any, marks: Any) -> Iterator[Any]:
 
 def _sensitive_values(plan: dict[str, Any]) -> Iterator[Any]:
     resources = (found["change"] for found in plan.get("resource_changes") or [])
-    for change in (*resources, *(plan.get("output_changes") or {}).values()):
+    invocations = map(_as_change, plan.get("action_invocations") or [])
+    for change in (*resources, *invocations, *(plan.get("output_changes") or {}).values()):
         for side in ("before", "after"):
             yield from _marked(change.get(side), change.get(f"{side}_sensitive"))
     yield from _variables(plan, sensitive=True).values()

@@ -35,8 +35,12 @@ class TerraformState:
     @property
     def ids(self) -> dict[str, str]:
         """The ID of each resource instance, by the address that the CLI prints for it."""
+        return {address: str(found.get("id") or "") for address, found in self.attributes.items()}
+
+    @property
+    def attributes(self) -> dict[str, dict[str, Any]]:
         return {
-            _address(resource, instance): str((instance.get("attributes") or {}).get("id") or "")
+            _address(resource, instance): instance.get("attributes") or {}
             for resource in self.resources
             for instance in resource["instances"]
             if "deposed" not in instance

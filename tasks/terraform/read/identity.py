@@ -8,9 +8,9 @@ from app.api import KubeClient
 from tasks.terraform.decide.redaction import Redactor
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.inputs import Identity
+from tasks.terraform.model.kinds import SERVICE_ACCOUNT
 from tasks.terraform.model.workspace import Workspace
 
-SERVICE_ACCOUNT = "reconfleet.io/service-account"
 _OPT_IN = "reconfleet.io/allow-workspaces"
 _ROLE = "eks.amazonaws.com/role-arn"
 _AUDIENCE = "eks.amazonaws.com/audience"

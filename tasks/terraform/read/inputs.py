@@ -1,8 +1,10 @@
 """Read what a Workspace refers to, and give every secret value to the redactor."""
 
 import base64
+import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,7 +13,7 @@ from app.api import Key, Kind, KindNotServed
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.environment import inherited_environment, team_environment
 from tasks.terraform.decide.redaction import Redactor
-from tasks.terraform.model import limits
+from tasks.terraform.model import kinds, limits
 from tasks.terraform.model.diagnostics import TRUST_REMEDY
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.inputs import (
@@ -45,11 +47,13 @@ def read_inputs(
     config: ProviderConfigSpec,
     cluster: Cluster,
     redactor: Redactor,
-    settings: TerraformSettings | None = None,
+    settings: TerraformSettings,
+    last_read: Mapping[str, str],
 ) -> Inputs:
-    settings = settings or TerraformSettings(workspace_trusted_namespaces=("*",))
+    """`last_read` is an earlier run's `referenced`. It serves a destroy whose inputs have gone."""
     parameters, namespace = workspace.spec.for_provider, workspace.key.namespace
-    reader = _InputReader(workspace, cluster, redactor, settings.confines(namespace))
+    fallback = last_read if workspace.deleting else {}
+    reader = _InputReader(workspace, cluster, redactor, settings.confines(namespace), fallback)
     env = {variable.name: reader.variable(variable) for variable in parameters.env}
     var_files = [(file.format, reader.var_file(file)) for file in parameters.var_files]
     secrets = list(reader.secrets)
@@ -72,6 +76,7 @@ def read_inputs(
         namespace=namespace,
         identity=read_identity(workspace, cluster.kube, redactor, settings.workspace_timeout),
         secrets=secrets,
+        referenced=reader.referenced,
     )
 
 
@@ -81,7 +86,9 @@ class _InputReader:
     cluster: Cluster
     redactor: Redactor
     confined: bool
+    fallback: Mapping[str, str]
     secrets: list[str] = field(default_factory=list)
+    referenced: dict[str, str] = field(default_factory=dict)
     _read: dict[Key, dict[str, Any]] = field(default_factory=dict)
 
     def source(self) -> ModuleSource:
@@ -99,15 +106,12 @@ class _InputReader:
         name = self.workspace.flux_key
         if self.confined and name.namespace != self.workspace.key.namespace:
             self._check_granted(name)
-        found = self.cluster.get(name)
-        if found is None:
-            raise WorkspaceError(f"{name.label} does not exist. Create it, or correct the module.")
-        artifact = found.get("status", {}).get("artifact") or {}
-        if not artifact.get("url"):
+        artifact = json.loads(self._required(name, "artifact", "spec.forProvider.module"))
+        if not artifact["url"]:
             raise WorkspaceError(
                 f"{name.label} has no artifact yet. See its own status for the cause."
             )
-        return FluxSource(artifact["url"], artifact.get("digest", ""))
+        return FluxSource(artifact["url"], artifact["digest"])
 
     def variable(self, variable: EnvVar[LocalKeyRef]) -> str:
         if variable.value:
@@ -169,28 +173,34 @@ class _InputReader:
         return self._required(self.workspace.locate(kind, ref), ref.key, "spec.forProvider.env")
 
     def _required(self, name: Key, key: str, named_in: str) -> bytes:
-        value = self._value(name, key)
-        if value is None:
-            raise WorkspaceError(f"{name.label} has no key {key!r}. Add it, or correct {named_in}.")
-        return value
-
-    def _value(self, name: Key, key: str) -> bytes | None:
-        found = self._read.get(name) or self.cluster.get(name)
-        if found is None:
-            raise WorkspaceError(
-                f"{name.label} does not exist. Create it, or correct the reference."
-            )
-        self._read[name] = found
-        if name.kind == "ConfigMap" and key in found.get("data", {}):
-            return str(found["data"][key]).encode()
-        encoded = found.get("data" if name.kind == "Secret" else "binaryData", {}).get(key)
+        place = f"{name.label} {key}"
+        if found := self._read.get(name) or self.cluster.get(name):
+            self._read[name] = found
+        encoded = _encoded_value(name.kind, found, key) if found else self.fallback.get(place)
         if encoded is None:
-            return None
+            lack = f"has no key {key!r}. Add it" if found else "does not exist. Create it"
+            raise WorkspaceError(f"{name.label} {lack}, or correct {named_in}.")
+        # What a ClusterProviderConfig shares does not go with any team's namespace.
+        if self.workspace.key.namespace in ("", name.namespace):
+            self.referenced[place] = encoded
         value = base64.b64decode(encoded)
         if name.kind == "Secret":
             self.secrets.append(value.decode(errors="replace"))
             self.redactor.add_document(self.secrets[-1])
         return value
+
+
+def _encoded_value(kind: str, found: dict[str, Any], key: str) -> str | None:
+    """Return a key of a Secret or a ConfigMap, or a Flux source's artifact, in base64."""
+    if kind in kinds.FLUX_KINDS:
+        artifact = found.get("status", {}).get(key) or {}
+        text = json.dumps({part: artifact.get(part, "") for part in ("url", "digest")})
+    elif kind == "ConfigMap" and key in found.get("data", {}):
+        text = found["data"][key]
+    else:
+        encoded: dict[str, str] = found.get("data" if kind == "Secret" else "binaryData", {})
+        return encoded.get(key)
+    return base64.b64encode(text.encode()).decode()
 
 
 def _permits(grant: dict[str, Any], user: Key, used: Key) -> bool:

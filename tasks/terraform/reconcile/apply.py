@@ -5,6 +5,7 @@ from functools import cache
 from app.api import Key
 from tasks.terraform.act.approvals import Approvals
 from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli.plan_file import changed_outside
 from tasks.terraform.act.cli_workspace import CliWorkspace, Plan
 from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.state.move import adopt_orphan, check_stored, copy_if_moved, push_unsaved
@@ -19,8 +20,10 @@ from tasks.terraform.model.errors import Halted, Waiting
 from tasks.terraform.model.records import Replacement
 from tasks.terraform.model.state import TerraformState
 from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.read.sources.address import followed_by
 from tasks.terraform.reconcile.approval import require_approval
 from tasks.terraform.reconcile.connect import connect
+from tasks.terraform.report import metrics
 from tasks.terraform.report.outputs import plain_outputs, publish_connection_secret
 
 
@@ -47,22 +50,34 @@ def plan_and_apply(run: WorkspaceRun, approvals: Approvals) -> None:
     else:
         plan = _plan(target, [*workspace.spec.for_provider.plan_args, *replacing])
         if needs_apply(allowed, plan.state, plan_has_changes=plan.has_changes):
+            drifted = _drifted(target, plan)
             plan = _apply_plan(target, approvals, plan, replacing)
+            if drifted:
+                run.status.reverted_drift(drifted)
         elif plan.has_changes:
-            run.status.found_changes("Drifted", plan_summary(plan.printed))
+            run.status.found_drift(plan_summary(plan.printed))
     _publish(target, plan.state, up_to_date=not plan.has_changes)
     approvals.withdraw()
 
 
-def _check_dependencies(run: WorkspaceRun) -> None:
-    """Raise `Waiting` unless the Workspaces that this one depends on are ready."""
+def _check_dependencies(run: WorkspaceRun, to_apply: str = "") -> None:
+    """Raise `Waiting` unless its dependencies let it run, or let it apply that revision."""
 
     @cache
     def lookup(key: Key) -> Workspace | None:
         found = run.cluster.get(key)
         return Workspace(found) if found else None
 
-    order.check_dependencies(run.workspace, lookup)
+    behind = [
+        key
+        for key in run.workspace.dependencies
+        if to_apply and (found := lookup(key)) and found.revision != to_apply
+        if followed_by(found) == followed_by(run.workspace)
+    ]
+    assert run.engine is not None
+    for key in behind:
+        run.engine.enqueue(key)  # Otherwise it would see the new commit only at its next poll.
+    order.check_dependencies(run.workspace, lookup, applying=bool(to_apply), behind=behind)
 
 
 def _plan(target: CliWorkspace, arguments: list[str]) -> Plan:
@@ -80,6 +95,14 @@ def _plan(target: CliWorkspace, arguments: list[str]) -> Plan:
     else:
         run.status.found_no_changes()
     return plan
+
+
+def _drifted(target: CliWorkspace, plan: Plan) -> list[str]:
+    """List the resources that a plan changes because something else has changed them."""
+    workspace = target.run.workspace
+    if workspace.is_edited or workspace.revision != target.module.revision:
+        return []
+    return [found for found in changed_outside(target.run.workdir) if f"# {found} " in plan.printed]
 
 
 def _pending_replacements(target: CliWorkspace) -> list[str]:
@@ -152,7 +175,7 @@ def _apply(
     """Apply, and return what a plan would then find."""
     run, creating = target.run, not before.populated
     # Again, now that our state is on record: either a dependency's destroy sees that, or we see it.
-    _check_dependencies(run)
+    _check_dependencies(run, to_apply=target.module.revision)
     run.status.step = "create" if creating else "update"
     if creating:
         run.status.update(conditions.CREATING)
@@ -174,3 +197,5 @@ def _publish(target: CliWorkspace, state: TerraformState, *, up_to_date: bool) -
     observed = {"checksum": target.module.revision, "outputs": plain_outputs(state.outputs)}
     ready = [conditions.AVAILABLE] if up_to_date else []
     run.status.update(*ready, conditions.SYNCED, at_provider=observed)
+    if up_to_date:
+        metrics.found_up_to_date(run.workspace)

@@ -32,7 +32,8 @@ def require_approval(
         approvals.withdraw()
         return
     workspace, key = run.writer.latest, approvals.fingerprint_key()
-    fingerprint = approval.fingerprint(workspace, plan.state, content, key)
+    source = approval.what_will_run(workspace, target.module.inputs, target.code)
+    fingerprint = approval.fingerprint(workspace, plan.state, content, source, key)
     id_ = approvals.ask(approval.as_change(workspace, content, fingerprint, redact))
     if id_ is None:
         run.status.update(conditions.APPROVED)

@@ -8,7 +8,7 @@ from tasks.terraform.act.cli import commands
 from tasks.terraform.act.cli.commands import Command
 from tasks.terraform.act.cli_workspace import CliWorkspace
 from tasks.terraform.act.destroy import delete_state, destroy_resources, discard_if_empty
-from tasks.terraform.act.past_secrets import PastSecrets
+from tasks.terraform.act.kept_inputs import KeptInputs
 from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.state import previous
 from tasks.terraform.act.state.claims import StateTaken
@@ -39,11 +39,12 @@ def delete_workspace(run: WorkspaceRun, approvals: Approvals, *, uninstalled: bo
             run.journal.release_lease(run.supplied.place)
         discard_if_empty(run.supplied)
         _check_nothing_untracked(run)
-    if destroy or not (run.history.expects_state or run.history.interrupted):
-        run.claims.release(run.writer.latest)
-        PastSecrets(run.cluster, run.worker.state_namespace, run.workspace).discard()
-    else:
+    state_stays = not destroy and (run.history.expects_state or run.history.interrupted)
+    if state_stays:
         run.claims.leave(run.workspace)
+    else:
+        run.claims.release(run.writer.latest)
+    KeptInputs(run).discard(state_stays=state_stays)
     previous.forget(run)
     approvals.withdraw()
     run.writer.finish_deletion()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.api import FleetError, Forbidden, KindNotServed, Runtime
-from tasks.terraform.act.cli import commands
+from tasks.terraform.act.cli import commands, landlock
 from tasks.terraform.act.cli.plan_file import state_in_plan
 from tasks.terraform.act.cli_workspace import pull_state, read_saved_plan
 from tasks.terraform.act.prepare import Module, initialise, launch_init
@@ -78,6 +78,11 @@ def _preview(run: WorkspaceRun) -> Json:
     allowed = permissions_of(workspace)
     if workspace.deleting and not allowed.destroy:
         return {"notes": ["It is being deleted, and its resources stay."]}
+    if run.settings.confines(namespace := workspace.key.namespace) and landlock.obstacle():
+        by_fleet = f"reconfleet plan workspace {workspace.key.name} -n {namespace}"
+        return {
+            "notes": [f"Not planned: {landlock.obstacle()} `{by_fleet}` has the fleet plan it."]
+        }
     check_no_create_pending(workspace)
     module = load_module(run)
     if module.declared in HOSTED:

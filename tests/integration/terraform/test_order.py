@@ -1,6 +1,9 @@
 """`reconfleet.io/depends-on` applies a Workspace after others, and destroys it before them."""
 
+import pytest
+
 from tests.integration.terraform.project import annotated
+from tests.integration.terraform.servers import Repository
 from tests.support.waiting import until
 
 
@@ -36,3 +39,34 @@ def test_a_cycle_is_named_and_can_be_deleted(project, replica):
     a.delete()
     replica.converge(a)
     assert (a.read(), project.launches) == (None, [])
+
+
+@pytest.mark.slow
+def test_a_commit_that_breaks_a_dependency_is_not_applied_on_top_of_it(project, replica):
+    def modules(word):
+        return dict.fromkeys(
+            ("network/main.tf", "db/main.tf"), f'output "a" {{ value = "{word}" }}'
+        )
+
+    def waits_for():
+        replica.converge(db)
+        assert db.outputs == {"a": "first"}
+        return db.condition("Synced")["message"]
+
+    repository = Repository(project.folder / "repository")
+    repository.commit(modules("first"))
+    network, db = (
+        project.add_workspace(f"git::file://{repository.folder}//{name}", name, source="Remote")
+        for name in ("network", "db")
+    )
+    db.annotate("reconfleet.io/depends-on", "network")
+    for workspace in (network, db):
+        replica.converge(workspace)
+    repository.commit(modules("second") | {"network/main.tf": "not terraform"})
+    assert "network has a change to apply" in waits_for()
+    assert replica.run_if_due(network.key).error
+    assert "network is failing" in waits_for()
+    repository.commit(modules("third"))
+    for workspace in (network, db):
+        replica.converge(workspace)
+    assert (db.ready, db.outputs) == (True, {"a": "third"})

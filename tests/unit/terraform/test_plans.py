@@ -37,7 +37,7 @@ def plan(before=None, after=None, actions=("delete", "create"), count=1, command
 
 
 def fingerprint(content, serial=1):
-    return approval.fingerprint(WORKSPACE, TerraformState("L", serial, [{}]), content, b"key")
+    return approval.fingerprint(WORKSPACE, TerraformState("L", serial, [{}]), content, None, b"key")
 
 
 def shown(content, *secrets):
@@ -92,9 +92,9 @@ def test_anything_else_is_another_plan_even_if_it_reads_the_same():
 
 @pytest.mark.parametrize(
     ("actions", "destructive"),
-    [(["create", "delete"], True), (["delete"], True), (["update"], False), (["forget"], False)],
+    [(["create", "delete"], True), (["delete"], True), (["update"], False), (["forget"], True)],
 )
-def test_whatever_deletes_is_destructive(actions, destructive):
+def test_whatever_deletes_or_forgets_is_destructive(actions, destructive):
     assert approval.needs_approval("destructive", plan(actions=actions)) is destructive
 
 

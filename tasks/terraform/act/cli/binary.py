@@ -33,6 +33,14 @@ class Binary:
         """Whether the apply of a saved plan takes variables, since the plan leaves some out."""
         return self.version >= ((1, 11) if self.is_tofu else (1, 10))
 
+    @property
+    def early_evaluators(self) -> tuple[str, ...]:
+        """The commands that make no plan and yet take variables, as for a module's source."""
+        shared = ("init", "state pull", "state push")
+        if self.is_tofu and self.version >= (1, 8):
+            return *shared, "show", "workspace list", "workspace delete", "force-unlock"
+        return shared if not self.is_tofu and self.version >= (1, 15) else ()
+
     def __str__(self) -> str:
         return f"{self.product} {'.'.join(map(str, self.version))} at {self.path}"
 

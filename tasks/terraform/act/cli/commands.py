@@ -14,6 +14,7 @@ from tasks.terraform.model.records import INIT
 log = logging.getLogger(__name__)
 
 PLAN_HAS_CHANGES = 2
+_PRINT_A_DOCUMENT = ("show", "state pull", "workspace list")
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ class Terraform:
     label: str
     """Names the Workspace in the log."""
     redact: Callable[[str], str]
+    variables: Mapping[str, Sequence[str]] = field(repr=False)
+    """The arguments that pass them, for each command that needs them and makes no plan."""
     follow: Callable[[str], Listener] | None = None
     """Is told each command's name as it starts, and returns what takes its output."""
 
@@ -109,8 +112,14 @@ class Terraform:
         if self.follow:
             launcher = launcher.with_listener(self.follow(command.name))
         verb = command.verb or command.name
-        argv = [self.binary, *verb.split(), "-no-color", *command.arguments]
-        finished = launcher.run(argv, self.directory, should_stop, KILL_AFTER_SECONDS)
+        argv = [self.binary, *verb.split(), "-no-color", *self.variables.get(command.name, ())]
+        finished = launcher.run(
+            [*argv, *command.arguments],
+            self.directory,
+            should_stop,
+            KILL_AFTER_SECONDS,
+            whole_output=command.name in _PRINT_A_DOCUMENT,
+        )
         log.debug("%s: %s exited with %d", self.label, command.name, finished.code)
         return finished
 

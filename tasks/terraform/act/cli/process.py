@@ -34,7 +34,7 @@ Listener = Callable[[list[str]], None]
 
 @dataclass(frozen=True)
 class Launcher:
-    """Starts the child processes of one pass, all with one environment."""
+    """Starts the child processes of one run, all with one environment."""
 
     env: Mapping[str, str]
     scratch: Path

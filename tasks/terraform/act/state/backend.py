@@ -228,11 +228,13 @@ def kubeconfig_for(url: str) -> bytes:
 
 def check_workspace_name(name: str, backend_type: str) -> None:
     """Refuse a CLI workspace name before the CLI does so obscurely, or takes it for a path."""
-    if backend_type == "kubernetes":
-        valid = len(name) <= 63 and _KUBERNETES_NAME.fullmatch(name)
+    if backend_type == "http":
+        valid, allowed = name == "default", "default, the only one that it has"
+    elif backend_type == "kubernetes":
+        valid = len(name) <= 63 and bool(_KUBERNETES_NAME.fullmatch(name))
         allowed = "at most 63 lower-case letters, digits, '-' and '.'"
     else:
-        valid = re.fullmatch(r"\w[\w.~$&+:=@-]*", name, re.ASCII)
+        valid = bool(re.fullmatch(r"\w[\w.~$&+:=@-]*", name, re.ASCII))
         allowed = "letters, digits, '-', '_' and '.'"
     if not valid:
         raise WorkspaceError(

@@ -1,12 +1,14 @@
 """Read a Remote module's address, in the syntax of Terraform's own module sources."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
 from urllib.parse import unquote, unquote_plus
 
 from tasks.terraform.model.errors import WorkspaceError
+from tasks.terraform.model.workspace import Workspace
 
 _FORCED = re.compile(r"([A-Za-z0-9]+)::(.+)", re.DOTALL)
 _FORGE = re.compile(r"((?:github\.com|gitlab\.com|bitbucket\.org)/[^/]+/[^/]+)(?:/(.*))?")
@@ -22,6 +24,18 @@ class ModuleAddress:
     location: str = field(repr=False)
     subdirectory: str = ""
     options: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def followed_by(workspace: Workspace) -> object:
+    """Return what is equal for Workspaces that get the same revisions, as on one git branch."""
+    with suppress(WorkspaceError):
+        parameters = workspace.spec.for_provider
+        if parameters.source == "Flux":
+            return workspace.flux_key
+        if parameters.source == "Remote":
+            address = parse_address(parameters.module)
+            return address.location.removesuffix(".git"), address.options.get("ref")
+    return workspace.uid
 
 
 def parse_address(text: str) -> ModuleAddress:

@@ -48,7 +48,7 @@ class Fetcher:
     """The revision that the work directory holds already."""
 
     def raise_if_stopped(self) -> None:
-        """Raise if the pass must end."""
+        """Raise if the run must end."""
         if reason := self.should_stop():
             raise reason
 

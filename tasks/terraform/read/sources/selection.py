@@ -13,6 +13,7 @@ class Selection:
     root: Path
     subtree: str
     files: list[str]
+    digest: str
     subdirectory: str = ""
     """Where the module is in the copy."""
 
@@ -31,8 +32,10 @@ def select(fetched: Fetched, entrypoint: str, launcher: ProcessRunner) -> Select
         top = tree.select(root, fetched.subdirectory)
         if fetched.subdirectory and tree.calls_outside(top, entrypoint):
             within = str(top.relative_to(root.resolve()))
-            return Selection(launcher, root, "", tree.names(root), within)
-        return Selection(launcher, root, fetched.subdirectory, tree.names(top))
+            return Selection(launcher, root, "", tree.names(root), tree.code_digest(root), within)
+        return Selection(
+            launcher, root, fetched.subdirectory, tree.names(top), tree.code_digest(top)
+        )
 
     assert fetched.root is not None
     return launcher.call(choose, fetched.root)

@@ -1,6 +1,7 @@
 """Measure, identify and copy a fetched tree of files."""
 
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -14,6 +15,9 @@ from tasks.terraform.model.state import ERRORED_STATE
 
 # A module's own errored.tfstate would be taken for the unsaved state of an apply, and pushed.
 _LEFT_OUT = frozenset({".git", ".hg", ".terraform", ERRORED_STATE})
+_APPROVAL_LINES = re.compile(
+    rb"""(?m)^ *(annotations:|["']?reconfleet\.io/approve["']?: *["']?\w*["']?) *\r?\n"""
+)
 _JSON_SOURCE = re.compile(r'"source"\s*:\s*"([^"]*)"')
 
 
@@ -57,6 +61,29 @@ def digest(root: Path) -> str:
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
+
+
+def code_digest(root: Path) -> str:
+    """Identify what a module may run or read, the same on every replica.
+
+    An approval may be committed to a manifest in the module's own repository, and must not undo
+    itself. `modules.json` is init's index of the modules, in no fixed order.
+    """
+    total = hashlib.sha256()
+    for path in _entries(root):
+        if path.is_symlink():
+            total.update(os.fsencode(f"{path.relative_to(root)}\0{path.readlink()}\0"))
+        elif path.is_file() and path != root / "modules.json":
+            total.update(os.fsencode(path.relative_to(root)) + b"\0")
+            with _without_approval(path) as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+def _without_approval(path: Path) -> io.BufferedReader | io.BytesIO:
+    if path.suffix in (".yaml", ".yml") and path.stat().st_size <= limits.MIB:
+        return io.BytesIO(_APPROVAL_LINES.sub(b"", path.read_bytes()))
+    return path.open("rb")
 
 
 def select(root: Path, subdirectory: str) -> Path:

@@ -68,6 +68,25 @@ def test_a_plan_is_applied_only_once_it_is_approved(fleet, terminal):
     assert database_id(fleet) not in (before, None)
 
 
+def test_a_new_team_runs_confined_as_its_service_account(fleet, terminal):
+    terminal.run("ROLE_ARN=arn:aws:iam::123456789012:role/shop-deployer")
+    with Reader("howto/add-a-team.md", terminal):
+        pass
+    assert fleet.kube.list(TERRAFORM_API, "Workspace", "shop") == []
+
+
+def test_outputs_reach_another_workspace_and_team(fleet, terminal):
+    with Reader("howto/pass-outputs.md", terminal):
+        pass
+    fleet.kubectl("delete", "workspaces.tf.m.upbound.io", "--all", "--namespace=platform")
+
+
+def test_a_resource_keeps_its_id_through_an_import_and_a_move(fleet, terminal):
+    with Reader("howto/import-move-remove.md", terminal):
+        pass
+    fleet.kubectl("delete", "workspaces.tf.m.upbound.io", "legacy", "--namespace=default")
+
+
 def test_troubleshooting_finds_a_healthy_fleet_healthy(terminal):
     with Reader("howto/troubleshoot.md", terminal) as page:
         page.stop_before("doctor")

@@ -41,8 +41,8 @@ Reconciler = Callable[[Object, LatticeContext], Requeue | None]
 # An endpoint change runs a failing route at once, so this only paces retries of what AWS refuses.
 _MAX_BACKOFF_SECONDS = 60
 _SMALL_KIND_CONCURRENCY = 2
-_CALLS_TO_VERIFY = {
-    **dict.fromkeys(names.ROUTE_KINDS, 7),
+_CALLS_TO_VERIFY: dict[str, int | Callable[[Object], int]] = {
+    **dict.fromkeys(names.ROUTE_KINDS, watches.calls_to_verify),
     **dict.fromkeys((handler.kind for handler in HANDLERS), 4),
     names.EXPORT: 3,
     networks.KIND: 2,

@@ -4,7 +4,7 @@ import pytest
 
 from tests.manual.cluster import new_cluster
 from tests.manual.reader import Reader, Terminal, make_checkout
-from tests.support.release import TERRAFORM_API
+from tests.support.load import TERRAFORM_API
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)
@@ -54,6 +54,22 @@ def worker_image(cluster):
 def test_the_install_ends_with_a_route_that_serves_the_vpc(fleet):
     until(fleet.serves)
     until(lambda: fleet.aws.state()["vpcAssociations"])
+
+
+def test_traffic_shifts_to_green_and_outlives_a_rename(fleet, terminal):
+    def shares():
+        groups = fleet.aws.resolve("shop-default")["targetGroups"]
+        return {group["name"].split("-")[2]: group["weight"] for group in groups}
+
+    with Reader("howto/shift-traffic.md", terminal) as page:
+        page.stop_before("create deployment green")
+        fleet.aws.configure(healthy_seconds=10)
+        page.stop_before("weight: 100")
+        fleet.aws.configure(healthy_seconds=0)
+        assert shares() == {"blue": 90, "green": 10}
+    assert shares() == {"green": 1}
+    terminal.run("kubectl delete httproute/store deployment/green service/green")
+    until(lambda: len(fleet.aws.state()["targetGroups"]) == 1, 120)
 
 
 def test_a_plan_is_applied_only_once_it_is_approved(fleet, terminal):

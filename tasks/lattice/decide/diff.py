@@ -2,7 +2,8 @@
 
 Stopping after any step is safe, because of three rules:
 
-- Close before open. A service leaves networks first, and joins them when all else is done.
+- Close before open. A service leaves networks first, lets in no more requests until it has left
+  them, and joins others when all else is done.
 - Make before break. Requests move to a group only once it has a healthy target.
 - Touch only what is ours. The service's tags go on first, and others' associations stay.
 """
@@ -35,7 +36,7 @@ from tasks.lattice.model.steps import (
 )
 from tasks.lattice.settings import LatticeSettings
 
-WAITING_FOR_TARGETS = "WaitingForTargets"
+WAITING_FOR_TARGETS, LEAVING = "WaitingForTargets", "LeavingNetwork"
 
 
 def diff(actual: Actual, goal: Goal, settings: LatticeSettings, now: int) -> list[Step]:
@@ -65,6 +66,7 @@ class _Draft:
 
     def __init__(self, actual: Actual, goal: Goal, settings: LatticeSettings, now: int) -> None:
         self.steps: list[Step] = []
+        self._leaving: list[Association] = []
         self.state = self._actual = actual
         self._goal, self._settings, self._now = goal, settings, now
         self._tags = {**(goal.user_tags or {}), names.MANAGED_BY: goal.managed_by}
@@ -72,6 +74,10 @@ class _Draft:
 
     def _add(self, steps: Iterable[Step]) -> None:
         for step in list(steps):
+            if step.opens and self._leaving and not isinstance(step, Join):
+                what = f"Nothing more is let in until the {self._leaving[0]} has been deleted."
+                self.steps.append(Wait(what=what, reason=LEAVING))
+                self._leaving = []
             self.steps.append(step)
             self.state = step.after(self.state, {})
 
@@ -104,6 +110,7 @@ class _Draft:
         for found in self.state.existing.associations:
             if found.joins(self._goal.networks) or self._holder(found) != self._goal.managed_by:
                 continue
+            self._leaving.append(found)
             if found.status == "CREATE_IN_PROGRESS":  # AWS refuses to delete it yet.
                 self._add([Wait(what=f"The {found} is {found.status}.")])
             elif found.status != "DELETE_IN_PROGRESS":

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from app.api import Condition
 from tasks.lattice.decide.domains import overlaps, serves, shared_hostnames
 from tasks.lattice.decide.gateways import listener_refusal, supported_kinds
+from tasks.lattice.model.annotations import demands_auth
 from tasks.lattice.model.conditions import ACCEPTED
 from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Route
 from tasks.lattice.model.names import CERTIFICATE_ARN, CONTROLLER_NAME, STANDALONE, finalizer
@@ -105,6 +106,14 @@ def permitted_networks(
             if not _is_standalone(gateway.annotations | route.metadata.annotations)
         )
     )
+
+
+def guarded_networks(
+    route: Route, parents: Iterable[Parent], settings: LatticeSettings
+) -> tuple[str, ...]:
+    """Those of the permitted networks whose Gateway requires auth."""
+    guarded = (parent for parent in parents if demands_auth(parent.gateway.metadata.annotations))
+    return permitted_networks(route, guarded, settings)
 
 
 def _is_standalone(annotations: Mapping[str, str]) -> bool:

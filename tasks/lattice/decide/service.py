@@ -13,6 +13,7 @@ from tasks.lattice.decide.parents import (
     Parent,
     certificates_of,
     frontend_of,
+    guarded_networks,
     permitted_networks,
     ports_of,
 )
@@ -43,7 +44,6 @@ def desired_service(
     passes_through, is_specific = route.kind == "TLSRoute", _is_specific(route, settings, legacy)
     arrange = by_specificity if is_specific else in_list_order
     rules, warnings = ([], []) if passes_through else arrange(route, backends.by_rule)
-    guarded = [one for one in parents if annotations.demands_auth(one.gateway.metadata.annotations)]
     warnings += [*backends.warnings, *_unserved(route, parents, frontend), *_misspelt(route)]
     shared = _shared_hostnames(route, parents)
     refused = tuple(name for name in route.spec.hostnames if name not in shared)
@@ -60,7 +60,7 @@ def desired_service(
         takeover_from=written.get(names.TAKEOVER) or None,
         warnings=tuple(warnings),
         requires_auth=annotations.demands_auth(written),
-        auth_networks=permitted_networks(route, guarded, settings),
+        auth_networks=guarded_networks(route, parents, settings),
         max_request_seconds=max_request_seconds(route),
         idle_seconds=idle_seconds(route),
         refused_hostnames=() if legacy else refused,

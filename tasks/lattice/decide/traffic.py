@@ -144,12 +144,16 @@ def _parked(
 
 
 def without(listener: Listener, revoked: Collection[str]) -> Listener:
-    """Return the listener with these groups taken out of every action."""
+    """Return the listener with these groups taken out of every action.
+
+    A rule that loses most of its weight answers 500, or a canary would get all its requests.
+    """
 
     def narrowed(action: Action) -> Action:
         left = {key: weight for key, weight in weights(action).items() if key not in revoked}
         if left == weights(action):
             return action
-        return forward(left if any(left.values()) else {})
+        is_enough = 2 * sum(left.values()) >= max(1, sum(weights(action).values()))
+        return forward(left if is_enough else {})
 
     return listener.with_actions([narrowed(rule.action) for rule in listener.table])

@@ -5,12 +5,14 @@ the two sets agree about its route, or a person approves the difference.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from app.api import Change, Condition, Key
 from tasks.lattice.decide.removals import Attachment
 from tasks.lattice.decide.traffic import Request, samples
+from tasks.lattice.model.actual import Service
+from tasks.lattice.model.conditions import WARNING
 from tasks.lattice.model.desired import Backend, DesiredService, Group, Json, Port, Refusal, Shares
 
 REVISION = "3"
@@ -38,6 +40,28 @@ class Reading:
     revoked_services: frozenset[tuple[str, str]] = frozenset()
 
 
+def without_gains(old: Reading, new: Reading, service: Service) -> Reading:
+    """Let the legacy rules keep a network or a port, but gain none that today's rules refuse."""
+    is_sound = not new.refusal or new.refusal.reason == "QuotaExceeded"
+    asked = old.wanted.networks if old.wanted else ()
+    barred = {n for n in service.unjoined(asked) if not (is_sound and n in new.networks)}
+    allowed = {*(each.port for each in service.listeners), *((is_sound and new.ports) or ())}
+    if not old.wanted or (not barred and allowed >= set(old.wanted.ports)):
+        return old
+    ports = tuple(port for port in old.wanted.ports if port in allowed)
+    networks = tuple(name for name in old.wanted.networks if name not in barred)
+    withheld = [f"network {name}" for name in old.wanted.networks if name in barred]
+    withheld += [f"the {_port(port)}" for port in old.wanted.ports if port not in allowed]
+    message = f"The service does not gain {' or '.join(withheld)}, as a new route would not."
+    return replace(
+        old,
+        wanted=replace(old.wanted, networks=networks, ports=ports),
+        networks=[name for name in old.networks if name not in barred],
+        ports=ports,
+        warnings=[*old.warnings, Condition(WARNING, False, "LegacyRules", message)],
+    )
+
+
 def differences(old: Reading, new: Reading, service: Json) -> list[str]:
     """List what clients would notice."""
     found = [f"It leaves network {name}" for name in old.networks if name not in new.networks]
@@ -54,7 +78,7 @@ def differences(old: Reading, new: Reading, service: Json) -> list[str]:
 
 def _changes(old: DesiredService, new: DesiredService, service: Json) -> Iterator[str]:
     yield from (f"It joins network {name}" for name in new.networks if name not in old.networks)
-    yield from (f"It gains a {_port(port)}" for port in new.ports if port not in old.ports)
+    yield from (f"It gains the {_port(port)}" for port in new.ports if port not in old.ports)
     if service["customDomainName"] in new.refused_hostnames:
         yield f"Hostname {service['customDomainName']} loses its DNS record"
     elif old.custom_domain == new.custom_domain and old.certificate_arn != new.certificate_arn:

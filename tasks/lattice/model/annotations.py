@@ -22,6 +22,13 @@ ON_ROUTES = (
     names.ASSIGNED_DOMAIN,
     names.SERVICE_ARN,
 )
+ON_EXPORTS = (
+    names.FEDERATION,
+    names.EXPORTED_PORTS,
+    names.EXPORTED_SERVICE,
+    names.EXPORTED_BY,
+    names.USER_TAGS,
+)
 ON_IMPORTS = (names.IMPORT_NAME, names.IMPORT_VPC, names.IMPORT_CLUSTER, names.IMPORT_ARN)
 
 Annotations = Mapping[str, str]

@@ -62,6 +62,19 @@ def _watch_services(
     )
 
 
+def calls_to_verify(route: Object) -> int:
+    """Return the most AWS calls that a resync of the route takes, going by its spec alone."""
+    matches = [m for rule in route.spec.get("rules") or [] for m in rule.get("matches") or [{}]]
+    paths = (match.get("path") or {} for match in matches)
+    rules = sum(1 + (p.get("type") != "Exact" and p.get("value", "/") != "/") for p in paths)
+    refs = route.spec.get("parentRefs") or []
+    listeners = 1 if len(refs) == 1 and refs[0].keys() & {"sectionName", "port"} else 2
+    groups = len({(_path(ref, route), ref.get("port")) for ref in _backend_refs(route)})
+    parts = listeners * (1 + rules)
+    tags = parts + groups + len(refs) if names.USER_TAGS in route.annotations else 0
+    return 3 + bool(route.spec.get("hostnames")) + parts + 2 * groups + tags
+
+
 def gateways_of(route: Object) -> Iterator[str]:
     for ref in route.spec.get("parentRefs") or []:
         if ref.get("kind", "Gateway") == "Gateway":

@@ -6,9 +6,11 @@ The route only waits. The policy's own run is the one writer, so the two cannot 
 from tasks.lattice.act.auth import requires_auth
 from tasks.lattice.act.policy_resources import network_named
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.decide.parents import guarded_networks
 from tasks.lattice.decide.targeting import GATEWAY, has_target, label
+from tasks.lattice.decide.upgrade import Reading
 from tasks.lattice.model.actual import ACTIVE, Service
-from tasks.lattice.model.annotations import REQUIRE_AUTH
+from tasks.lattice.model.annotations import REQUIRE_AUTH, demands_auth
 from tasks.lattice.model.desired import DesiredService
 from tasks.lattice.model.policies import IAMAuthPolicy, TargetResource
 from tasks.lattice.read.cluster import ClusterReader
@@ -41,21 +43,20 @@ def missing_auth(
     return None
 
 
-def unguarded_networks(
-    session: SyncSession, wanted: DesiredService, service: Service | None
-) -> list[str]:
+def unguarded_networks(session: SyncSession, reading: Reading, service: Service) -> list[str]:
     """Return the networks that the service is in without the auth that is required there."""
-    required = wanted.networks if wanted.requires_auth else wanted.auth_networks
-    if not service or not (joined := [n for n in required if not service.unjoined([n])]):
-        return []
+    route, parents = reading.attachment.route, reading.attachment.parents
+    guarded = guarded_networks(route, parents, session.settings)
+    is_required = demands_auth(route.metadata.annotations)
+    joined = [
+        n for n in (reading.networks if is_required else guarded) if not service.unjoined([n])
+    ]
     # Once seen to be in force, auth is checked again only when the route is verified.
-    key = f"guarded:{wanted.requires_auth}:{wanted.auth_networks}"
-    if session.cache.get(key):
+    if not joined or session.cache.get(key := f"guarded:{is_required}:{guarded}"):
         return []
-    if wanted.requires_auth and not _service_has_auth(session, service):
+    if is_required and not _service_has_auth(session, service):
         return joined
-    networks = (name for name in joined if name in wanted.auth_networks)
-    unguarded = [name for name in networks if not _network_has_auth(session, name)]
+    unguarded = [n for n in joined if n in guarded and not _network_has_auth(session, n)]
     session.cache.put(key, not unguarded)
     return unguarded
 

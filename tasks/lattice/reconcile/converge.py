@@ -8,18 +8,19 @@ from tasks.lattice.act.apply import NameTaken, Progress, apply
 from tasks.lattice.act.session import Outdated, SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.listing import read_tags
-from tasks.lattice.decide.diff import WAITING_FOR_TARGETS
+from tasks.lattice.decide.diff import LEAVING, WAITING_FOR_TARGETS
 from tasks.lattice.decide.group_steps import overfull
 from tasks.lattice.decide.ownership import Claim, Conflicted, mismatched_settings
 from tasks.lattice.decide.removals import AWAITING_APPROVAL, ServiceAction
 from tasks.lattice.decide.schedule import CREATION_FAILED, obstacle
 from tasks.lattice.model import names
+from tasks.lattice.model.actual import ACTIVE
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.conditions import ACCEPTED, PROGRAMMED, WARNING
 from tasks.lattice.model.desired import Refusal
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.result import SyncResult
-from tasks.lattice.model.steps import CLAIM, SERVICE, Step, Wait
+from tasks.lattice.model.steps import CLAIM, SERVICE, Leave, Step, Wait
 from tasks.lattice.reconcile import breaker
 from tasks.lattice.reconcile.auth_guard import missing_auth
 from tasks.lattice.reconcile.context import LatticeContext
@@ -161,8 +162,10 @@ def _is_worth_another_round(session: SyncSession, progress: Progress, wait: Wait
         session.needs_fresh_listing = True
         return True
     # A group that Lattice does not probe, or has probed before, can serve as soon as it is added.
-    is_warming = wait and wait.reason == WAITING_FOR_TARGETS
-    return bool(is_warming and any(step.subject == SERVICE for step in progress.done))
+    if wait and wait.reason == WAITING_FOR_TARGETS:
+        return any(step.subject == SERVICE for step in progress.done)
+    has_left = any(isinstance(step, Leave) for step in progress.done)
+    return bool(wait and wait.reason == LEAVING and has_left)
 
 
 def _report(
@@ -212,9 +215,10 @@ def _report_route(
     if attachment.action is ServiceAction.KEEP:
         result.service, result.is_complete = service.entry, wait is None
         if wait is None:
-            is_joined = any(found.status == "ACTIVE" for found in service.associations)
-            message = KEPT if is_joined else f"The service is in no service network. {KEPT}"
-            result.programmed = Condition(PROGRAMMED, False, "Invalid", message)
+            result.programmed = Condition(PROGRAMMED, False, "Invalid", KEPT)
+    if not (wanted or wait or any(found.status == ACTIVE for found in service.associations)):
+        message = f"The service is in no service network. {result.programmed.message}"
+        result.programmed = result.programmed._replace(message=message)
     if wait or not wanted:
         return
     result.service, result.is_complete = service.entry, True

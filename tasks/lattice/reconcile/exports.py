@@ -8,6 +8,7 @@ from app.api import Key, LockBusy, NotFound, Object, Pending, Requeue
 from tasks.lattice.act.teardown import remove_export
 from tasks.lattice.decide.groups import is_federated, is_offered
 from tasks.lattice.model import names
+from tasks.lattice.model.annotations import ON_EXPORTS, unknown
 from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.base import KubeObject
 from tasks.lattice.model.result import SyncResult
@@ -51,6 +52,8 @@ def _offer(run: LatticeContext, owner: Key, export: ServiceExport) -> Requeue | 
         annotate(run.ctx, ours)
     if export.spec.exported_ports and names.EXPORTED_PORTS in export.metadata.annotations:
         message = f"spec.exportedPorts wins over annotation {names.EXPORTED_PORTS}. Remove that."
+        run.ctx.event("UnknownAnnotation", message, warning=True)
+    if message := unknown(export.metadata.annotations, ON_EXPORTS, "a ServiceExport"):
         run.ctx.event("UnknownAnnotation", message, warning=True)
     if obstacle := result.refusal or (result.progress if result.target_problems else None):
         run.ctx.event(obstacle.reason, obstacle.message, warning=True)

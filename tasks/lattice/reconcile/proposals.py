@@ -4,6 +4,7 @@ Nothing here writes to either. A run makes the steps, and `plan` prints them.
 """
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from app.api import Change, Condition
@@ -89,7 +90,7 @@ def propose_route(
         goal = replace(goal, marks={names.REVISION: REVISION})
     actual = _with_details(session, Actual(service, groups.found), goal, claim)
     steps = diff(actual, goal, session.settings, int(time.time()))
-    warnings = [*reading.warnings, *_ignored_name(route, service)]
+    warnings = [*reading.warnings, *_naming_warnings(route, service)]
     return Proposal(
         actual, goal, steps, groups, reading.refusal, reading, claim, question, warnings
     )
@@ -141,9 +142,9 @@ def _route_goal(reading: Reading, groups: OwnGroups, service: Service | None, ta
         serving = []
     for entry in serving:
         groups.follow(entry, marks, reading.revoked_services)
-    goal = Goal(
-        route.owner, session.aws.managed_by, groups.goals, None, reading.networks, reading.ports
-    )
+    unguarded = unguarded_networks(session, reading, service) if service else []
+    networks = [name for name in reading.networks if name not in unguarded]
+    goal = Goal(route.owner, session.aws.managed_by, groups.goals, None, networks, reading.ports)
     if service and (unexplained := used - groups.goals.keys() - set(keys.values())):
         revoked = revoked_imports(session, cluster, reading)
         if wanted:
@@ -156,9 +157,7 @@ def _route_goal(reading: Reading, groups: OwnGroups, service: Service | None, ta
         # The certificate would be for a hostname that the service cannot have.
         kept = {key: value for key, value in shape.attributes.items() if key != "certificateArn"}
         shape = replace(shape, attributes=kept)
-    unguarded = unguarded_networks(session, wanted, service)
-    networks = [name for name in reading.networks if name not in unguarded]
-    return replace(goal, service=shape, networks=networks, user_tags=wanted.tags)
+    return replace(goal, service=shape, user_tags=wanted.tags)
 
 
 def _with_details(session: SyncSession, actual: Actual, goal: Goal, claim: Claim | None) -> Actual:
@@ -203,15 +202,21 @@ def _health(session: SyncSession, actual: Actual, goal: Goal) -> dict[str, froze
     return healthy
 
 
-def _ignored_name(route: Route, service: Service | None) -> list[Condition]:
-    asked = route.metadata.annotations.get(names.NAME_OVERRIDE)
-    if not (service and asked and asked != service.entry["name"]):
-        return []
-    message = (
-        f"The service keeps its name, {service.entry['name']}, because {names.NAME_OVERRIDE} "
-        "counts only when it is created. Set the annotation to that name, or remove it."
-    )
-    return [Condition(WARNING, False, "NameImmutable", message)]
+def _naming_warnings(route: Route, service: Service | None) -> Iterator[Condition]:
+    asked, old = map(route.metadata.annotations.get, (names.NAME_OVERRIDE, names.RENAMED_FROM))
+    if service and asked and asked != service.entry["name"]:
+        message = (
+            f"The service keeps its name, {service.entry['name']}, because {names.NAME_OVERRIDE} "
+            "counts only when it is created. Set the annotation to that name, or remove it."
+        )
+        yield Condition(WARNING, False, "NameImmutable", message)
+    if old and not service:
+        message = (
+            f"Annotation {names.RENAMED_FROM} is {old[:60]!r}, but no {route.kind} of that name "
+            "in this namespace has a service, so this route gets a new one. If that is a mistake, "
+            "keep the old route, and create this one again."
+        )
+        yield Condition(WARNING, False, "NothingToRename", message)
 
 
 def propose_export(session: SyncSession, cluster: ClusterReader, export: ServiceExport) -> Proposal:

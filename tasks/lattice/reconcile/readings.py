@@ -40,6 +40,7 @@ def legacy_or_current(
 ) -> tuple[Reading, Change | None]:
     """Choose the reading for a service built by the legacy rules, and what to ask, if anything."""
     old, new = (read_route(session, cluster, route, service, legacy) for legacy in (True, False))
+    old = upgrade.without_gains(old, new, service)
     if found := upgrade.differences(old, new, service.entry):
         return old, upgrade.question(route.owner, found)
     if upgrade.is_same(old, new):

@@ -1,5 +1,7 @@
 """Each change costs only the AWS calls that it needs, however many routes there are."""
 
+from app.api import Object
+from tasks.lattice.read.watches import calls_to_verify
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 
@@ -28,6 +30,17 @@ def test_a_route_costs_the_same_in_a_full_account_as_in_an_empty_one(shop):
     with shop.calls() as calls:
         shop.collect()
     assert sorted(calls.names) == ["ListServices"] * 2 + ["ListTargetGroups"] * 2
+
+
+def test_a_resync_costs_what_the_watcher_allows_for(shop):
+    shop.apply(m.gateway(listeners=[m.HTTP, m.HTTPS]))
+    rules = m.rule("a", path="/x"), m.rule("a", "b")
+    one_listener = [{"name": "mesh", "sectionName": "http"}]
+    for options in ({}, {"annotations": {"tags": "team=cart"}}, {"parents": one_listener}):
+        shop.deploy(m.route("r", *rules, **options))
+        with shop.calls() as calls:
+            shop.reconcile("r", verify=True)
+        assert len(calls.names) == calls_to_verify(Object(shop.get("HTTPRoute", "r"))), options
 
 
 def test_verifying_after_losing_redis_stays_within_eight_reads_per_route(shop):

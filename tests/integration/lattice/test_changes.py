@@ -9,6 +9,7 @@ from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import AwsError
 from tests.integration.lattice import manifests as m
 from tests.integration.policies import builders as b
+from tests.integration.policies.test_auth_ownership import requiring_auth
 
 A, B = {"10.0.0.1:8080"}, {"10.0.0.2:8080"}
 
@@ -19,9 +20,18 @@ def shares(shop):
     return {target["id"]: group["weight"] for group in groups for target in group["targets"]}
 
 
-def requiring_auth(found):
-    found["metadata"]["annotations"]["reconfleet.io/require-auth"] = "true"
-    return found
+def granted(shop, kind):
+    """Return a new namespace, whose Service or ServiceImport `c` the route may use."""
+    far = shop.new_namespace()
+    grant, export = m.grant(shop.namespace, far), m.export("c")
+    shop.apply(m.service("c", namespace=far), m.endpoints("c", ["10.0.0.3"], namespace=far))
+    if kind == "ServiceImport":
+        export["metadata"]["namespace"] = far
+        grant["spec"]["to"] = [{"group": m.P.rstrip("/"), "kind": kind}]
+        shop.apply(export, m.service_import("c", namespace=far))
+        shop.reconcile("c", "ServiceExport", namespace=far)
+    shop.apply(grant)
+    return far
 
 
 @pytest.mark.parametrize(
@@ -61,15 +71,7 @@ def test_a_switch_does_not_wait_if_the_old_backend_is_no_healthier(shop):
 
 @pytest.mark.parametrize("kind", ["Service", "ServiceImport"])
 def test_a_backend_whose_grant_goes_during_a_switch_gets_no_more_requests(shop, kind):
-    far, ref = shop.new_namespace(), m.backend("c")
-    grant, export = m.grant(shop.namespace, far), m.export("c")
-    shop.apply(m.service("c", namespace=far), m.endpoints("c", ["10.0.0.3"], namespace=far))
-    if kind == "ServiceImport":
-        ref, export["metadata"]["namespace"] = m.imported("c"), far
-        grant["spec"]["to"] = [{"group": ref["group"], "kind": kind}]
-        shop.apply(export, m.service_import("c", namespace=far))
-        shop.reconcile("c", "ServiceExport", namespace=far)
-    shop.apply(grant)
+    far, ref = granted(shop, kind), m.backend("c") if kind == "Service" else m.imported("c")
     shop.deploy(m.route("r", m.rule(ref | {"namespace": far})))
     shop.sim.configure(unhealthy_targets=["10.0.0.2"])
     shop.deploy(m.route("r", m.rule("b")))
@@ -138,20 +140,37 @@ def test_a_refused_route_still_loses_what_its_gateway_takes_away(shop, wrong):
     assert (shop.resolve("r", port=80)["listener"], shop.reaches("r", port=443)) == (None, A)
 
 
-@pytest.mark.parametrize("target", ["HTTPRoute/r", "Gateway/mesh"])
-@pytest.mark.parametrize("was_serving", [False, True])
-def test_where_auth_is_required_nothing_serves_before_its_policy(shop, target, was_serving):
-    route = m.route("r", m.rule("a"))
-    if was_serving:
-        shop.deploy(route)
-    shop.apply(route, requiring_auth(route if target == "HTTPRoute/r" else m.gateway()))
-    for _ in range(2):
-        shop.reconcile("r")
-        assert not shop.resolve("r")["reachable"]
-    assert "waits for an IAMAuthPolicy" in shop.condition("r", "Programmed")["message"]
-    shop.deploy(b.auth("p", target))
+@pytest.mark.parametrize("is_on_gateway", [False, True])
+def test_a_refused_route_leaves_its_network_if_auth_that_is_required_is_missing(
+    shop, is_on_gateway
+):
+    shop.deploy(m.route("r", m.rule("a")))
+    route = m.route("r", m.rule("a", **m.UNSUPPORTED))
+    shop.apply(route, requiring_auth(m.gateway() if is_on_gateway else route))
     shop.reconcile("r")
-    assert (shop.reaches("r"), shop.resolve("r")["guarded"]) == (A, True)
+    assert not shop.resolve("r")["reachable"]
+    assert "in no service network" in shop.condition("r", "Programmed")["message"]
+
+
+def test_a_port_opens_only_once_a_network_that_does_not_allow_it_has_been_left(shop):
+    shop.aws.create_service_network(name="inner")
+    shop.apply(m.gateway("inner", [m.HTTPS]))
+    shop.deploy(m.route("r", m.rule("a"), parents=["inner"]))
+    shop.sim.configure(delete_seconds=3600)
+    with shop.calls() as calls:
+        assert shop.deploy(m.route("r", m.rule("a"))).after <= 10
+    assert calls.writes == ["DeleteServiceNetworkServiceAssociation", "DeleteListener"]
+    assert shop.condition("r", "Programmed")["reason"] == "LeavingNetwork"
+
+
+@pytest.mark.parametrize(("weight", "reached"), [(99, 500), (1, B)])
+def test_a_refused_routes_canary_does_not_take_over_from_a_revoked_import(shop, weight, reached):
+    far = granted(shop, "ServiceImport")
+    refs = m.imported("c", namespace=far, weight=weight), m.backend("b", weight=100 - weight)
+    shop.deploy(m.route("r", m.rule(*refs)))
+    shop.delete("ReferenceGrant", "grant", far)
+    shop.deploy(m.route("r", m.rule(*refs, **m.UNSUPPORTED)))
+    assert shop.reaches("r") == reached
 
 
 def test_a_standalone_route_gets_no_listener_before_its_policy(shop):

@@ -60,6 +60,11 @@ def test_an_export_without_the_federation_annotation_has_no_group(shop):
     assert not shop.get("ServiceExport", "a")["metadata"].get("finalizers")
 
 
+def test_an_export_names_a_misspelt_annotation(shop):
+    shop.deploy(m.export("a", annotations={"servicename": "b"}))
+    assert "servicename" in shop.warnings()[0]
+
+
 def test_an_export_says_when_its_service_is_missing(shop):
     shop.deploy(m.export("gone"))
     assert any("does not exist" in message for message in shop.warnings())

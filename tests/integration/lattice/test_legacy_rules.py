@@ -99,6 +99,17 @@ def test_a_network_that_is_left_by_approval_is_not_joined_again(shop):
     assert (shop.resolve("r")["networks"], approvals(shop)) == ([], [])
 
 
+def test_the_old_rules_open_no_network_or_port_that_the_new_ones_refuse(shop):
+    inherit(shop, "r")
+    shop.aws.create_service_network(name="inner")
+    shop.apply(m.gateway("inner", [m.HTTPS]))
+    shop.apply(gateway_with([m.HTTP, m.HTTPS], tls={"frontend": {"default": CA}}))
+    with shop.calls() as calls:
+        shop.deploy(m.route("r", *SHADOWED, parents=["mesh", "inner"]))
+    assert calls.writes == []
+    assert "does not gain network inner or the HTTPS" in shop.condition("r", "Accepted")["message"]
+
+
 @pytest.mark.parametrize("is_inherited", [False, True])
 def test_only_an_export_that_serves_already_may_leave_its_ports_unnamed(shop, is_inherited):
     shop.apply(m.service("a", {"web": 80, "admin": 9000}))

@@ -91,6 +91,11 @@ def test_a_rename_that_is_interrupted_is_taken_up_again(shop):
     assert [found["tags"][m.P + "RouteName"] for found in tagged] == ["cart", "cart"]
 
 
+def test_a_rename_from_a_route_with_no_service_is_pointed_out(shop):
+    shop.deploy(renamed("cart", "shop/Old"))
+    assert "renamed-from is 'shop/Old'" in shop.warnings()[0]
+
+
 def test_a_route_does_not_wait_for_a_successor_that_has_its_own_service(shop):
     shop.deploy(m.route("r", m.rule("a")))
     shop.deploy(m.route("cart", m.rule("a"), hostnames=HOST))

@@ -98,10 +98,10 @@ class Lattice:
     def attached(self):
         return self.actual.service.group_keys if self.actual.service else set()
 
-    def destinations(self):
+    def destinations(self, statuses=("ACTIVE", "DELETE_IN_PROGRESS")):
         if not (service := self.actual.service):
             return {}
-        joined = [found.network_name for found in service.associations if found.status == "ACTIVE"]
+        joined = [found.network_name for found in service.associations if found.status in statuses]
         return destinations(joined, service.listeners)
 
     def serving(self, name):
@@ -162,9 +162,10 @@ def follow(lattice, spec, chance, history):
     def outlives_the_edit(name):
         return lattice.serving(name) & spec.pods[name]
 
-    served = {sent for sent in before.keys() & after if all(map(outlives_the_edit, before[sent]))}
+    lasting = lattice.destinations(["ACTIVE"]).keys() & after
+    served = {sent for sent in lasting if all(map(outlives_the_edit, before[sent]))}
     is_finished = chance.random() < 0.6
-    for trouble in [0.15] * chance.randint(0, 3) + [0] * 4 * is_finished:
+    for trouble in [0.15] * chance.randint(0, 3) + [0] * 5 * is_finished:
         for step in run(lattice, spec, chance, trouble):
             history.append(f"  {step.operation} {step.what}")
             now = lattice.destinations()

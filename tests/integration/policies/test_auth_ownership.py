@@ -101,6 +101,16 @@ def test_a_policy_adopts_its_own_document_and_never_turns_that_auth_off(shop):
     assert network_auth(shop) == b.allowing("writer")
 
 
+def test_a_networks_auth_from_before_the_tag_gets_only_the_tag_and_stays_its_policys(shop):
+    guard_by_hand(shop, "reader")
+    record = {"iam-auth-policy-resource-id": shop.network.rpartition("/")[2]}
+    with shop.calls() as calls:
+        shop.deploy(b.auth("p", "Gateway/mesh", annotations=record))
+    assert calls.writes == ["TagResource"]
+    b.remove(shop, AUTH, "p")
+    assert network_auth(shop) is None
+
+
 def test_two_clusters_with_one_document_do_not_take_turns(shop):
     guard_by_hand(shop, "reader")
     shop.aws.tag_resource(resourceArn=shop.network, tags={m.P + "IAMAuthPolicy": "other/infra/p"})

@@ -124,14 +124,16 @@ rules:
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses","gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs","workspaces"],"verbs":["get"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans"],"verbs":["get"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","workspaces"],"verbs":["get"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["list"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
-  - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["get","list"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["get"]}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -151,6 +153,7 @@ rules:
   - {"apiGroups":[""],"resources":["pods"],"verbs":["list"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans"],"verbs":["list","watch"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["list","watch"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs","providerconfigusages","workspaces"],"verbs":["list","watch"]}
@@ -158,6 +161,7 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["get","list","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["create","get","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["create","get","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-terraform-workspaceplan-reconfleet-io"],"resources":["leases"],"verbs":["create","get","update"]}
 ---
 # Source: reconfleet/templates/teams.yaml
 apiVersion: rbac.authorization.k8s.io/v1

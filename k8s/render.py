@@ -81,7 +81,7 @@ def rules_text() -> str:
     # Explaining a Workspace reads its state's lock, the Workspace that holds it, and a run's pod.
     workspaces = [(kind.group, "workspaces") for kind in plugins["terraform"]]
     flower["terraform"] += as_rules(Permission(*each, ["list"]) for each in [LEASES, *workspaces])
-    flower["terraform"] += as_rules([Permission("reconfleet.io", "workspaceruns", ["get", "list"])])
+    flower["terraform"] += as_rules([Permission("reconfleet.io", "workspaceruns", ["get"])])
     flower["always"] = as_rules([Permission(*APPROVALS, ["get", "list"])])
     flower["ownNamespace"] = as_rules(
         [

@@ -35,7 +35,7 @@ rules:
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
   - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
   - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["patch"]}
-  - {"apiGroups":[""],"resources":["configmaps","pods","serviceaccounts"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["configmaps","namespaces","pods","serviceaccounts"],"verbs":["get"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
   - {"apiGroups":[""],"resources":["serviceaccounts/token"],"verbs":["create"]}
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
@@ -50,6 +50,9 @@ rules:
   - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans"],"verbs":["delete","get","patch"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans/status"],"verbs":["patch"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["create","delete","get","list","patch"]}
   - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}

@@ -8,13 +8,15 @@ from functools import cache, partial
 from app.api import Context, Controller, Key, Object, Requeue, Runtime
 from tasks.terraform.act.cli.binary import find_binary
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
+from tasks.terraform.act.history import keep_sweeping
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide import order
-from tasks.terraform.model import kinds, records
+from tasks.terraform.model import history, kinds, records
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.keys import SECRET
 from tasks.terraform.model.provider_config import config_of, secrets_of
 from tasks.terraform.model.workspace import Workspace
+from tasks.terraform.reconcile.branch_plan import answer
 from tasks.terraform.reconcile.provider_config import reconcile_config
 from tasks.terraform.reconcile.workdir_gc import keep_collecting
 from tasks.terraform.reconcile.workspace import reconcile_workspace
@@ -28,6 +30,7 @@ _SET_BY_USERS = (
     kinds.APPROVAL,
     kinds.APPROVE,
     kinds.DEPENDS_ON,
+    kinds.EDITED_BY,
     kinds.POLL_INTERVAL,
     kinds.SERVICE_ACCOUNT,
     records.FORGET_STATE,
@@ -43,6 +46,7 @@ def start(runtime: Runtime) -> None:
     log.info("Workspaces run with %s", find_binary(settings.terraform_binary))
     cluster, worker = Cluster(runtime.kube, runtime), LocalWorker(runtime, settings)
     runtime.start_thread("workdir-gc", partial(keep_collecting, cluster, worker))
+    runtime.start_thread("history-gc", partial(keep_sweeping, runtime))
 
 
 def controllers() -> list[Controller]:
@@ -57,7 +61,7 @@ def controllers() -> list[Controller]:
     def reconcile(found: Object, ctx: Context) -> Requeue | None:
         return reconcile_workspace(Workspace(found), ctx, worker_of(ctx.runtime))
 
-    declared = []
+    declared = [_branch_plans(settings)]
     for api_version, config_kinds in kinds.CONFIG_KINDS.items():
         workspaces = new_controller(
             api_version,
@@ -81,6 +85,19 @@ def controllers() -> list[Controller]:
             configs.triggered_by(api_version, kinds.USAGE)(partial(_config_used_by, kind))
             declared.append(configs)
     return declared
+
+
+def _branch_plans(settings: TerraformSettings) -> Controller:
+    plans = Controller(
+        history.API,
+        history.PLAN,
+        lane="workspace",
+        sharded=settings.enable_workspace_sharding,
+        timeout=settings.workspace_timeout + OVERTIME_SECONDS,
+    )
+    distrustful = settings.model_copy(update={"workspace_trusted_namespaces": ()})
+    plans.reconcile(lambda found, ctx: answer(found, ctx, LocalWorker(ctx.runtime, distrustful)))
+    return plans
 
 
 def _workspace_view(found: Object) -> object:

@@ -20,6 +20,10 @@ _RULES: list[tuple[str, str, list[str]]] = [
             (group, "providerconfigusages", ["get", "list", "create", "patch", "delete"]),
         )
     ),
+    ("reconfleet.io", "workspaceruns", ["get", "list", "create", "patch", "delete"]),
+    ("reconfleet.io", "workspaceplans", ["get", "patch", "delete"]),
+    ("reconfleet.io", "workspaceplans/status", ["patch"]),
+    ("", "namespaces", ["get"]),
     ("", "secrets", _ALL),
     ("", "configmaps", ["get"]),
     ("", "events", ["get", "create", "patch"]),

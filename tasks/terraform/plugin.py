@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from app.api import Controller, Object, Plugin, Predecessor, Runtime
+from app.api import Controller, Key, Object, Plugin, Predecessor, Runtime
 from tasks.terraform import commands
 from tasks.terraform.model import kinds
 from tasks.terraform.permissions import PERMISSIONS
@@ -66,10 +66,26 @@ def _obstacles(runtime: Runtime, found: Object) -> Iterable[str]:
 
 @plugin.logs
 def _output(runtime: Runtime, found: Object) -> str:
-    from tasks.terraform.act.transcript import read_transcripts
-    from tasks.terraform.model.workspace import Workspace
+    from tasks.terraform.act.history import read_logs
+    from tasks.terraform.model.keys import key_of
 
-    return read_transcripts(plugin.store(runtime), Workspace(found)) if _is_workspace(found) else ""
+    return read_logs(runtime, key_of(found)) if _is_workspace(found) else ""
+
+
+@plugin.history
+def _history(runtime: Runtime, key: Key) -> Iterable[dict[str, Any]]:
+    from tasks.terraform.act.history import read_history
+
+    groups = [api.partition("/")[0] for api in kinds.CONFIG_KINDS]
+    return read_history(runtime, key) if key.kind == kinds.WORKSPACE and key.group in groups else ()
+
+
+@plugin.plan_ref
+def _plan_at(runtime: Runtime, found: Object, ref: str) -> dict[str, Any] | None:
+    from tasks.terraform.model.workspace import Workspace
+    from tasks.terraform.remote_plan import plan_in_fleet
+
+    return plan_in_fleet(runtime, Workspace(found), ref) if _is_workspace(found) else None
 
 
 @plugin.plan

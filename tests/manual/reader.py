@@ -25,7 +25,7 @@ for ((_n = 0; ; _n++)); do
 done
 """
 _PLAN_HAS_CHANGES = r"2 .*reconfleet plan"
-_ONLY_LOOKS = r"reconfleet (status|explain) ?|kubectl .*\bget "
+_ONLY_LOOKS = r"reconfleet (status|explain|history) ?|kubectl .*\bget "
 _PATIENCE_SECONDS = 60
 
 
@@ -105,7 +105,8 @@ class Reader:
             self._follow(self._blocks.pop(0))
 
     def copy_approval_id(self):
-        [found] = set(re.findall(r"^([0-9a-f]+) .* Apply Workspace ", self.output, re.MULTILINE))
+        listed = re.findall(r"^([0-9a-f]+) .* Apply Workspace ", self.output, re.MULTILINE)
+        [found] = {*listed, *re.findall(r"`reconfleet show ([0-9a-f]+)", self.output)}
         self.terminal.run(f"ID={found}")
 
     def _follow(self, block):

@@ -1,7 +1,13 @@
 """The how-tos, in the order of one fleet's life. They share the fleet that the install leaves."""
 
-import pytest
+import shlex
+import subprocess
 
+import pytest
+import yaml
+
+from app.sandbox.binaries import tool
+from tests.integration.terraform.servers import Files, Repository, serving
 from tests.manual.cluster import new_cluster
 from tests.manual.reader import Reader, Terminal, make_checkout
 from tests.support.load import TERRAFORM_API
@@ -75,7 +81,7 @@ def test_traffic_shifts_to_green_and_outlives_a_rename(fleet, terminal):
 def test_a_plan_is_applied_only_once_it_is_approved(fleet, terminal):
     before = database_id(fleet)
     with Reader("howto/approve.md", terminal) as page:
-        page.stop_before("reconfleet status")
+        page.stop_before("reconfleet explain")
         declare_database(fleet, "postgres")
         page.stop_before("reconfleet show")
         page.copy_approval_id()
@@ -101,6 +107,47 @@ def test_a_resource_keeps_its_id_through_an_import_and_a_move(fleet, terminal):
     with Reader("howto/import-move-remove.md", terminal):
         pass
     fleet.kubectl("delete", "workspaces.tf.m.upbound.io", "legacy", "--namespace=default")
+
+
+def test_a_pull_request_is_planned_and_its_merge_applied_by_the_jobs(fleet, terminal, tmp_path):
+    def run_step(job, account):
+        """Run the workflow's named step as GitHub would, with that account's token."""
+        [step] = [
+            s for s in yaml.safe_load(workflow.read_text())["jobs"][job]["steps"] if "name" in s
+        ]
+        token = fleet.kube.request_token("default", account, 600)
+        env = {"CONFIG": fleet.sandbox.credentials.kubeconfig(fleet.kube.host, token)}
+        env |= {"COMMIT": commit, "KUBECONFIG": "kubeconfig"}
+        argv = ["env", *map("=".join, env.items()), "bash", "-ec", step["run"]]
+        terminal.run(shlex.join(argv))
+
+    repository, workflow = (
+        Repository(tmp_path / "infra"),
+        fleet.checkout / ".github/workflows/terraform.yml",
+    )
+    repository.commit({"vpc.tf": 'resource "terraform_data" "vpc" {}'})
+    repository.git("checkout", "-b", "add-subnet")
+    commit = repository.commit({"subnet.tf": 'resource "terraform_data" "subnet" {}'})
+    repository.git("checkout", "main")
+    with serving(Files.of(tmp_path)) as server:
+        spec = {
+            "forProvider": {"source": "Remote", "module": f"git::{server.url}/infra/.git?ref=main"}
+        }
+        metadata = {"namespace": "default", "name": "network"}
+        head = {"apiVersion": TERRAFORM_API, "kind": "Workspace", "metadata": metadata}
+        fleet.kube.apply(head | {"spec": spec})
+        fleet.kubectl(
+            "wait", "workspaces.tf.m.upbound.io/network", "--for=condition=Ready", "--timeout=2m"
+        )
+        with Reader("howto/pull-requests.md", terminal) as page:
+            page.stop_before("reconfleet history")
+            subprocess.run([tool("actionlint"), workflow], check=True)
+            run_step("plan", "ci-plan")
+            assert "create terraform_data.subnet" in (fleet.checkout / "plan.md").read_text()
+            repository.git("merge", "add-subnet")
+            repository.git("update-server-info")
+            run_step("apply", "ci-merge")
+        fleet.kubectl("delete", "workspaces.tf.m.upbound.io/network")
 
 
 def test_troubleshooting_finds_a_healthy_fleet_healthy(terminal):

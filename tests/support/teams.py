@@ -1,6 +1,7 @@
 """People with a token for one namespace, under the chart's roles and admission policy."""
 
 import os
+import subprocess
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from app.cli import cli
 from app.core.errors import FleetError
 from app.kube.approvals import ApprovalStore
 from app.kube.client import Kube
+from app.sandbox.fleet import RECONFLEET
 from tests.support.chart import render
 from tests.support.waiting import until
 
@@ -61,6 +63,11 @@ class Person:
         self.name, self.kube = f"system:serviceaccount:{namespace}:{name}", Kube(str(config))
         no_redis = f"redis://127.0.0.1:{sandbox.free_port()}/0"
         self.env = {"KUBECONFIG": str(config), "REDIS_URL": no_redis, "COLUMNS": "200"}
+
+    def start(self, *arguments):
+        """Start `reconfleet` in another process."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*RECONFLEET, *arguments], env=self.env, **pipes)
 
     def run(self, *arguments, **env):
         """Run `reconfleet` in this process."""

@@ -285,7 +285,8 @@ def test_an_existing_service_account_is_given_the_rights_and_not_made_again():
 @pytest.mark.parametrize("component", ["worker", "terraform-worker"])
 def test_only_the_rights_that_save_state_outlive_the_release(component):
     objects = render(terraformWorker={"enabled": component != "worker"})
-    assert {name for name, found in objects.items() if "resource-policy" in str(found)} == {
+    kept = {name for name, found in objects.items() if "resource-policy" in str(found)}
+    assert {name for name in kept if name[0] != "CustomResourceDefinition"} == {
         ("ServiceAccount", component),
         ("ClusterRole", f"{component}.fleet"),
         ("ClusterRoleBinding", f"{component}.fleet"),
@@ -317,7 +318,7 @@ def test_a_controller_of_ones_own_gets_its_settings_and_only_its_own_rules():
     expected = {"LIMIT": "1000000", "DRY": "false", "NOTE": 'a: "b"\n# c'}
     assert settings(objects, "worker").items() >= expected.items()
     assert granted(objects, "worker") == needed() | {("example.org", "mirrors", "get")}
-    assert ("ClusterRole", "watcher.fleet") not in objects
+    assert {what for _, what, _ in granted(objects, "watcher")} == {"approvals"}
 
 
 def test_a_workers_own_credentials_and_files_reach_no_other_pod():

@@ -41,7 +41,8 @@ def test_the_chart_takes_the_rules_that_rbac_prints():
         rules = objects["ClusterRole", f"{component}.fleet"]["rules"]
         return {name: sorted(rule["verbs"]) for rule in rules for name in rule["resources"]}
 
-    assert granted("watcher") == {"buckets": ["list", "watch"], "configmaps": ["list", "watch"]}
-    assert granted("flower") == {"buckets": ["get"]}
+    watched = {name: ["list", "watch"] for name in ("approvals", "buckets", "configmaps")}
+    assert granted("watcher") == watched | {"leases": ["create", "get", "update"]}
+    assert granted("flower") == {"approvals": ["get", "list"], "buckets": ["get"]}
     assert granted("worker")["buckets"] == ["get", "list", "patch"]
     assert granted("worker")["buckets/status"] == ["patch"]

@@ -68,7 +68,7 @@ def write_inputs(run: WorkspaceRun, inputs: Inputs, launcher: Launcher, revision
     _check_backend(run, declarations.backend or "kubernetes", inputs.workspace)
     if declarations.backend is None:
         _supply_backend(run, inputs, launcher, directory)
-    label, follow = run.workspace.key.label, run.transcript.begin if run.transcript else None
+    label, follow = run.workspace.key.label, run.recorder.begin if run.recorder else None
     given = variable_arguments([*inputs.parameters.apply_args, *inputs.parameters.init_args])
     early = dict.fromkeys(run.binary.early_evaluators, (*variables, *given))
     # It masks the addresses of created resources, which must still match those in a plan.

@@ -5,11 +5,11 @@ from functools import cached_property
 from app.api import ApprovalRequest, Change, Context
 from tasks.terraform.act.cli.binary import Binary, binary_for
 from tasks.terraform.act.deadline import Deadline
+from tasks.terraform.act.recorder import Recorder
 from tasks.terraform.act.state.backend import supplied_secret
 from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.act.state.journal import Journal
 from tasks.terraform.act.state.store import StateStore
-from tasks.terraform.act.transcript import Transcript
 from tasks.terraform.act.workdir import WorkDir
 from tasks.terraform.model import conditions
 from tasks.terraform.model.errors import Waiting
@@ -30,12 +30,12 @@ class WorkspaceRun:
         workdir: WorkDir,
         worker: LocalWorker,
         engine: Context | None = None,
-        transcript: Transcript | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
         self.status, self.writer, self.redactor = status, status.writer, status.redactor
         self.workspace, self.cluster = status.writer.initial, status.writer.cluster
         self.workdir, self.worker, self.settings = workdir, worker, worker.settings
-        self.engine, self.transcript = engine, transcript
+        self.engine, self.recorder = engine, recorder
         self.deadline = Deadline(
             self.settings.workspace_timeout, worker.drain_seconds, worker.stopping
         )
@@ -55,6 +55,11 @@ class WorkspaceRun:
     @property
     def is_preview(self) -> bool:
         return self.engine is None
+
+    @property
+    def brief(self) -> str:
+        """What the history says of this run's apply or destroy, in one line."""
+        return self.recorder.brief if self.recorder else ""
 
     @cached_property
     def binary(self) -> Binary:

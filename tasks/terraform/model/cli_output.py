@@ -9,10 +9,15 @@ from tasks.terraform.model.plan import ResourceChange
 _CREATION = re.compile(
     r"(?P<address>\S.*?): (?:Creating\.\.\.|Creation complete after \w+(?: \[\w+=(?P<id>.*)\])?)"
 )
+_COMPLETED = re.compile(r"(?P<address>\S.*?): (?P<what>\w+) complete(?: after \w+)?")
+_DONE = {"Creation": "created", "Modifications": "changed", "Destruction": "destroyed"}
+_DONE["Import"] = "imported"
+_FROM_PROVISIONER = re.compile(r" \([\w-]+\): ")
+"""A provisioner's output follows its resource's address and its own name in brackets."""
 _HEADING = re.compile(r"^  # (\S.* (?:will|must) be .*)$", re.MULTILINE)
 _FATE = re.compile(r"(.+) (?:will|must) be (created|replaced|destroyed)")
 _ACTIONS = {"created": "create", "replaced": "replace", "destroyed": "delete"}
-_TOTALS = re.compile(r"^(?:Plan: \d.*|Apply complete! .*)$", re.MULTILINE)
+_TOTALS = re.compile(r"^(?:Plan: \d.*|(?:Apply|Destroy) complete! .*)$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"( {2}| {6})[-+~] [\w-]+(?= += | \{$)")
 _ID = re.compile(r" \[\w+=.*\]$")
 _ID_WHILE_WAITING = re.compile(r"\[\w+=.*, (?=\w+ elapsed\]$)")
@@ -45,9 +50,16 @@ def completed_creations(printed: str) -> set[str]:
 def _creations(lines: Iterable[str]) -> Iterator[re.Match[str]]:
     for line in lines:
         found = _CREATION.fullmatch(plain(line)) if ": Creat" in line else None
-        # A provisioner's output follows its resource's address and its own name in brackets.
-        if found and not re.search(r" \([\w-]+\): ", found["address"]):
+        if found and not _FROM_PROVISIONER.search(found["address"] + ": "):
             yield found
+
+
+def completed_change(line: str) -> str | None:
+    """Return such as `created aws_vpc.main`, if that is what a line without IDs reports."""
+    found = _COMPLETED.fullmatch(line)
+    if found and found["what"] in _DONE and not _FROM_PROVISIONER.search(found["address"] + ": "):
+        return f"{_DONE[found['what']]} {found['address']}"
+    return None
 
 
 def plan_summary(printed: str) -> str:

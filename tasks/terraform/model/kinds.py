@@ -31,6 +31,7 @@ CREATE_FAILED = "crossplane.io/external-create-failed"
 POLL_INTERVAL = "reconfleet.io/poll-interval"
 APPROVAL = "reconfleet.io/approval"
 APPROVE = "reconfleet.io/approve"
+EDITED_BY = "reconfleet.io/edited-by"
 SERVICE_ACCOUNT = "reconfleet.io/service-account"
 DEPENDS_ON = "reconfleet.io/depends-on"
 

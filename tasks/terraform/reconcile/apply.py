@@ -186,7 +186,7 @@ def _apply(
     else:
         run.status.applied(totals(printed))
         reason = "CreatedExternalResource" if creating else "UpdatedExternalResource"
-        run.writer.event(reason, f"Applied on {run.worker.name}.")
+        run.writer.event(reason, f"Applied on {run.worker.name}. {run.brief}")
     return Plan(after, has_changes=False)
 
 

@@ -34,15 +34,11 @@ def require_approval(
     workspace, key = run.writer.latest, approvals.fingerprint_key()
     source = approval.what_will_run(workspace, target.module.inputs, target.code)
     fingerprint = approval.fingerprint(workspace, plan.state, content, source, key)
-    id_ = approvals.ask(approval.as_change(workspace, content, fingerprint, redact))
-    if id_ is None:
+    how = approvals.ask(approval.as_change(workspace, content, fingerprint, redact))
+    if how is None:
         run.status.update(conditions.APPROVED)
         return
-    message = (
-        f"Its plan waits for approval: {approval.counts(content)}. {doubt} Read it with "
-        f"`reconfleet show {id_}`. Then run `reconfleet approve {id_}`, or set the annotation "
-        f"{kinds.APPROVE}={id_}."
-    )
+    message = f"Its plan waits for approval: {approval.counts(content)}. {doubt} {how}"
     raise Waiting(
         conditions.waiting(AWAITING_APPROVAL, " ".join(message.split())),
         conditions.out_of_date(AWAITING_APPROVAL, redact(plan_summary(plan.printed))),

@@ -41,6 +41,8 @@ def _code(run: WorkspaceRun, module: prepare.Module) -> list[str]:
 def load_module(run: WorkspaceRun) -> prepare.Module:
     """Put the module and its inputs in the work directory."""
     workspace, cluster = run.workspace, run.cluster
+    if run.recorder:
+        run.recorder.note_inputs(cluster)
     config = (read_config if run.is_preview else use_config)(workspace, cluster)
     kept = KeptInputs(run)
     inputs = read_inputs(workspace, config, cluster, run.redactor, run.settings, kept.referenced)
@@ -48,10 +50,10 @@ def load_module(run: WorkspaceRun) -> prepare.Module:
         run.redactor.add_document(value)
     if not run.is_preview:
         kept.update(inputs)
-    if run.transcript:
-        run.transcript.copy_to_log = bool(inputs.parameters.cli_logging)
     launcher = make_launcher(run.workdir, inputs, run.settings, run.binary.path)
     revision = _install_module(run, inputs, launcher)
+    if run.recorder:
+        run.recorder.note_revision(revision.id)
     if run.engine and run.engine.verify:
         prepare.drop_nested_modules(run.workdir, inputs)
     return prepare.write_inputs(run, inputs, launcher, revision.id)

@@ -6,12 +6,13 @@ missing, so a Workspace without one is planned on an empty local state instead.
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from app.api import FleetError, Forbidden, KindNotServed, Runtime
+from tasks.terraform.act.approvals import read_rule
 from tasks.terraform.act.cli import commands, landlock
 from tasks.terraform.act.cli.plan_file import state_in_plan
 from tasks.terraform.act.cli_workspace import pull_state, read_saved_plan
@@ -34,14 +35,20 @@ from tasks.terraform.report.writer import WorkspaceWriter
 from tasks.terraform.settings import TerraformSettings
 from tasks.terraform.worker import LocalWorker
 
+Review = Callable[[str], object]
+"""Is given the module's revision before any of its code runs, and raises to stop there."""
+
 
 def preview_all(runtime: Runtime) -> Iterator[Json]:
     settings, cluster = TerraformSettings.load(), Cluster(runtime.kube, runtime)
     worker, workspaces = LocalWorker(runtime, settings), list[Workspace]()
-    for api_version in kinds.CONFIG_KINDS:
+    watched = runtime.watched_namespaces
+    for api_version in kinds.NAMESPACED_APIS if watched else kinds.CONFIG_KINDS:
         try:
             with suppress(KindNotServed):
-                workspaces += map(Workspace, runtime.kube.list(api_version, kinds.WORKSPACE))
+                for namespace in watched or ("",):
+                    found = runtime.kube.list(api_version, kinds.WORKSPACE, namespace)
+                    workspaces += map(Workspace, found)
         except Forbidden:  # No error, since whoever plans routes may have no right to these.
             note = f"Not planned: this identity may not list the Workspaces of {api_version}."
             yield _entry("", "*") | {"notes": [note]}
@@ -55,14 +62,23 @@ def preview_all(runtime: Runtime) -> Iterator[Json]:
             runtime.stopping.set()  # After Ctrl-C, this stops the plans that are running.
 
 
-def preview(workspace: Workspace, cluster: Cluster, worker: LocalWorker, root: Path) -> Json:
-    """Plan one Workspace in a folder under `root`, which must not be where real runs work."""
+def preview(
+    workspace: Workspace,
+    cluster: Cluster,
+    worker: LocalWorker,
+    root: Path,
+    review: Review | None = None,
+) -> Json:
+    """Plan one Workspace in a folder under `root`, which must not be where real runs work.
+
+    With `review`, the answer also has the commit and each attribute that changes.
+    """
     entry = _entry(workspace.key.namespace, workspace.key.name)
     status = StatusReporter(WorkspaceWriter(workspace, cluster))
     try:
         with lock_workdir(root, workspace.uid) as workdir:
             workdir.at_release.callback(workdir.remove)
-            return entry | _preview(WorkspaceRun(status, workdir, worker))
+            return entry | _preview(WorkspaceRun(status, workdir, worker), review)
     except (FleetError, OSError) as error:
         return entry | {"error": status.redactor(str(error))}
 
@@ -71,7 +87,7 @@ def _entry(namespace: str, name: str) -> Json:
     return {"kind": kinds.WORKSPACE, "namespace": namespace, "name": name}
 
 
-def _preview(run: WorkspaceRun) -> Json:
+def _preview(run: WorkspaceRun, review: Review | None) -> Json:
     workspace = run.workspace
     if workspace.paused:
         return {"notes": ["It is paused."]}
@@ -87,6 +103,8 @@ def _preview(run: WorkspaceRun) -> Json:
     module = load_module(run)
     if module.declared in HOSTED:
         return {"notes": [f"Not planned: a plan on the {module.declared} backend starts a run."]}
+    if review:
+        review(module.revision)
     initialise(run, module)
     if _would_create_state(run, module):
         _use_empty_state(run, module)
@@ -102,10 +120,17 @@ def _preview(run: WorkspaceRun) -> Json:
     has_changes = bool(content.changes)
     if not (workspace.deleting or needs_apply(allowed, state, plan_has_changes=has_changes)):
         drift = (approval.heading(change, run.redactor) for change in content.changes)
-        return {"notes": [f"Drift that its policies leave alone: {text}" for text in drift]}
+        notes = [f"Drift that its policies leave alone: {text}" for text in drift]
+        return {"changes": [], "notes": notes}
     mode = approval.mode_of(workspace, run.settings.workspace_approval)
+    with suppress(Forbidden):  # Whoever plans on their own machine may not read Namespaces.
+        mode = read_rule(run.cluster, workspace.key.namespace).tighten(mode)
     waits = approval.needs_approval(mode, content) or unasked_deletion(workspace, state, content)
-    return {
+    more: Json = {}
+    if review:
+        more["details"] = approval.as_change(workspace, content, "", run.redactor).details
+        more["commit"] = "" if parameters.source == "Inline" else module.revision
+    return more | {
         "changes": [
             {"action": change.action, "what": approval.subject(change, run.redactor)}
             for change in content.changes

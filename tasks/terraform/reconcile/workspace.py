@@ -7,9 +7,9 @@ from app.api import Context, KubeError, Pending, Requeue
 from tasks.terraform.act.approvals import Approvals
 from tasks.terraform.act.deadline import OVERTIME_SECONDS
 from tasks.terraform.act.prepare import invalidate
+from tasks.terraform.act.recorder import Recorder
 from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.state.journal import StateLocked
-from tasks.terraform.act.transcript import Transcript
 from tasks.terraform.act.workdir import lock_workdir
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.decide.schedule import poll_interval, seconds_until_poll
@@ -31,7 +31,7 @@ def reconcile_workspace(workspace: Workspace, ctx: Context, worker: LocalWorker)
     A failure is put in the status and raised as a `WorkspaceError` that holds no secret.
     """
     status = StatusReporter(WorkspaceWriter(workspace, Cluster(ctx.kube, ctx.runtime)))
-    transcript = Transcript(ctx.store, workspace, worker.name, status.redactor)
+    recorder = Recorder(ctx.runtime, workspace, status.redactor)
     api_version = workspace.raw["apiVersion"]
     uninstalled = workspace.deleting and ctx.kube.is_uninstalled(api_version, kinds.WORKSPACE)
     metrics.began_run(workspace)
@@ -41,16 +41,16 @@ def reconcile_workspace(workspace: Workspace, ctx: Context, worker: LocalWorker)
             return None
         if workspace.deleting and workspace.finalizers != [kinds.FINALIZER]:
             return None  # Either we are done, or something else still needs the resources.
-        return _report(ctx, status, transcript, worker, uninstalled)
+        return _report(ctx, status, recorder, worker, uninstalled)
     except WorkspaceGone:
-        transcript.discard()
+        recorder.finish("The Workspace has gone.")
         return None
 
 
 def _report(
     ctx: Context,
     status: StatusReporter,
-    transcript: Transcript,
+    recorder: Recorder,
     worker: LocalWorker,
     uninstalled: bool,
 ) -> Requeue | None:
@@ -62,15 +62,15 @@ def _report(
         if not workspace.deleting:
             interval = poll_interval(workspace, settings.workspace_poll)
         with lock_workdir(settings.xp_tf_dir, workspace.uid, stale_after_seconds) as workdir:
-            run = WorkspaceRun(status, workdir, worker, ctx, transcript)
-            _run(run, Approvals(run, ctx), uninstalled)
+            run = WorkspaceRun(status, workdir, worker, ctx, recorder)
+            _run(run, Approvals(run, ctx, recorder), uninstalled)
     except WorkspaceGone:
         raise
     except Pending as pending:
-        transcript.finish(f"Put off: {pending}.")
+        recorder.finish(f"Put off: {pending}.")
         raise
     except Waiting as waiting:
-        transcript.finish(str(waiting))
+        recorder.finish(str(waiting))
         status.writer.annotate({records.LOCKED: None})
         status.update(*waiting.conditions)
         if waiting.needs_person:
@@ -80,14 +80,13 @@ def _report(
         failure = status.redacted(error)
         lock = error.lock_id if isinstance(error, StateLocked) else None
     else:
-        transcript.finish("Done.")
+        recorder.finish("Done.", settled=True)
         if workspace.deleting:
-            transcript.discard()
             metrics.deleted(workspace)
             return None
         status.writer.annotate({records.LOCKED: None})
         return _next_poll(workspace, interval, worker)
-    transcript.finish(str(failure), failed=True)
+    recorder.finish(str(failure), failed=True)
     with suppress(KubeError):  # The failure itself says more.
         status.writer.annotate({records.LOCKED: lock})
     # Raised out here, so that the unredacted error is not its context in a traceback.

@@ -20,6 +20,7 @@ def test_a_condition_sums_up_the_last_plan_and_reports_drift(project, replica):
     replica.converge(workspace)
     found = workspace.condition("UpToDate")
     assert (found["status"], found["reason"]) == ("False", "Drifted")
+    assert "      ~ triggers_replace\n" in logs(workspace)
     assert found["message"] == (
         "Plan: 1 to add, 0 to change, 1 to destroy. terraform_data.db must be replaced."
     )
@@ -28,10 +29,7 @@ def test_a_condition_sums_up_the_last_plan_and_reports_drift(project, replica):
     assert workspace.condition("UpToDate")["reason"] == "NoChanges"
 
     text = logs(workspace)
-    assert "      ~ triggers_replace\n" in text
-    replica.converge(workspace)
-    text = logs(workspace)
-    assert (text.count("=== Pass on"), "db: Creation complete" in text) == (3, True)
+    assert (text.count("=== Run on"), "db: Creation complete" in text) == (2, True)
 
 
 def test_the_log_of_a_running_pass_can_be_read_and_is_bounded(project, replica, background):
@@ -47,9 +45,6 @@ def test_the_log_of_a_running_pass_can_be_read_and_is_bounded(project, replica, 
     assert text.endswith("2 added, 0 changed, 0 destroyed.\n=== Done.\n")
     assert "[Earlier lines are left out.]" in text
     assert len(text) < limits.LOG_CHARACTERS + 200
-    workspace.delete()
-    replica.converge(workspace)
-    assert replica.fleet.store.redis.keys("*:log:*") == []
 
 
 def test_plan_covers_workspaces_and_changes_nothing(project, replica):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus
 
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.workspace import Workspace
@@ -66,6 +66,15 @@ def parse_address(text: str) -> ModuleAddress:
         "archive, s3::, gcs::, hg:: or an absolute path. To use a registry module, call it from "
         "an Inline one."
     )
+
+
+def at_ref(source: str, module: str, ref: str) -> str:
+    """Return a git address with another ref in place of its own."""
+    if source != "Remote" or parse_address(module).kind != "git":
+        raise WorkspaceError("spec.forProvider.module is not a git address. Leave out --ref.")
+    location, _, query = module.strip().partition("?")
+    kept = [pair for pair in query.split("&") if pair and not pair.startswith("ref=")]
+    return f"{location}?{'&'.join([*kept, f'ref={quote(ref)}'])}"
 
 
 def _is_git(location: str) -> bool:

@@ -100,7 +100,7 @@ def pull(writer: WorkspaceWriter, number: int | None) -> None:
 
 def restore(writer: WorkspaceWriter, number: int | None, file: Path | None, *, ask: bool) -> None:
     """Make a version or a file the current state. What it replaces stays among the versions."""
-    workspace, store = writer.initial, _store(writer, may_be_absent=file is not None)
+    workspace, store = writer.initial, _store(writer)
     document = _read_file(file) if file else _document(store, number)
     _check_not_running(workspace)
     state, current = parse_state(document), None
@@ -121,7 +121,7 @@ def restore(writer: WorkspaceWriter, number: int | None, file: Path | None, *, a
     try:
         version = store.save(document, f"{who} (restored)")
         # Or the next run would halt at an older serial. An encrypted one's is not known.
-        if (record := workspace.history.record) and record.address == store.place.address():
+        if record := workspace.history.record:
             changes: dict[str, object] = {"serial": state.serial if state else 0}
             if state and not state.populated:
                 changes["lineage"] = ""
@@ -133,21 +133,17 @@ def restore(writer: WorkspaceWriter, number: int | None, file: Path | None, *, a
     print(f"Restored, as version {version.number}.")
 
 
-def _store(writer: WorkspaceWriter, *, may_be_absent: bool = False) -> StateStore:
+def _store(writer: WorkspaceWriter) -> StateStore:
     workspace, runtime = writer.initial, writer.cluster.runtime
     namespace = LocalWorker(runtime, TerraformSettings.load()).state_namespace
     place = supplied_secret(workspace.identity, namespace, workspace.external_name)
-    store, record = StateStore(writer.cluster, place), workspace.history.record
-    is_recorded = record is not None and record.address == place.address()
-    if is_recorded or (may_be_absent and not record) or writer.cluster.get(place.key):
-        return store
-    if not store.versions():
+    if (record := workspace.history.record) and record.address != place.address():
         raise FleetError(
-            f"{workspace.key.label} has no supplied state in the namespace {namespace}. Either it "
-            "declares a backend or has not been applied, or WORKSPACE_STATE_NAMESPACE is not the "
-            "workers'."
+            f"{workspace.key.label} has no supplied state in the namespace {namespace}. If it "
+            "declares a backend, use that backend's tools. If not, set WORKSPACE_STATE_NAMESPACE "
+            "as the workers have it."
         )
-    return store
+    return StateStore(writer.cluster, place)
 
 
 def _document(store: StateStore, number: int | None) -> bytes:

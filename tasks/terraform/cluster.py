@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from app.api import Forbidden, Key, Kind, KindNotServed, KubeClient, Runtime
+from app.api import Forbidden, Key, Kind, KindNotServed, KubeClient, NotFound, Runtime
 from tasks.terraform.model import kinds
-from tasks.terraform.model.keys import Json, api_version_of
+from tasks.terraform.model.keys import Json, api_version_of, key_of
 from tasks.terraform.model.workspace import Workspace
 
 
@@ -58,6 +58,11 @@ class Cluster:
     def delete(self, key: Key, seen: Json) -> None:
         """Delete an object. Raises Conflict if it has changed since it was `seen`."""
         self.kube.delete(*_address(key), resourceVersion=seen["metadata"]["resourceVersion"])
+
+    def remove(self, seen: Json, finalizer: str) -> None:
+        """Take a finalizer of ours off an object, and delete it."""
+        with suppress(NotFound):
+            self.delete(key_of(seen), self.kube.set_finalizer(seen, finalizer, present=False))
 
 
 def _address(key: Key) -> tuple[str, str, str, str]:

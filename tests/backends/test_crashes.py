@@ -61,22 +61,22 @@ def test_an_existing_state_is_adopted_with_a_plan(project, replica, backend):
 
 
 @each
-def test_a_killed_apply_is_recovered_and_what_it_made_stays_on_show(
+def test_a_killed_apply_is_unlocked_and_halts_until_a_person_has_seen_what_it_made(
     project, replica, background, backend
 ):
     gate = project.gate()
     workspace = project.add_workspace(gate.resource + backend.block())
     kill_in_mid_apply(project, replica, background, workspace, gate)
     for _ in range(2):
-        replica.converge(workspace)
-    assert (workspace.ready, workspace.runs, gate.entries) == (True, {}, 2)
+        assert "to = terraform_data.before_gate" in replica.fail(workspace)
+    assert (workspace.runs, gate.entries) == ({}, 1)
     said = workspace.condition("Interrupted")["message"]
     assert "without being in the state: terraform_data.before_gate (ID " in said
     assert "terraform_data.gate (begun)" in said
 
     workspace.annotate(INTERRUPTED, None)
     replica.converge(workspace)
-    assert workspace.condition("Interrupted") == {}
+    assert (workspace.ready, workspace.condition("Interrupted"), gate.entries) == (True, {}, 2)
     workspace.delete()
     replica.converge(workspace)
     assert (workspace.read(), backend.workspaces()) == (None, [])
@@ -115,9 +115,8 @@ def test_unlock_releases_a_lock_whose_work_directory_is_gone(
     assert "reconfleet.io/unlock" not in workspace.annotations
     confirmed = background(unlock, workspace, answer="y\n")
     until(lambda: "reconfleet.io/unlock" in workspace.annotations)
-    replica.converge(workspace)
+    assert "was interrupted" in replica.fail(workspace)
     assert "is no longer held" in confirmed.result().stdout
-    assert (workspace.ready, workspace.condition("Interrupted")["status"]) == (True, "True")
     assert "has no lock to release" in unlock(workspace).stderr
 
 

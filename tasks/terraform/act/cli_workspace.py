@@ -19,7 +19,7 @@ from tasks.terraform.decide.arguments import split_arguments, variable_arguments
 from tasks.terraform.decide.continuity import check_continuity, check_not_outdated
 from tasks.terraform.decide.policy import permissions_of
 from tasks.terraform.model import records
-from tasks.terraform.model.cli_output import listed_changes
+from tasks.terraform.model.cli_output import listed_changes, totals
 from tasks.terraform.model.diagnostics import Finished
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.plan import PlanContent, parse_plan
@@ -103,10 +103,12 @@ class CliWorkspace:
             finished = self.launch(command)
         else:
             finished = self.module.terraform.run(command, run.deadline.while_reading)
-        found = state_in_plan(run.workdir) if out else None
+        printed = finished.stdout.decode(errors="replace")
+        # The state in a plan already holds what the plan has yet to import.
+        found = state_in_plan(run.workdir) if out and " to import" not in totals(printed) else None
         found = self._redact_outputs(found) if found else self.read()
         has_changes = finished.code == commands.PLAN_HAS_CHANGES
-        return Plan(found, has_changes, list(extra), finished.stdout.decode(errors="replace"))
+        return Plan(found, has_changes, list(extra), printed)
 
     def read_plan(self, plan: Plan) -> PlanContent:
         """Read the last plan. Of one that could not be saved, only what it printed is known."""

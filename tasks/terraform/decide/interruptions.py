@@ -14,6 +14,7 @@ from tasks.terraform.model import limits, records
 from tasks.terraform.model.errors import Halted
 from tasks.terraform.model.plan import PlanContent
 from tasks.terraform.model.records import CommandRecord, Interruption
+from tasks.terraform.model.workspace import Workspace
 
 CONDITION = "Interrupted"
 
@@ -30,8 +31,8 @@ def with_commands(
         before = earlier or Interruption()
         tracked, untracked = list(before.tracked), list(before.untracked)
         for address, id_ in record.created.items():
-            name = f"{address} (ID {id_})" if id_ else f"{address} (begun)"
-            (tracked if _is_held(address, id_, ids) else untracked).append(name)
+            held = address in ids and id_ in ("", ids[address])
+            (tracked if held else untracked).append(_entry(address, id_))
         room = limits.LISTED_RESOURCES
         earlier = Interruption(
             last=f"on {record.replica} at {record.started:%Y-%m-%d %H:%M} UTC",
@@ -42,45 +43,43 @@ def with_commands(
     return earlier
 
 
-def without_imported(found: Interruption | None, ids: Mapping[str, str]) -> Interruption | None:
-    """Strike off what the state has come to hold. If that was all, nothing is left to report."""
-    if found is None:
-        return None
-    left = tuple(name for name in found.untracked if not _is_held(*_parts(name), ids))
-    if left == found.untracked:
-        return found
-    return found.model_copy(update={"untracked": left}) if left or found.unlisted else None
+def is_settled(found: Interruption | None, workspace: Workspace) -> bool:
+    """Whether a plan with no changes proves that the state holds all that was made."""
+    return found is not None and not (found.untracked or found.unlisted or workspace.is_edited)
 
 
 def check_nothing_made_twice(found: Interruption | None, plan: PlanContent) -> None:
-    """Raise if the plan would create a resource that may exist already."""
-    if found is None:
+    """Raise if the plan creates anything, since an apply may have made more than it was seen to."""
+    made = (change.address for change in plan.changes if change.action in ("create", "replace"))
+    created = [address for address in made if not address.startswith("output.")]
+    if found is None or not created:
         return
-    created = {change.address for change in plan.changes if change.action in ("create", "replace")}
-    created = {address for address in created if not address.startswith("output.")}
-    again = [(address, id_) for address, id_ in map(_parts, found.untracked) if address in created]
-    if not (again or (found.unlisted and created)):
-        return
+    seen = {address: id_ for address, id_ in map(_parts, found.untracked) if id_}
     blocks = "".join(
-        f"import {{\n  to = {address}\n  id = {_quoted(id_ or 'ITS ID, IF IT EXISTS')}\n}}\n"
-        for address, id_ in again
+        f"import {{\n  to = {address}\n  id = {_quoted(seen[address])}\n}}\n"
+        for address in created
+        if address in seen
     )
-    more = f"{found.unlisted} more are not listed. " if found.unlisted else ""
+    text = f"halted: an apply {found.last} was interrupted, and the next may repeat its work. "
+    if blocks:
+        text += f"To keep what it made, add this to the module:\n{blocks}"
+    if unsure := [address for address in created if address not in seen]:
+        more = ", and more" if unsure[limits.LISTED_RESOURCES :] else ""
+        text += f"It may have made {', '.join(unsure[: limits.LISTED_RESOURCES])}{more}. "
     raise Halted(
-        f"halted: an apply {found.last} was interrupted, and the next would make again what it may "
-        f"have made. To keep those resources, add this to the module:\n{blocks}{more}Or delete any "
-        f"that exist, and remove the annotation {records.INTERRUPTED}."
+        f"{text}Once whatever exists is imported or deleted, remove the annotation "
+        f"{records.INTERRUPTED}."
     )
+
+
+def _entry(address: str, id_: str) -> str:
+    return f"{address} (ID {id_})" if id_ else f"{address} (begun)"
 
 
 def _parts(name: str) -> tuple[str, str]:
-    """Return the address and the ID in an entry of an `Interruption`."""
+    """Return the address and the ID in what `_entry` wrote."""
     address, _, id_ = name.removesuffix(" (begun)").partition(" (ID ")
     return address, id_.removesuffix(")")
-
-
-def _is_held(address: str, id_: str, ids: Mapping[str, str]) -> bool:
-    return address in ids and id_ in ("", ids[address])
 
 
 def _quoted(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tasks.terraform.model.conditions import AWAITING_APPROVAL
+from tasks.terraform.model.conditions import AWAITING_APPROVAL, UP_TO_DATE
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.plan import DEPOSED, PlanContent
 from tasks.terraform.model.state import TerraformState
@@ -51,9 +51,10 @@ def contradicts_orphan(workspace: Workspace) -> bool:
 def is_ordered(workspace: Workspace) -> bool:
     """Whether an edit to the spec stands behind whatever an apply would now delete.
 
-    An edit that comes while a plan waits may be about something else.
+    An edit counts for one run, since other inputs may change before a retry. One that comes while
+    a plan waits may be about something else.
     """
-    waits = workspace.condition("Synced").get("reason") == AWAITING_APPROVAL
+    waits = workspace.condition(UP_TO_DATE).get("reason") == AWAITING_APPROVAL
     return _allows_delete(workspace) and workspace.is_edited and not waits
 
 

@@ -81,9 +81,9 @@ class Workspace:
 
     @property
     def is_edited(self) -> bool:
-        """Whether its spec has changed since it was last ready, or last began to be created."""
+        """Whether its spec has changed since its last run."""
         generation = self.metadata["generation"]
-        return bool(self.condition("Ready").get("observedGeneration", generation) < generation)
+        return bool(self.condition("Synced").get("observedGeneration", generation) < generation)
 
     @property
     def revision(self) -> str:

@@ -92,8 +92,11 @@ def _plan(target: CliWorkspace, arguments: list[str]) -> Plan:
     run.journal.clear_unfinished()
     if plan.has_changes:
         run.status.found_changes("ChangesPending", plan_summary(plan.printed))
-    else:
-        run.status.found_no_changes()
+        return plan
+    run.status.found_no_changes()
+    interruption = records.read_interruption(run.writer.latest.annotations)
+    if interruptions.is_settled(interruption, run.workspace):
+        run.writer.annotate({records.INTERRUPTED: None})
     return plan
 
 
@@ -180,7 +183,6 @@ def _apply(
     if creating:
         run.status.update(conditions.CREATING)
     after, printed = target.apply(command, lambda end: _replaced(run, end) if replacing else {})
-    run.journal.account_for_interruptions(after)
     if after == before:
         run.status.found_no_changes()
     else:

@@ -110,8 +110,7 @@ def _destroy_command(target: CliWorkspace, approvals: Approvals) -> Command:
 
 def _check_nothing_untracked(run: WorkspaceRun) -> None:
     """Keep the object while it is the only record of resources that a destroy cannot reach."""
-    found = records.read_interruption(run.writer.latest.annotations)
-    if found and found.untracked:
+    if found := records.read_interruption(run.writer.latest.annotations):
         raise Halted(f"halted: its state is destroyed, but more may be left. {describe(found)}")
 
 

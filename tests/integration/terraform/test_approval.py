@@ -70,6 +70,7 @@ def test_a_crash_after_the_apply_does_not_repeat_it(project, replica, database, 
         assert replica.attempt(database).error == "crashed"
     replica.converge(database)
     assert (database.ready, database.outputs == before) == (True, False)
+    assert database.condition("Interrupted") == {}  # The plan showed that it had finished.
     assert (project.launched().count("apply"), replica.fleet.approvals.requests()) == (1, [])
 
 

@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from itertools import count, islice
 
+import pytest
 import redis
 
 from app.core.keys import Kind
@@ -14,6 +15,8 @@ from tasks.terraform.model.kinds import NAMESPACED_API
 from tests.integration.lattice import manifests
 from tests.integration.lattice.world import World
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 SHARDING = ["--enable-workspace-sharding"]
 APPLIED_BY = "reconfleet.io/applied-by"

@@ -116,7 +116,7 @@ def test_a_failure_shows_the_clis_error_without_the_secret(project, replica, cap
         ({"entrypoint": "../nowhere"}, "has no directory 'nowhere'"),
         ({"env": [{"name": "A", "secretKeyRef": ref("no", "k")}]}, "/no does not exist"),
         ({"env": [{"name": "TF_WORKSPACE", "value": "x"}]}, "may not set 'TF_WORKSPACE'"),
-        ({"env": [{"name": "KUBE_CTX", "value": "other"}]}, "would move the supplied backend"),
+        ({"env": [{"name": "KUBE_HOST", "value": "http://127.0.0.1:1"}]}, "sets KUBE_HOST"),
         ({"varFiles": [{"source": "SecretKey"}]}, "needs a secretKeyRef"),
         ({"initArgs": ["-no-such-flag"]}, "init: "),
         ({"name": "n" * 64}, "at most 63 lower-case letters"),

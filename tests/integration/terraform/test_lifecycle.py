@@ -195,6 +195,7 @@ def test_a_provider_config_outlives_its_users_and_counts_only_its_own(project, r
     assert ours.read() is None
 
 
+@pytest.mark.slow
 def test_deleting_a_namespace_destroys_its_workspaces(project, replica):
     doomed = {"namespace": project.add_namespace()}
     config = project.add_config("ProviderConfig", "default", metadata=doomed)
@@ -212,6 +213,7 @@ def test_deleting_a_namespace_destroys_its_workspaces(project, replica):
     assert (workspace.read(), config.read()) == (None, None)
 
 
+@pytest.mark.slow
 def test_a_workspace_runs_on_these_crds_under_a_real_fleet(project, start_fleet):
     start_fleet()
     workspaces = [project.add_workspace(), project.add_cluster_workspace()]

@@ -80,7 +80,8 @@ class _Session:
                 self._receive(base64.b64decode(json.loads(body)["data"]["tfstate"]))
                 return self._secret(name, None)
             case "GET", ["leases", name] if name == place.lock.name:
-                self._lease = self._store.lease()
+                # With no state yet, even `force-unlock` first needs the lock for `init`.
+                self._lease = self._store.lease() if self._document() else None
                 lock = self._init_lock or (holder_of(self._lease), info_of(self._lease))
                 return self._as_lease(*lock)
             case "PUT", ["leases", name] if name == place.lock.name:

@@ -152,9 +152,7 @@ class Journal:
         """Put on record what dead applies had created, before another apply hides it."""
         dead = [record for record in self._records() if interruptions.is_unaccounted(record)]
         earlier = records.read_interruption(self._writer.latest.annotations)
-        if (left := interruptions.without_imported(earlier, state.ids)) != earlier:
-            self._writer.annotate({records.INTERRUPTED: left.annotation() if left else None})
-        if dead and (found := interruptions.with_commands(left, dead, state.ids)):
+        if dead and (found := interruptions.with_commands(earlier, dead, state.ids)):
             self._writer.own_commands.update(record.key for record in dead)
             done = {
                 record.key: record.at(record.renewed, accounted=True).annotation()

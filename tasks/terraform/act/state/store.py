@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 
-from app.api import Key, KubeError, NotFound
+from app.api import Key, KubeError
 from tasks.terraform.act.state.backend import StateSecret
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.model import limits
@@ -49,14 +49,18 @@ class StateStore:
         return self._assemble(self._head) if self._head and _content(self._head) else None
 
     def refresh(self) -> None:
-        for name in ("_head", "document"):
-            vars(self).pop(name, None)
+        self._head = self._cluster.get(self.place.key)
+        vars(self).pop("document", None)
 
     def save(self, document: bytes, by: str) -> StateVersion:
         """Replace the state, or raise if it has changed since it was read.
 
         A run's later save replaces its earlier one, so that a long apply pushes out no history.
         """
+        seen, head = self._head, self._cluster.get(self.place.key)
+        if _content(seen) != _content(head):
+            raise WorkspaceError("someone else has written the state since this run read it.")
+        self._head = head
         parts = self._parts()
         versions = _versions(parts)
         numbers = count(1 + max(map(_number, parts), default=0))
@@ -71,7 +75,7 @@ class StateStore:
         kept = others[1 - limits.STATE_VERSIONS :]
         with suppress(KubeError):  # The next save tries again.
             for part in (part for part in parts if _number(part) not in kept):
-                self._remove(part)
+                self._cluster.remove(part, STATE_FINALIZER)
         return version
 
     def versions(self) -> list[StateVersion]:
@@ -100,8 +104,8 @@ class StateStore:
     def discard(self) -> None:
         """Remove a state that tracks nothing, with its versions and its free lock."""
         for secret in filter(None, (*self._parts(), self._head, self.lease())):
-            self._remove(secret)
-        self.refresh()
+            self._cluster.remove(secret, STATE_FINALIZER)
+        self._head = self.document = None
 
     def lease(self) -> Json | None:
         return self._cluster.get(self.place.lock)
@@ -189,25 +193,18 @@ class StateStore:
             metadata["finalizers"] = ours
             self._head = self._cluster.create(self.place.key, metadata, data=_data(first))
             return
-
-        def change(found: Json) -> Json:
-            if found.get("data") != seen.get("data"):
-                raise WorkspaceError("someone else has written the state since this run read it.")
-            others = [f for f in found["metadata"].get("finalizers", []) if f != STATE_FINALIZER]
-            return {"metadata": metadata | {"finalizers": others + ours}, "data": _data(first)}
-
-        self._head = self._cluster.kube.edit(seen, change)
+        others = [f for f in seen["metadata"].get("finalizers", []) if f != STATE_FINALIZER]
+        metadata["finalizers"] = others + ours
+        metadata["resourceVersion"] = seen["metadata"]["resourceVersion"]
+        patch = {"metadata": metadata, "data": _data(first)}
+        self._head = self._cluster.patch(self.place.key, patch)
+        # Remove the parts into which Terraform itself had split the last state.
         old = read_version(seen["metadata"].get("annotations") or {})
         if len(_content(seen)) == limits.SECRET_BYTES and not (old and old.parts > 1):
             for key in self._later_parts(seen):
                 if (part := self._cluster.get(key)) is None:
                     break
-                self._remove(part)
-
-    def _remove(self, found: Json) -> None:
-        with suppress(NotFound):
-            found = self._cluster.kube.set_finalizer(found, STATE_FINALIZER, present=False)
-            self._cluster.delete(key_of(found), found)
+                self._cluster.remove(part, STATE_FINALIZER)
 
 
 def _versions(parts: list[Json]) -> list[StateVersion]:
@@ -219,8 +216,8 @@ def _number(part: Json) -> int:
     return int(part["metadata"]["labels"][_NUMBER])
 
 
-def _content(secret: Json) -> bytes:
-    return base64.b64decode(secret.get("data", {}).get("tfstate", ""))
+def _content(secret: Json | None) -> bytes:
+    return base64.b64decode(secret.get("data", {}).get("tfstate", "")) if secret else b""
 
 
 def _data(content: bytes) -> Json:

@@ -17,6 +17,7 @@ from app.api import Key
 from tasks.terraform.cluster import Cluster
 from tasks.terraform.model import limits
 from tasks.terraform.model.keys import SECRET, Json
+from tasks.terraform.model.kinds import STATE_FINALIZER
 
 _PART_BYTES = 900 * limits.KIB
 _WORKSPACE = "reconfleet.io/workspace"
@@ -38,7 +39,8 @@ class UnsavedStateStore:
         buffer = io.BytesIO()
         with gzip.GzipFile("", "wb", fileobj=buffer, mtime=0) as file:
             shutil.copyfileobj(state, file)
-        packed, metadata = buffer.getbuffer(), {"annotations": {_WORKSPACE: self.workspace}}
+        packed = buffer.getbuffer()
+        metadata = {"annotations": {_WORKSPACE: self.workspace}, "finalizers": [STATE_FINALIZER]}
         # Part 0 goes last, so that whoever finds it finds the rest.
         for index, at in reversed(list(enumerate(range(0, len(packed), _PART_BYTES)))):
             if self.cluster.get(self.part(index)) is None:
@@ -50,8 +52,8 @@ class UnsavedStateStore:
         return gzip.decompress(packed) if packed else None
 
     def discard(self) -> None:
-        for index, part in enumerate(self._parts()):
-            self.cluster.delete(self.part(index), part)
+        for part in self._parts():
+            self.cluster.remove(part, STATE_FINALIZER)
 
     def _parts(self) -> Iterator[Json]:
         """A team can write any command's ID on its Workspace, so each part's owner is checked."""

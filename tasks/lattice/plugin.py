@@ -47,7 +47,9 @@ def _gate(runtime: Runtime, request: dict[str, Any]) -> dict[str, Any]:
 @plugin.on_start
 def _warm_up(runtime: Runtime) -> None:
     from tasks.lattice.aws import sdk
+    from tasks.lattice.decide import bounds
 
+    bounds.warm_up()
     sdk.warm_up(LatticeSettings.load())
 
 

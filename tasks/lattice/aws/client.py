@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, Protocol
 
 from tenacity import RetryCallState, RetryError, Retrying, retry_if_result, wait_random_exponential
@@ -29,7 +30,6 @@ _SERVICE_LABELS = {
 _THROTTLED = ("ThrottlingException", "ThrottledException", "Throttling", "TooManyRequestsException")
 _THROTTLED_ATTEMPTS = 10
 _FAILED_ATTEMPTS = 3
-_MAY_PASS = retry_if_result(lambda answer: _is_throttled(answer) or _has_failed(answer))
 _BACKOFF = wait_random_exponential(multiplier=0.1, max=2)
 _accounts: dict[str, str] = {}
 _after_call: ContextVar[Callable[[], object] | None] = ContextVar("after_call", default=None)
@@ -113,8 +113,12 @@ class Aws:
             failed_often = sum(map(_has_failed, answers)) >= _FAILED_ATTEMPTS
             return self._fail_fast or failed_often or len(answers) >= _THROTTLED_ATTEMPTS
 
-        with suppress(RetryError):
-            Retrying(retry=_MAY_PASS, wait=_BACKOFF, stop=is_spent)(attempt)
+        # Most calls need no retry, and setting one up costs a fifth of a call's CPU.
+        if _may_pass(attempt()):
+            retrying = Retrying(retry=retry_if_result(_may_pass), wait=_BACKOFF, stop=is_spent)
+            results = chain(answers[:1], iter(attempt, None))
+            with suppress(RetryError):
+                retrying(next, results)
         (status, code, body), seconds = answers[-1], time.monotonic() - began
         metrics.count_call(_SERVICE_LABELS[api], operation, status, code, seconds, len(answers) - 1)
         if code:
@@ -146,6 +150,10 @@ class Aws:
         if action := _after_call.get():
             action()
         return answer
+
+
+def _may_pass(answer: Answer) -> bool:
+    return _is_throttled(answer) or _has_failed(answer)
 
 
 def _is_throttled(answer: Answer) -> bool:

@@ -60,6 +60,11 @@ def check_tags(
         )
 
 
+def warm_up() -> None:
+    """Read the model now. Otherwise each of the first runs would, side by side."""
+    _model()
+
+
 @cache
 def _bounds(shape: str) -> Json:
     return dict(_model().shape_for(shape).metadata)

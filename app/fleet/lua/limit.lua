@@ -4,13 +4,14 @@
 -- it is too high, and stops falling at the limit. Each call that had to wait
 -- adds a small part of a step, which sets the share that ends up throttled.
 -- That part grows while nothing is throttled, to find a raised limit soon.
+-- Until the first refusal the rate climbs faster still, as in TCP's slow start.
 --
 -- While express calls are waiting, others are deferred, but for one in eight.
 -- While the budget has room to spare, a caller books a few turns at once.
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
 local THROTTLED_SHARE = 0.01
-local MOST_STEP, MOST_GAIN = 8, 0.4 -- calls a second, per call
+local MOST_STEP, MOST_GAIN, FIRST_GAIN = 8, 0.4, 1 -- calls a second, per call
 local DEEPEST_CUT = 0.75
 local BURST_MS = 100
 local EXPRESS_IN_A_ROW = 7
@@ -35,7 +36,9 @@ elseif not args.express and now < kept_until and in_a_row < EXPRESS_IN_A_ROW the
   return cjson.encode({deferred = true, wait_ms = math.min(kept_until - now, 1000 / rate)})
 else
   wait_ms = math.max(0, free_at - now)
-  if wait_ms > 0 then
+  if wait_ms > 0 and throttled_at == 0 then
+    rate = rate + FIRST_GAIN
+  elseif wait_ms > 0 then
     local calm = (now - throttled_at) / 8000
     rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end

@@ -8,7 +8,7 @@ from typing import Any
 
 from app.api.client import Json, KubeClient
 from app.api.objects import Object
-from app.api.run import ActiveRun, edit_state
+from app.api.run import ActiveRun
 from app.api.runtime import Runtime
 from app.api.store import Store
 from app.core.approvals import Approval, ApprovalRequest, Change
@@ -32,7 +32,7 @@ class Context:
         """Lines logged during a run carry its key, shard and replica."""
         self._run, self._fleet, self._lease = run, run.fleet, run.lease
         self._kube = run.fleet.kube.with_check(run.check, run.report_warning)
-        self._run.subject = self._first_seen = subject
+        self._run.subject = subject
         self._generation = subject.metadata.get("generation")
 
     # The run
@@ -78,7 +78,7 @@ class Context:
         An edit to the object itself, or a run that must `verify`, is not put off. Use it where many
         objects wake one, whose run lists them all.
         """
-        self._fleet.queue.debounce(self.key, edit_state(self._first_seen), seconds)
+        self._fleet.queue.debounce(self.key, seconds)
 
     # The object
 

@@ -1,7 +1,5 @@
 """What the engine knows of a run in progress, and whether it may go on. Internal."""
 
-import hashlib
-import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +8,6 @@ from typing import Any
 
 from app.api.objects import Object
 from app.api.runtime import Runtime
-from app.api.views import user_edits
 from app.core.errors import Interrupted
 from app.fleet.holds import Hold
 from app.fleet.queue import Lease
@@ -76,8 +73,3 @@ class ActiveRun:
                 yield
             finally:
                 del self._holds[hold]
-
-
-def edit_state(found: Object) -> str:
-    """Return a text that changes when a user edits, deletes or replaces the object."""
-    return hashlib.sha256(json.dumps(user_edits(found), sort_keys=True).encode()).hexdigest()

@@ -50,9 +50,6 @@ class Lease:
     """Clear while the last renewal found that the key's kind has lost its permit."""
     snapshot: str | None = None
     """Its text. It is as new as every change that caused this run."""
-    debounced: str = ""
-    """The state of the object whose runs are put off, for `debounce_seconds` more."""
-    debounce_seconds: float = 0
 
 
 class Outcome(NamedTuple):
@@ -98,9 +95,10 @@ class WorkQueue:
         """End a run with these fields of an `Outcome`. Return False if its lease had been lost."""
         return "stale" not in self._store.run("claim", finish=_ending(lease, Outcome(**outcome)))
 
-    def debounce(self, key: Key, state: str, seconds: float) -> None:
+    def debounce(self, key: Key, seconds: float) -> None:
+        """For so long, hold back the runs that are asked for at bulk priority or below."""
         if (milliseconds := round(seconds * 1000)) > 0:
-            self._store.redis.set(f"rf3:debounce:{key}", state, px=milliseconds)
+            self._store.redis.set(f"rf3:debounce:{key}", 1, px=milliseconds)
 
     def tick(self, free_lanes: Sequence[str] = ()) -> None:
         """Put in order what has come due, and wake these lanes of ours if they have keys to take.
@@ -170,8 +168,6 @@ def _lease(store: RedisStore, answer: Any, token: str, asked_at: float) -> Lease
         waited_seconds=granted["waited_ms"] / 1000,
         permitted=permitted,
         snapshot=granted.get("snapshot"),
-        debounced=granted.get("debounced", ""),
-        debounce_seconds=granted.get("debounce_ms", 0) / 1000,
     )
 
 

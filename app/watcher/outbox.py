@@ -38,7 +38,7 @@ class Outbox:
         """Remove and return the most urgent keys. Put them back if they cannot be delivered."""
         with self._changed:
             self._changed.wait_for(lambda: any(self._waiting.values()), wait_seconds)
+            batch: list[RunRequest] = []
             for waiting in self._waiting.values():
-                if keys := list(itertools.islice(waiting, _BATCH)):
-                    return [waiting.pop(key) for key in keys]
-            return []
+                batch += map(waiting.pop, list(itertools.islice(waiting, _BATCH - len(batch))))
+            return batch

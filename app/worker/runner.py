@@ -14,7 +14,7 @@ from app.api import Context, Object, Pending, PermanentError, Requeue, Runtime
 from app.api.definition import Definition
 from app.api.fleet import Fleet
 from app.api.lanes import possible_lanes
-from app.api.run import ActiveRun, edit_state
+from app.api.run import ActiveRun
 from app.core.backoff import backoff_seconds
 from app.core.errors import FleetError, Interrupted
 from app.core.keys import Key, Kind
@@ -139,8 +139,6 @@ class Runner:
             gone = not (subject or definition.job)
             if gone:
                 self._withdraw_approval_requests(lease)
-            if _is_debounced(lease, subject):
-                return Outcome(lease.debounce_seconds)
             context = Context(run, subject)
             result = call_controller(definition, run, context)
             if not isinstance(result, Requeue | None):
@@ -183,12 +181,6 @@ class Runner:
         with suppress(FleetError, PermanentError):
             return not definition.job and not self._read(definition, key)
         return False
-
-
-def _is_debounced(lease: Lease, subject: Object) -> bool:
-    return (
-        lease.debounce_seconds > 0 and not lease.verify and lease.debounced == edit_state(subject)
-    )
 
 
 def _failure(

@@ -72,6 +72,7 @@ def controllers():
         time.sleep(spec.get("seconds", 0))
         if "fail" in spec:
             raise (PermanentError if spec.get("permanent") else RuntimeError)(spec["fail"])
+        ctx.debounce(spec.get("debounce", 0))
         if "census" in spec:
             ctx.set_status(alive=sum(type(o).__name__ == spec["census"] for o in gc.get_objects()))
         source = ctx.get("v1", "ConfigMap", spec["source"]) if "source" in spec else None

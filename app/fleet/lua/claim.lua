@@ -15,8 +15,6 @@ local function lease(key, record, timeout_ms)
     local seen = tonumber(redis.call('GET', 'rf3:seen:' .. key) or 0)
     granted.snapshot = not granted.verify and seen and tonumber(version) >= seen and snapshot or nil
   end
-  granted.debounced = redis.call('GET', 'rf3:debounce:' .. key) or nil
-  granted.debounce_ms = granted.debounced and redis.call('PTTL', 'rf3:debounce:' .. key)
   remember('claim', {key = key, token = args.token, lane = placement_of(key).lane, epoch = epoch_id,
     sharded = placement_of(key).sharded, due = record.due,
     expires = now + args.lease_ms, version = granted.snapshot and version})

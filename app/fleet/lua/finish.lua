@@ -58,7 +58,8 @@ local function finish(run)
   end
 
   if again then
-    record.due, record.priority, record.dirty = now, again, nil
+    record.due = math.min(earliest(key, record, again), now + (run.after_ms or math.huge))
+    record.priority, record.dirty = again, nil
     offer(key, record)
   elseif run.after_ms then
     record.due, record.priority = now + run.after_ms, priority_after(run, record)

@@ -157,6 +157,13 @@ local function attach(key, record, version, snapshot)
   end
 end
 
+-- When a key is due that is asked for now. A debounce puts off all but its own
+-- edits, an express change and a verification.
+local function earliest(key, record, priority)
+  local may_wait = priority >= BULK and not record.verify
+  return now + (may_wait and math.max(0, redis.call('PTTL', 'rf3:debounce:' .. key)) or 0)
+end
+
 local function add(key, shard, priority, verify, version, snapshot)
   local record = current(key)
   attach(key, record, version, snapshot)
@@ -169,7 +176,8 @@ local function add(key, shard, priority, verify, version, snapshot)
     record.priority = math.min(record.priority, priority)
     offer(key, record)
   else
-    record.due, record.priority = now, priority
+    record.due = math.min(record.due or math.huge, earliest(key, record, priority))
+    record.priority = priority
     offer(key, record)
   end
 end

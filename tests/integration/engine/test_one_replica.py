@@ -163,3 +163,11 @@ def test_a_malformed_message_is_dropped_and_costs_no_slot(probes, sandbox, junk)
     until(lambda: probes.peak(kind="Other") == 2)
     probes.open("g")
     probes.settle("Other")
+
+
+def test_an_edit_of_its_labels_runs_a_debounced_object_at_once(probes):
+    probes.put("a", value=1, debounce=600)
+    until(lambda: probes.runs("end"))
+    labelled = {"metadata": {"labels": {"team": "a"}}}
+    probes.kube.patch(API, "Probe", probes.namespace, "a", labelled)
+    until(lambda: len(probes.runs("end")) == 2)

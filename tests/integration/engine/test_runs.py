@@ -97,11 +97,3 @@ def test_a_run_that_waits_for_the_budget_ends_at_its_deadline_and_not_at_its_tur
 
     assert "passed its timeout" in run(wait).error
     assert time.time() < turn_at
-
-
-def test_debounce_puts_off_no_edit_of_the_objects_labels(run, probes):
-    runs = []
-    run(lambda ctx: ctx.debounce(600))
-    assert run(runs.append).after_seconds > 500
-    probes.kube.patch(API, "Probe", probes.namespace, "a", {"metadata": {"labels": {"a": "b"}}})
-    assert (run(runs.append).after_seconds, len(runs)) == (None, 1)

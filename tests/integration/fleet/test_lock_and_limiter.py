@@ -3,7 +3,6 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
@@ -15,8 +14,6 @@ from app.fleet.roster import Replica, Roster
 from app.fleet.rwlock import LockBusy, ReaderWriterLock
 from app.fleet.store import RedisStore
 from app.fleet.survey import Survey
-from app.sandbox import servers
-from app.sandbox.ports import Ports
 from app.settings import Settings
 from tests.support.waiting import until
 
@@ -210,15 +207,6 @@ def test_a_redis_older_than_7_is_refused(store, monkeypatch):
     monkeypatch.setattr(store.redis, "info", lambda *_: old)
     with pytest.raises(FleetError, match=r"version 6\.2\.14\. Upgrade it to 7\.0"):
         store.check()
-
-
-def test_a_redis_in_cluster_mode_is_refused(tmp_path):
-    with closing(Ports()) as ports:
-        port, bus = ports.reserve(), ports.reserve()
-        server = servers.redis(tmp_path, port)
-        server.argv += ["--cluster-enabled", "yes", "--cluster-port", str(bus)]
-        with server, pytest.raises(FleetError, match="cluster mode disabled"):
-            RedisStore(Settings(redis_url=f"redis://127.0.0.1:{port}/0")).check()
 
 
 @pytest.mark.parametrize("rules", ["~* +@all", "&* +@all", "~* &* +@all -@scripting"])

@@ -3,7 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from app.core.keys import Key
+from app.core.priority import Priority
 from app.fleet.epoch import current_epoch
 from app.fleet.holds import HoldRenewer
 from app.fleet.permits import grant_permit, refuse_permit
@@ -196,3 +199,16 @@ def test_a_lease_follows_its_permit_and_a_flush_alone_takes_none_away(queue, sto
         assert lease.hold.renew()
         seen.append(lease.permitted.is_set())
     assert seen == [False, True, True, False]
+
+
+@pytest.mark.parametrize("cause", [{}, {"priority": Priority.ROUTINE, "verify": True}])
+def test_a_debounce_puts_off_what_other_objects_cause_and_no_edit(queue, store, cause):
+    queue.add(KEY)
+    lease = queue.claim(KEY)
+    queue.debounce(KEY, 600)
+    queue.add(KEY, Priority.BULK)
+    queue.finish(lease)
+    queue.add(KEY, Priority.BULK)
+    assert 500 < Survey(store).record(KEY).due_in_seconds <= 600
+    queue.add(KEY, **cause)
+    assert queue.claim(KEY)

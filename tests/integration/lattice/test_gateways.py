@@ -64,21 +64,12 @@ def test_another_controllers_class_and_gateway_are_left_alone(shop):
     assert writes == []
 
 
-def test_a_gateway_with_many_routes_rests_between_listings_unless_it_is_edited(shop, monkeypatch):
+def test_a_gateway_with_many_routes_rests_between_listings(shop, monkeypatch):
     monkeypatch.setattr("tasks.lattice.reconcile.gateways._DEBOUNCE_SECONDS_PER_ROUTE", 3)
-
-    def attached():
-        return [
-            found["attachedRoutes"] for found in shop.get("Gateway", "mesh")["status"]["listeners"]
-        ]
-
     shop.apply(*(m.route(f"r{index}", m.rule("a")) for index in range(10)))
     assert shop.reconcile("mesh", "Gateway") is None
-    shop.apply(m.route("late", m.rule("a")))
-    assert shop.reconcile("mesh", "Gateway").after <= 30
-    assert attached() == [10]
-    shop.deploy(m.gateway(listeners=[m.HTTP, m.HTTPS]))
-    assert attached() == [11, 11]
+    [rest] = shop.redis.keys(f"rf3:debounce:*/Gateway/{shop.namespace}/mesh")
+    assert 0 < shop.redis.ttl(rest) <= 30
 
 
 def test_a_resync_notices_that_the_network_has_gone(shop):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from redis import Redis
 
 from app.core.errors import Interrupted
 from tasks.terraform.act.state.journal import Journal
@@ -229,7 +230,8 @@ def test_a_busy_provider_config_is_debounced_until_it_is_deleted(project, replic
     replica.converge(project.config)
     project.config.patch({"status": {"users": 10}}, "status")
     assert replica.converge(project.config).after_seconds is None
-    assert 0 < replica.converge(project.config).after_seconds <= 30
+    with Redis.from_url(project.sandbox.env["REDIS_URL"]) as redis:
+        assert 0 < redis.ttl(f"rf3:debounce:{project.config.key}") <= 30
     project.config.delete()
     replica.converge(project.config)
     assert project.config.read() is None

@@ -110,8 +110,8 @@ def test_the_outbox_gives_urgent_keys_first_and_keeps_a_wish_to_verify():
             RunRequest(new),
         ]
     )
-    batches = [outbox.take(0) for _ in range(3)]
-    assert batches == [[RunRequest(new)], [RunRequest(old, Priority.ROUTINE, True)], []]
+    batches = [outbox.take(0) for _ in range(2)]
+    assert batches == [[RunRequest(new), RunRequest(old, Priority.ROUTINE, True)], []]
 
 
 def test_secrets_are_watched_without_their_values_unless_they_are_the_controlled_kind():

@@ -49,7 +49,12 @@ def release(tmp_path_factory):
 
 
 def put(release, namespace, body, name="default"):
-    release.kube.apply(body | {"metadata": {"namespace": namespace, "name": name}})
+    release.kube.apply(body | {"metadata": {"namespace": namespace, "name": name}}, "tenant")
+
+
+def others_writers(release, api_version, kind):
+    found = release.kube.get(api_version, kind, "other", "default")
+    return [entry["manager"] for entry in found["metadata"]["managedFields"]]
 
 
 def is_ready(found):
@@ -77,7 +82,7 @@ def test_three_replicas_run_the_example_in_their_namespace_alone(release):
     logs = [pod.process.log_text() for pod in release.runtime.live("worker")]
     assert ['"controller": "site", "key"' in log for log in logs] == [True] * 3
     assert len(release.kube.list("apps/v1", "Deployment", "shop")) == 24
-    assert "status" not in release.kube.get(API, "Site", "other", "default")
+    assert others_writers(release, API, "Site") == ["tenant"]
 
 
 def test_a_workspace_is_applied_and_destroyed_and_nothing_is_refused(release):
@@ -90,8 +95,7 @@ def test_a_workspace_is_applied_and_destroyed_and_nothing_is_refused(release):
     release.until(lambda: is_ready(release.kube.get(*ours)))
     release.kube.delete(*ours)
     release.until(lambda: release.kube.get(*ours) is None)
-    theirs = release.kube.get(TERRAFORM, "Workspace", "other", "default")
-    assert ("status" in theirs, "finalizers" in theirs["metadata"]) == (False, False)
+    assert others_writers(release, TERRAFORM, "Workspace") == ["tenant"]
     lines = [line for log in release.runtime.logs().values() for line in log.splitlines()]
     refused = [line for line in lines if "forbidden" in line.lower()]
     assert [line for line in refused if "Cannot tell whether the controller" not in line] == []

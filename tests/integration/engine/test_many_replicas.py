@@ -18,6 +18,8 @@ from tests.support import probes as probe_kinds
 from tests.support.fleet import scrape
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def roster(sandbox):

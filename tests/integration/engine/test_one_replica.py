@@ -12,6 +12,8 @@ from app.settings import Settings
 from tests.support.probes import API
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fleet(probe_fleet):

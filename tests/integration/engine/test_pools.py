@@ -16,6 +16,8 @@ from app.settings import Settings
 from tests.chaos.redises import SentinelRedis, SingleRedis
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 KEY = Kind("example.org", "Thing").key("shop", "a")
 
 

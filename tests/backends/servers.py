@@ -17,6 +17,13 @@ from app.sandbox.process import Process
 
 IS_ROOT = os.geteuid() == 0
 USER = "tester" if IS_ROOT else getpass.getuser()
+# Each answer goes in one piece. On a busy machine Go's AWS client can close its connection between
+# the headers and the body, and would then resend a lock request that had succeeded.
+_MOTO = """
+import moto.server, werkzeug.serving
+werkzeug.serving.WSGIRequestHandler.wbufsize = -1
+moto.server.main()
+"""
 
 
 def unprivileged(argv, folder):
@@ -64,8 +71,7 @@ class S3:
 
     @classmethod
     def serve(cls, folder):
-        program = tool("moto_server")
-        argv = [program.with_name("python"), program, "--host", LOOPBACK, "--port"]
+        argv = [tool("moto_server").with_name("python"), "-c", _MOTO, "--host", LOOPBACK, "--port"]
         return listening("moto", lambda port: [*argv, str(port)], folder)
 
     def _client(self, api):

@@ -4,12 +4,15 @@ import base64
 import json
 
 import boto3
+import pytest
 
 from tests.integration.terraform.teams import distrustful, own_config, service_account, use_mirror
 
 ROLE = "arn:aws:iam::123456789012:role/team-a"
 MODULE = """
-provider "aws" { %s }
+provider "aws" {
+  %s
+}
 data "aws_caller_identity" "me" {}
 resource "aws_ssm_parameter" "owner" {
   name  = "/%s/owner"
@@ -29,16 +32,26 @@ output "claims" { value = data.external.token.result.claims }
 """
 
 
+@pytest.fixture
+def url(moto_port, monkeypatch):
+    """moto's address. The proxy keeps a call that ignores the endpoint on this machine."""
+    url = f"http://127.0.0.1:{moto_port}"
+    for name in ("AWS_ENDPOINT_URL", "HTTPS_PROXY", "https_proxy"):
+        monkeypatch.setenv(name, url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return url
+
+
 def client(api, url):
     keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
     return boto3.client(api, region_name="us-west-2", endpoint_url=url, **keys)
 
 
-def test_a_team_applies_as_its_service_account(project, new_replica, moto_port, monkeypatch):
-    url = f"http://127.0.0.1:{moto_port}"
-    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+def test_a_team_applies_as_its_service_account(project, new_replica, url, monkeypatch):
     use_mirror(project, monkeypatch, "aws", "external")
-    replica, module = distrustful(new_replica), MODULE % ("", project.namespace)
+    # The provider does not go by AWS_ENDPOINT_URL when it exchanges its token.
+    module = MODULE % (f'endpoints {{ sts = "{url}" }}', project.namespace)
+    replica = distrustful(new_replica)
     workspace = project.add_workspace(module)
     error = replica.fail(workspace)
     assert "No valid credential sources found" in error
@@ -58,10 +71,8 @@ def test_a_team_applies_as_its_service_account(project, new_replica, moto_port, 
 
 
 def test_a_teams_credentials_file_wins_over_the_workers_keys(
-    project, new_replica, moto_port, monkeypatch
+    project, new_replica, url, monkeypatch
 ):
-    url = f"http://127.0.0.1:{moto_port}"
-    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
     use_mirror(project, monkeypatch, "aws")
     iam = client("iam", url)
     user = iam.create_user(UserName=project.namespace)["User"]

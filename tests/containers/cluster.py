@@ -51,8 +51,10 @@ class Cluster(contextlib.ExitStack):
                 f"The cluster already has {', '.join(taken)}, which these tests would delete. "
                 "Point KUBECONFIG at an empty cluster, such as a new one from kind."
             )
-        self.callback(self._remove, crds, names)
-        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}, default=str)
+        # The chart brings the others.
+        theirs = [crd for crd in crds if crd["spec"]["group"] != "reconfleet.io"]
+        self.callback(self._remove, theirs, names)
+        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": theirs}, default=str)
         self.kubectl("create", "--validate=false", "--filename=-", stdin=listing)
         for name in NAMESPACES:
             self.kubectl("create", "namespace", name)

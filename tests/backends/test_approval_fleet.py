@@ -139,9 +139,12 @@ def test_no_secret_reaches_a_shown_plan_a_log_redis_or_flower(project, start_fle
         "followed": follower.log_text(),
         "log": "".join(file.read_text() for file in (project.folder / "logs").glob("*.log")),
         "redis": "\n".join(sent),
+        "history": json.dumps(
+            project.kube.list("reconfleet.io/v1", "WorkspaceRun", project.namespace)
+        ),
         "object": json.dumps([workspace.read(), workspace.events]),
     }
-    for place in ("shown", "followed", "log", "redis"):
+    for place in ("shown", "followed", "log", "history"):
         assert "using [redacted]" in places[place], place
     assert places["followed"].count("Apply complete!") == 2
     assert re.search(r"task-(succeeded|failed)", places["redis"])

@@ -24,7 +24,7 @@ for ((_n = 0; ; _n++)); do
   touch "$_step.done"
 done
 """
-_PLAN_HAS_CHANGES = r"2 .*reconfleet plan"
+_PLAN_HAS_CHANGES = r"2 .*reconfleet plan( .*)?"
 _ONLY_LOOKS = r"reconfleet (status|explain|history) ?|kubectl .*\bget "
 _PATIENCE_SECONDS = 60
 

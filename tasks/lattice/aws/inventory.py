@@ -142,8 +142,9 @@ class SharedInventory(Inventory):
         for kind, entry in entries:
             self._forget(kind)
             absent.setdefault(self._name(kind, "all"), {})[entry["arn"]] = None
+            text = json.dumps(entry)
             for index in self._indexes(kind, entry):
-                changes.setdefault(index, {})[entry["arn"]] = json.dumps(entry)
+                changes.setdefault(index, {})[entry["arn"]] = text
         if changes and self._store.update(changes, expect=absent) is None:
             super().record_all(entries)
 

@@ -244,8 +244,8 @@ class _Draft:
         for name in service.unjoined(wanted.networks):
             # Each has a subject of its own, so that a missing network holds up no other.
             what, subject = str(Association(name)), f":network {name}"
-            join = Join(what=what, subject=subject, network=name, tags=self._tags, needs=self._all)
-            self._add([replace(join, opens=True)])
+            tags, needs = self._tags, self._all
+            self._add([Join(what=what, subject=subject, network=name, tags=tags, needs=needs)])
         for found in service.associations:
             if found.joins(wanted.networks) and found.status.endswith("_FAILED"):
                 leave = Leave(what=str(found), association=found)

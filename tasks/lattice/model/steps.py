@@ -98,6 +98,7 @@ class Join(Step):
     operation = "CreateServiceNetworkServiceAssociation"
     network: str
     tags: Tags
+    opens: bool = True
 
     def request(self, actual: Actual) -> Json:
         return super().request(actual) | {"tags": self.tags}

@@ -107,10 +107,8 @@ def _find(
     age = 0 if session.needs_fresh_listing else USUAL_AGE_SECONDS
     name = names.asked_name(route.owner, route.metadata.annotations)
     found = services.find_service(session, name, age, *rest)
-    is_held = names.finalizer(route.kind) in route.metadata.finalizers
-    action = Attachment.of(route, read_parents(route, cluster)).action
     # A miss would take the finalizer off, or give a renamed route a second service.
-    if not found and ((is_held and action is ServiceAction.KEEP) or rest[1]):
+    if not found and (rest[1] or _is_held_but_unaccepted(route, cluster)):
         found = services.find_service(session, name, 0, *rest)
     if not found:
         return None, None
@@ -122,6 +120,13 @@ def _find(
     if isinstance(claim, Conflicted):
         return None, claim
     return services.read_parts(session, entry), claim
+
+
+def _is_held_but_unaccepted(route: Route, cluster: ClusterReader) -> bool:
+    is_held = names.finalizer(route.kind) in route.metadata.finalizers
+    return (
+        is_held and Attachment.of(route, read_parents(route, cluster)).action is ServiceAction.KEEP
+    )
 
 
 def _route_goal(reading: Reading, groups: OwnGroups, service: Service | None, tags: Tags) -> Goal:

@@ -124,10 +124,9 @@ class Lattice:
     def make(self, step):
         id_ = str(next(self._ids))
         actual = step.after(self.actual, {"id": id_, "arn": id_, "status": "ACTIVE"})
-        self.actual = actual
-        healthy = {n: actual.healthy.get(n, frozenset()) for n in actual.groups}
-        reset = {name: frozenset() for name in actual.groups if name not in self.attached}
-        self.actual = replace(actual, healthy=healthy | reset)
+        used = actual.service.group_keys if actual.service else set()
+        unprobed = dict.fromkeys(actual.groups.keys() - used, frozenset())
+        self.actual = replace(actual, healthy=actual.healthy | unprobed)
         assert self.attached <= actual.groups.keys()
         for listener in actual.service.listeners if actual.service else ():
             priorities = [rule.priority for rule in listener.rules]
@@ -181,7 +180,7 @@ def follow(lattice, spec, chance, history):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_request_fails_and_no_client_gets_in_that_both_specs_treat_otherwise(seed):
+def test_what_both_specs_serve_is_served_and_what_both_refuse_is_refused(seed):
     chance, lattice, history, checked = random.Random(seed), Lattice(), [], 0
     pods = {name: frozenset({(name, 1)}) for name in BACKENDS}
     spec = Spec(NETWORKS[:1], PORTS[:1], (Rule(1, Match(), forward({"a": 1})),), pods)

@@ -193,7 +193,15 @@ class _Draft:
             needs=needed_by(wanted.table[-1:]),
             opens=self._is_exposed,
         )
-        self._add([create, *self._rules(Listener(port, wanted.default), wanted)])
+        rules = self._rules(Listener(port, wanted.default), wanted)
+        if not self._is_exposed:
+            # No request can meet a part of the rules, so each may be made beside the others.
+            rules = [
+                replace(rule, subject=f":rule {port.number} {n}", needs=rule.needs | {SERVICE})
+                for n, rule in enumerate(rules)
+            ]
+            self._all |= {rule.subject for rule in rules}
+        self._add([create, *rules])
         return set()
 
     @property

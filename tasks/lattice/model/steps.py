@@ -31,9 +31,9 @@ CLAIM, SERVICE = ":claim", ":service"
 class Step:
     """`what` names the change in a plan and in the log.
 
-    A step follows the earlier steps on its `subject`, which is CLAIM, SERVICE or a group's key, and
-    those on the subjects that it `needs`. One that `closes` takes access away, and is made even if
-    those are stuck. One that `opens` lets in requests that were refused.
+    A step follows the earlier steps on its `subject`, such as CLAIM, SERVICE or a group's key, and
+    the earlier steps on the subjects that it `needs`. A step that `closes` takes access away, and
+    is made even if those are stuck. A step that `opens` lets in requests that were refused.
     """
 
     operation: ClassVar[str] = ""

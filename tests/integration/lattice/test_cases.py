@@ -11,7 +11,9 @@ from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.parametrize("crds", ["sandbox", "official_sandbox"])
+pytestmark = pytest.mark.parametrize(
+    "crds", ["sandbox", pytest.param("official_sandbox", marks=pytest.mark.slow)]
+)
 
 
 def test_throttling_slows_parallel_routes_and_loses_none(shop):

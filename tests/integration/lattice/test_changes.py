@@ -195,17 +195,19 @@ def test_timeouts_are_set_and_removing_them_restores_the_defaults(shop):
         assert timeouts() == expected
 
 
-def test_a_new_routes_listener_and_group_are_made_side_by_side(shop):
-    together, write = threading.Barrier(2, timeout=20), Aws.write
+def test_a_new_routes_independent_calls_are_made_side_by_side(shop):
+    second, third, write = threading.Barrier(2), threading.Barrier(3), Aws.write
+    rounds = {"CreateListener": second, "CreateTargetGroup": second}
+    rounds |= {"CreateRule": third, "RegisterTargets": third}
 
     def meeting(aws, operation, what, **params):
-        if operation in ("CreateListener", "CreateTargetGroup", "CreateRule", "RegisterTargets"):
-            together.wait()
+        if operation in rounds:
+            rounds[operation].wait(timeout=20)
         return write(aws, operation, what, **params)
 
     with mock.patch.object(Aws, "write", meeting):
-        shop.deploy(m.route("r", m.rule("a")))
-    assert shop.reaches("r") == A
+        shop.deploy(m.route("r", m.rule("a", path="/two-rules")))
+    assert shop.reaches("r", path="/two-rules") == A
 
 
 def test_a_route_that_names_a_missing_gateway_is_stalled_with_that_cause(shop):

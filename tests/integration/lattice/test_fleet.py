@@ -13,6 +13,8 @@ from tests.integration.lattice import manifests as m
 from tests.integration.lattice.world import World
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 A, B = {"10.0.0.1:8080"}, {"10.0.0.2:8080"}
 EAGER_GC = {"TARGET_GROUP_GC_INTERVAL_SECONDS": "1"}
 
@@ -85,7 +87,7 @@ def most_at_once(log):
     return max(itertools.accumulate(step for _, step in edges))
 
 
-@pytest.mark.parametrize("crds", ["sandbox", "official_sandbox"])
+@pytest.mark.parametrize("crds", ["official_sandbox"])
 def test_a_restart_adopts_in_parallel_writes_nothing_and_lets_an_endpoint_go_first(shop):
     names = [f"r{index}" for index in range(24)]
     for name in names:

@@ -47,6 +47,7 @@ def test_a_drop_clears_every_index_whatever_tags_its_caller_knew(shop, group):
     assert shop.redis.keys("*:groups:by:*") == []
 
 
+@pytest.mark.slow
 def test_a_listing_that_a_flush_has_emptied_is_made_again(shop, group, monkeypatch):
     def flush_and_let_another_run_begin_to_list():
         monkeypatch.setitem(inventory.LISTERS, GROUPS, lister)

@@ -136,6 +136,7 @@ def random_route(chance, kind):
     return route(*rules, kind=kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "routes"), [("HTTPRoute", 30), ("GRPCRoute", 12)])
 def test_random_rules_answer_as_a_matcher_written_from_the_specification(mesh, kind, routes):
     for seed in range(routes):

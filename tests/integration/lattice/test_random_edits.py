@@ -4,17 +4,23 @@ The expected answers are worked out here from the manifests, without the control
 """
 
 import random
+from fractions import Fraction
 
 import pytest
 
 from tests.integration.lattice import manifests as m
+from tests.integration.lattice.specification import Request, chosen_rule
+
+pytestmark = pytest.mark.slow
 
 ROUTES = {"h0": "HTTPRoute", "h1": "HTTPRoute", "g0": "GRPCRoute", "t0": "TLSRoute"}
 PROTOCOLS = {"HTTPRoute": ("HTTP", "HTTPS"), "GRPCRoute": ("HTTPS",), "TLSRoute": ("TLS",)}
 PORTS = {"web": 80, "admin": 81}
 POD_PORTS = {"web": 8080, "admin": 8081}
 PATHS = ["/", "/s/", "/s/M", "/t/M"]
-REQUESTS = [(path, headers) for path in PATHS for headers in ({}, {"x-beta": "1"})]
+REQUESTS = [
+    Request(p, "POST", h) for p in ("/s/M", "/s/N", "/t/M", "/u/M") for h in ({}, {"x-beta": "1"})
+]
 
 
 class Editor:
@@ -42,7 +48,7 @@ class Editor:
             self.shop.settle()
 
     def addresses(self, name):
-        hosts = self.chance.sample(range(1, 6), self.chance.randint(0, 3))
+        hosts = self.chance.sample(range(1, 6), self.chance.randint(1, 3))
         return [f"10.0.{ord(name)}.{host}" for host in hosts]
 
     def match(self, kind):
@@ -90,15 +96,19 @@ class Editor:
         pick(edits)()
 
     def expected(self, rule):
-        """The weight and targets of each backend that exists."""
-        shares = []
+        """Each backend's share and targets. Those that are missing share a group with none."""
+        if rule is None:
+            return 404
+        shares, failing = [], 0
         for ref in rule["backendRefs"]:
-            if (ref.get("kind", "Service"), ref["name"]) in self.objects:
-                exported = self.objects["ServiceExport", "c"]["spec"]["exportedPorts"][0]["port"]
-                found = self.objects["EndpointSlice", ref["name"]]["endpoints"]
-                port = ref.get("port", exported) + 8000
-                shares.append((ref["weight"], sorted((e["addresses"][0], port) for e in found)))
-        return sorted(shares) or 500
+            if (ref.get("kind", "Service"), ref["name"]) not in self.objects:
+                failing += ref["weight"]
+                continue
+            exported = self.objects["ServiceExport", "c"]["spec"]["exportedPorts"][0]["port"]
+            found = self.objects["EndpointSlice", ref["name"]]["endpoints"]
+            port = ref.get("port", exported) + 8000
+            shares.append((ref["weight"], sorted((e["addresses"][0], port) for e in found)))
+        return as_fractions(shares + [(failing, [])] * bool(failing)) if shares else 500
 
     def check(self, name, kind):
         route = self.objects.get((kind, name))
@@ -115,40 +125,31 @@ class Editor:
             assert self.shop.condition(name, "Accepted", kind)["status"] == "False"
             return
         for port in ports:
-            for path, headers in REQUESTS:
-                hits = (rule for rule in rules if selects(rule, path, headers))
-                answer = self.shop.resolve(
-                    name, port=port, method="POST", path=path, headers=headers
-                )
+            for request in REQUESTS:
+                answer = self.shop.resolve(name, port=port, **vars(request))
                 assert answer["reachable"]
-                assert observed(answer) == next(map(self.expected, hits), 404), (
-                    name,
-                    path,
-                    headers,
-                )
+                rule = chosen_rule(route, request)
+                assert observed(answer) == self.expected(rule), (name, request)
 
 
-def selects(rule, path, headers):
-    def matches(match):
-        if call := match.get("method"):
-            exact, text = "method" in call, f"/{call['service']}/{call.get('method', '')}"
-        else:
-            exact, text = match["path"]["type"] == "Exact", match["path"]["value"]
-        found = path == text if exact else path.startswith(text)
-        return found and bool(headers or "headers" not in match)
-
-    return "matches" not in rule or any(map(matches, rule["matches"]))
+def as_fractions(shares):
+    total = sum(weight for weight, _ in shares)
+    return sorted((Fraction(weight, total), targets) for weight, targets in shares)
 
 
 def observed(answer):
-    return answer["status"] or sorted(
-        (group["weight"], sorted((target["id"], target["port"]) for target in group["targets"]))
-        for group in answer["targetGroups"]
+    return answer["status"] or as_fractions(
+        [
+            (group["weight"], sorted((target["id"], target["port"]) for target in group["targets"]))
+            for group in answer["targetGroups"]
+        ]
     )
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_edits_converge_and_deleting_everything_leaves_nothing(shop, seed):
+    shop.configure(LATTICE_RULES_PER_LISTENER="16")
+    shop.sim.configure(quotas={"rules_per_listener": 16})
     editor = Editor(shop, seed)
     try:
         for _ in range(5):

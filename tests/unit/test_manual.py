@@ -15,7 +15,7 @@ from tests.manual.reader import Terminal
 from tests.unit.test_surface import metrics
 
 ROOT = DOCS.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 
 
 def rows(page):

@@ -31,7 +31,7 @@ def remedy_for(url: str) -> str | None:
 def sentinel_tls(url: str) -> dict[str, Any]:
     """Return the TLS options for the Sentinels and the primary. With none, TLS is off."""
     query = "&".join(urlsplit(one).query for one in url.split(";"))
-    given = parse_url(f"rediss://any?{query}")  # type: ignore[no-untyped-call]
+    given = parse_url(f"rediss://any?{query}")
     options = {name: value for name, value in given.items() if name in _TLS_OPTIONS}
     return options and {"ssl_cert_reqs": "required", **options}
 

@@ -39,21 +39,27 @@ def calls(rig: Rig) -> Iterator[Sample]:
     """AWS calls per route, in a small account and a large one, shared listings included."""
     few, many = rig.size((50, 500), (20, 60))
     for repeat in rig.repeats():
-        small = list(_count_calls(rig, few, repeat, large=False))
-        large = list(_count_calls(rig, many, repeat, large=True))
+        small = list(_count_calls(rig, few, repeat, f"{few} routes"))
+        large = list(_count_calls(rig, many, repeat, f"{many} routes", headline=True))
         yield from small + large
+        # A prefix then takes one Lattice rule in place of two.
+        case = f"{few} routes in list order"
+        yield from _count_calls(rig, few, repeat, case, ROUTE_MATCHING="list-order")
         pairs = [(a.value, b.value) for a, b in zip(small, large, strict=True) if a.value]
         measure = Measure(f"Largest change per route, {many} against {few}", "%", at_most=10)
         yield Sample(measure, small[0].contender, 100 * max(abs(b / a - 1) for a, b in pairs))
 
 
-def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[Sample]:
+def _count_calls(
+    rig: Rig, count: int, repeat: int, case: str, *, headline: bool = False, **env: str
+) -> Iterator[Sample]:
+    env |= NO_ROUTINE_RESYNC
     with Mesh(rig, count, repeat) as mesh:
-        with mesh.controller(1, 25, **NO_ROUTINE_RESYNC) as running:
+        with mesh.controller(1, 25, **env) as running:
             mesh.create_routes(running.check)
             create = mesh.calls_until(bool, running)
             groups = mesh.verify().values()
-        with mesh.controller(1, 25, **NO_ROUTINE_RESYNC) as running:
+        with mesh.controller(1, 25, **env) as running:
             verify = mesh.calls_until(partial(all_read, groups), running)
             for name in mesh.names:
                 mesh.replace_endpoint(name)
@@ -66,7 +72,7 @@ def _count_calls(rig: Rig, count: int, repeat: int, *, large: bool) -> Iterator[
         ("writes to verify one", writes, 0),
         ("calls to replace an endpoint", len(change), 2.1),
     ):
-        measure = Measure(f"{count} routes: {label}", at_most=most, headline=large and most > 0)
+        measure = Measure(f"{case}: {label}", at_most=most, headline=headline and most > 0)
         yield Sample(measure, running.name, total / count)
 
 

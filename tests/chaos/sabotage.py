@@ -4,6 +4,7 @@ The fleet's CONTROLLERS names `lattice`, which makes the cut that SABOTAGE names
 """
 
 import os
+import time
 from collections.abc import Callable
 from importlib import resources
 from random import Random
@@ -13,11 +14,13 @@ from unittest.mock import patch
 from app.fleet.store import RedisStore
 from tasks.lattice.plugin import plugin
 from tests.chaos.faults import PlannedFault, inject
+from tests.chaos.history import Fault
 from tests.chaos.invariants import violations
 from tests.chaos.routes import BACKENDS
+from tests.chaos.scene import name_of
 from tests.support.waiting import until
 
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 90
 
 
 def _in_lua(file, old, new):
@@ -60,6 +63,7 @@ def _cut_the_wait_for_probes():
 
 def _cut_the_auth_guard():
     patch("tasks.lattice.reconcile.converge.missing_auth", return_value=None).start()
+    patch("tasks.lattice.reconcile.proposals.unguarded_networks", return_value=[]).start()
 
 
 def _cut_the_timers_wake_up():
@@ -135,5 +139,7 @@ def violation_without(safeguard, scene):
         return until(the_invariant_to_break, _PATIENCE_SECONDS)[0]
     finally:
         scene.fleet.env = usual
+        now = time.time()
+        scene.faults.append(Fault("scale down", now, now, (name_of(scene.workers[0]),)))
         for process in processes:
             process.stop()

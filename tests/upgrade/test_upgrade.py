@@ -24,6 +24,7 @@ from tests.integration.terraform.project import (
     GREETING,
     Project,
     annotated,
+    real_cli,
     recording_cli,
 )
 from tests.support.fleet import ROOT
@@ -84,6 +85,8 @@ class Upgrade:
         ):
             self.managed[found["metadata"]["name"]] = self._create(found)
         self.managed["supplied"] = self.project.add_workspace(name="supplied")
+        team = {"namespace": self.project.add_namespace()}  # Its runs are confined from now on.
+        self.managed["confined"] = self.project.add_workspace(name="confined", metadata=team)
         self.managed["declared"] = self.add_on_declared_backend("declared")
 
     def add_on_declared_backend(self, name):
@@ -116,7 +119,7 @@ class Upgrade:
         assert [service["authType"] for service in state["services"]].count("AWS_IAM") == 1
         assert any("ServiceExport" in group["tags"].values() for group in state["targetGroups"])
         assert self.copied() == {"a": "1", "b": "2"}
-        return self.managed["supplied"].ready and self.managed["declared"].ready
+        return all(self.managed[name].ready for name in ("supplied", "confined", "declared"))
 
     def aws_writes(self):
         return [call for call in self.simulator.log(0) if call["write"]]
@@ -154,16 +157,19 @@ class Upgrade:
 
     def assert_all_can_be_edited_and_removed(self):
         self.source.patch({"data": {"b": None}})
-        self.managed["supplied"].set_vars(name="again")
+        edited = [self.managed["supplied"], self.managed["confined"]]
+        for workspace in edited:
+            workspace.set_vars(name="again")
         until(lambda: self.copied() == {"a": "1"})
-        until(lambda: self.managed["supplied"].outputs == {"greeting": "Hello, again"})
+        until(lambda: all(each.outputs == {"greeting": "Hello, again"} for each in edited))
         for handle in reversed(self.managed.values()):
             handle.delete()
         until(lambda: not any(handle.read() for handle in self.managed.values()), 120)
         assert self.copied() is None
         assert self.simulator.state()["services"] == []
         states = self.project.kube.list("v1", "Secret", self.project.namespace, "tfstate=true")
-        assert "supplied" not in {s["metadata"]["labels"]["tfstateWorkspace"] for s in states}
+        left = {state["metadata"]["labels"]["tfstateWorkspace"] for state in states}
+        assert not left & {"supplied", "confined"}
         assert self.simulator.trespasses() == []
 
     def history(self, worker, *ops):
@@ -184,6 +190,8 @@ def upgrade(tmp_path):
         env["CONTROLLERS"] = "lattice,terraform,mirrors:mirrors"
         env["DEFAULT_SERVICE_NETWORK"] = "mesh"
         env["TARGET_GROUP_GC_INTERVAL_SECONDS"] = "2"
+        env["WORKSPACE_TRUSTED_NAMESPACES"] = project.namespace
+        env["WORKSPACE_SHARED_PATHS"] = str(real_cli().parent)
         env["RECORD_HISTORY"] = "true"
         env["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(HERE)])
         with LocalFleet(env, tmp_path / "logs") as processes:
@@ -194,7 +202,7 @@ def test_what_the_first_release_stored_is_taken_over(upgrade):
     for process in upgrade.install(FIRST_RELEASE):
         process.stop()
     stored, writes = upgrade.stored(), upgrade.aws_writes()
-    assert stored["applies"] == 2
+    assert stored["applies"] == 3
 
     _, worker = upgrade.start()
 

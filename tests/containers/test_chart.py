@@ -145,7 +145,7 @@ def test_redis_and_flower_ask_for_their_passwords(cluster):
         assert "shop/old" in opened(f"/object?kind={kind}&namespace=shop&name=old")
 
 
-def test_a_container_killed_in_mid_apply_leaves_no_lock_to_a_person(cluster, load):
+def test_a_container_killed_in_mid_apply_leaves_no_lock_and_makes_nothing_twice(cluster, load):
     begin_apply(load, "killed")
     applier = runner_of(cluster, "killed")
     # The first process ends with its child, the worker, and takes the CLI with it.
@@ -153,6 +153,10 @@ def test_a_container_killed_in_mid_apply_leaves_no_lock_to_a_person(cluster, loa
     cluster.kubectl("exec", applier, "--", "sh", "-c", f"kill -KILL {worker}", check=False)
     until(lambda: not load.witness.is_applying("killed"), what="the apply to die")
     load.witness.release("killed")
+    until(lambda: "It may have made terraform_data.this" in str(load.workspace("killed")), 120)
+    assert load.witness.applies("killed") == 1
+    workspace = "workspaces.tf.m.upbound.io/killed"
+    cluster.kubectl("annotate", "--namespace=shop", workspace, "reconfleet.io/interrupted-")
     converge(load)
     [container] = cluster.kube.get("v1", "Pod", "fleet", applier)["status"]["containerStatuses"]
     assert container["restartCount"] == 1

@@ -102,6 +102,7 @@ class Scene:
         self._permits, self._permitted_at, self._forbidden = set(), 0, {0: math.inf}
         self.workers, self.watchers, self._limits = {}, {}, {}
         self.faults, self.rests = [], []
+        self._starting = threading.Lock()
 
     def start(self, workers, watchers, routes, workspaces):
         simulator, port = self.sandbox.processes["simulator"], self.sandbox.ports["simulator"]
@@ -120,7 +121,10 @@ class Scene:
 
     def start_worker(self, slot):
         work = self.fleet.env["XP_TF_DIR"].format(slot=slot)
-        self.workers[slot] = self.fleet.add_worker(REDIS_URL=self.redis.url(slot), XP_TF_DIR=work)
+        with self._starting:  # Or two would be given one name, and so one log.
+            self.workers[slot] = self.fleet.add_worker(
+                REDIS_URL=self.redis.url(slot), XP_TF_DIR=work
+            )
         return self.workers[slot]
 
     def start_watcher(self, slot):
@@ -174,7 +178,7 @@ class Scene:
             with contextlib.suppress(KubeError):
                 population.observe()
 
-    def rest(self, patience_seconds=400):
+    def rest(self, patience_seconds=200):
         """Give the fleet time to converge, run every key again, and note what came of it."""
         self.fleet.wait_ready()
         self._await_convergence(patience_seconds)

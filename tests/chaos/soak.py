@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from app.core.errors import FleetError
 from tests.chaos.faults import DATA_LOSSES, ON_ONE_REDIS, plan, play
 from tests.chaos.history import HEALTHY
 from tests.chaos.invariants import violations
@@ -122,7 +123,7 @@ def _round(scene, folder, seed, faults, gap_seconds):
     began = time.time()
     try:
         play(scene, seed, faults, gap_seconds=gap_seconds)
-    except AssertionError as error:
+    except (AssertionError, FleetError) as error:
         scene.say_what_is_left()
         problems = [f"The round could not go on: {error} {error.__cause__ or ''}"]
     else:

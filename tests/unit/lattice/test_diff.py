@@ -15,7 +15,7 @@ from tasks.lattice.decide.schedule import due
 from tasks.lattice.model import names
 from tasks.lattice.model.actual import Actual, Goal, GroupGoal, Listener, Rule, ServiceGoal, forward
 from tasks.lattice.model.desired import Group, Match, Port
-from tasks.lattice.model.steps import Wait
+from tasks.lattice.model.steps import Join, Wait
 from tasks.lattice.settings import LatticeSettings
 
 OWNER = names.owner_key("HTTPRoute", "shop", "cart")
@@ -169,6 +169,9 @@ def follow(lattice, spec, chance, history):
             history.append(f"  {step.operation} {step.what}")
             now = lattice.destinations()
             assert not now.keys() - before.keys() - after.keys(), "Both specs refuse these."
+            if isinstance(step, Join):
+                listeners = lattice.actual.service.listeners
+                assert destinations(spec.networks, listeners) == after, "It joined unfinished."
             for sent in served:
                 assert now.get(sent), f"{sent} is refused."
                 assert all(map(lattice.serving, now[sent])), f"{sent} has no healthy target."

@@ -92,6 +92,7 @@ def _branch_plans(settings: TerraformSettings) -> Controller:
         history.API,
         history.PLAN,
         lane="workspace",
+        max_backoff=60,
         sharded=settings.enable_workspace_sharding,
         timeout=settings.workspace_timeout + OVERTIME_SECONDS,
     )

@@ -33,5 +33,6 @@ def test_other_modules_import_only_documented_names():
     assert found == {
         "from celery import Celery",
         "from celery import signals",
+        "from celery import states",
         "from kombu import Queue",
     }

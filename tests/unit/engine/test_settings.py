@@ -167,6 +167,7 @@ def test_one_controller_needs_no_setting_of_the_other():
         "tf.m.upbound.io",
         "opentofu.upbound.io",
         "opentofu.m.upbound.io",
+        "reconfleet.io",
     }
 
 

@@ -78,7 +78,7 @@ def check_no_dependents(workspace: Workspace, others: Iterable[Workspace]) -> No
 
 
 def dependencies_of(workspace: Workspace | None) -> list[Key]:
-    """Its own pass reports an annotation that is malformed."""
+    """Its own run reports an annotation that is malformed."""
     with suppress(WorkspaceError):
         return workspace.dependencies if workspace else []
     return []

@@ -8,7 +8,7 @@ import random
 import pytest
 import requests
 
-from app.api import Runtime
+from app.api import KubeError, Runtime
 from tasks.terraform.act.state.backend import supplied_secret
 from tasks.terraform.act.state.endpoint import serve_state
 from tasks.terraform.act.state.store import StateStore
@@ -103,6 +103,24 @@ def test_ten_versions_are_kept_and_a_run_adds_only_one(project, store):
         one_run.save(document(serial), "worker")
     assert [version.serial for version in store().versions()] == [*range(2, 11), 13]
     assert len(project.names("v1", "Secret")) == 11
+
+
+def test_a_split_save_that_fails_keeps_the_old_state_and_piles_up_nothing(
+    project, store, monkeypatch
+):
+    def create(cluster, key, metadata, **fields):
+        if key.name.endswith("-0"):
+            raise KubeError("etcd is full", 500)
+        return real(cluster, key, metadata, **fields)
+
+    store().save(document(1), "worker")
+    real, counts = Cluster.create, []
+    monkeypatch.setattr(Cluster, "create", create)
+    for _ in range(2):
+        with pytest.raises(KubeError):
+            store().save(document(2, noise=limits.MIB), "worker")
+        counts.append(len(project.names("v1", "Secret")))
+    assert (store().document, counts) == (document(1), [3, 3])
 
 
 def test_a_state_that_terraform_split_opens_and_becomes_the_first_version(project, store):

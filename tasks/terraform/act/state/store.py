@@ -63,6 +63,8 @@ class StateStore:
         self._head = head
         parts = self._parts()
         versions = _versions(parts)
+        # A save that fails, say on a full etcd, must not leave more parts at each retry.
+        self._keep_only([version.number for version in versions], parts)
         numbers = count(1 + max(map(_number, parts), default=0))
         with suppress(Halted):  # A state that cannot be read can still be replaced.
             if self.document and _digest(self.document) not in {v.digest for v in versions}:
@@ -72,10 +74,7 @@ class StateStore:
         self.document = document
         others = [v.number for v in versions if v.number != self._own_version]
         self._own_version = version.number
-        kept = others[1 - limits.STATE_VERSIONS :]
-        with suppress(KubeError):  # The next save tries again.
-            for part in (part for part in parts if _number(part) not in kept):
-                self._cluster.remove(part, STATE_FINALIZER)
+        self._keep_only(others[1 - limits.STATE_VERSIONS :], parts)
         return version
 
     def versions(self) -> list[StateVersion]:
@@ -132,6 +131,12 @@ class StateStore:
         return list(
             self._cluster.kube.list_metadata("v1", "Secret", self.place.namespace, selector)
         )
+
+    def _keep_only(self, numbers: list[int], parts: list[Json]) -> None:
+        for part in parts:
+            if _number(part) not in numbers:
+                with suppress(KubeError):  # The next save tries again.
+                    self._cluster.remove(part, STATE_FINALIZER)
 
     def _assemble(self, first: Json) -> bytes:
         reader, later = GzipReader(), self._later_parts(first)

@@ -91,12 +91,12 @@ class ApprovalStore:
     ) -> tuple[list[ApprovalRequest], list[ApprovalRequest]]:
         """Make these the key's only requests. Return one for each change, and the new ones."""
         names, old = [request_name(key, subject_uid, change) for change in changes], {}
+        wanted = dict(zip(names, changes, strict=True))
         for request in self.requests(key):
-            if request.name in names:
+            if request.name in wanted and _is_as_strict(request, wanted[request.name]):
                 old[request.name] = request
             else:
                 self.withdraw(request)
-        wanted = dict(zip(names, changes, strict=True))
         new = {name: self._create(name, key, c) for name, c in wanted.items() if name not in old}
         return list(self._verify([old.get(n) or new[n] for n in names], changes)), [*new.values()]
 
@@ -179,6 +179,13 @@ class ApprovalStore:
             with suppress(Forbidden, KindNotServed):
                 return create(Place(*APPROVAL, key.namespace))
         return create(self._administrator)
+
+
+def _is_as_strict(request: ApprovalRequest, change: Change) -> bool:
+    """Whoever may create Approvals in a namespace can give one any name and any annotations."""
+    if request.team and not change.team:
+        return False
+    return not change.second_person or (request.second_person and request.author == change.author)
 
 
 def _body(place: Place, name: str, label: str, change: Change) -> Json:

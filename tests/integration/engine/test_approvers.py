@@ -82,6 +82,19 @@ def test_a_request_that_the_last_release_stored_opens_whole(asker, kube, is_appr
     assert asker.inline.fleet.approvals.change(request).details == "for good"
 
 
+@pytest.mark.parametrize("rule", [{}, {"team": True, "second_person": True}])
+def test_a_team_that_may_create_approvals_cannot_stand_in_for_a_stricter_one(asker, kube, rule):
+    change, store = Change("Melt it", "for good", **rule), asker.inline.fleet.approvals
+    genuine = kube.get(*APPROVAL, asker.key.namespace, asker.ask(team=True).name)
+    metadata = {part: genuine["metadata"][part] for part in ("namespace", "labels", "annotations")}
+    metadata["name"] = request_name(asker.key, asker.uid, change)
+    asker.run()
+    kube.create(genuine | {"metadata": metadata})
+    with admission_policy(kube):
+        assert store.approve(*store.requests(asker.key)).approved
+        assert not asker.ask(**rule).approved
+
+
 def test_a_request_is_named_as_the_last_release_named_it():
     key = Kind("g", "K").key("n", "a")
     assert (

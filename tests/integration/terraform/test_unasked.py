@@ -1,5 +1,6 @@
 """Only a direct order destroys, and nothing is made twice. In doubt, a Workspace waits."""
 
+import json
 import os
 import re
 import signal
@@ -9,8 +10,12 @@ import pytest
 from app.api.run import ActiveRun
 from app.core.errors import Interrupted
 from app.kube.client import CRD
+from tasks.terraform.act.state.backend import supplied_secret
+from tasks.terraform.act.state.store import StateStore
+from tasks.terraform.cluster import Cluster
 from tasks.terraform.model.kinds import TOFU_NAMESPACED_API
 from tests.integration.terraform.project import DATABASE, GREETING, annotated, command
+from tests.integration.terraform.teams import distrustful
 from tests.support.waiting import until
 
 SERVERS = """
@@ -155,6 +160,54 @@ def test_a_state_passes_to_another_namespace_only_with_an_administrators_approva
     command("approve", ours.awaited)
     replica.converge(ours)
     assert (ours.outputs, replica.fleet.approvals.requests()) == (before, [])
+
+
+def orphan(replica, workspace):
+    """Apply a Workspace that keeps its resources, and delete it. Return its outputs and lineage."""
+    replica.converge(workspace)
+    left = workspace.outputs, json.loads(workspace.annotations["reconfleet.io/state"])["lineage"]
+    workspace.delete()
+    replica.converge(workspace)
+    return left
+
+
+def named_cache(**annotations):
+    metadata = annotated(**annotations)
+    metadata["annotations"]["crossplane.io/external-name"] = "cache"
+    return metadata
+
+
+def test_of_a_state_that_was_adopted_before_only_the_latest_copy_is_adopted(project, replica):
+    def add(name, *names, **annotations):
+        metadata = named_cache(**annotations)
+        module = SERVERS + 'output "ids" { value = values(terraform_data.server)[*].id }'
+        varmap = {"names": names}
+        return project.add_workspace(module, name, metadata=metadata, spec=KEEPING, varmap=varmap)
+
+    # The API server lists Secrets by name, so this order puts the outdated copy first.
+    first, second = sorted(
+        "ab", key=lambda name: supplied_secret(f"{project.namespace}/{name}", "", "cache").name
+    )
+    _, lineage = orphan(replica, add(first, "x"))
+    latest, _ = orphan(replica, add(second, "x", "y", copy_state=lineage))
+    third = add("c", "x", "y", copy_state=lineage)
+    replica.converge(third)
+    assert third.outputs == latest
+
+
+def test_a_team_that_gives_its_own_state_anothers_lineage_gains_nothing(project, new_replica):
+    replica = distrustful(new_replica)
+    _, lineage = orphan(replica, project.add_workspace(DATABASE, "cache", spec=KEEPING))
+    elsewhere = {"namespace": project.add_namespace()}
+    place = supplied_secret(f"{elsewhere['namespace']}/decoy", project.namespace, "decoy")
+    blank = json.dumps({"version": 4, "lineage": lineage, "serial": 1}).encode()
+    # Its module could do the same, through the endpoint.
+    StateStore(Cluster(project.kube, replica.runtime), place).save(blank, "a module")
+    orphan(replica, project.add_workspace(GREETING, "decoy", metadata=elsewhere, spec=KEEPING))
+    metadata = elsewhere | annotated(copy_state=lineage)
+    ours = project.add_workspace(DATABASE, "cache", metadata=metadata)
+    replica.attempt(ours)
+    assert ours.outputs is None
 
 
 def test_what_a_killed_apply_made_is_imported_and_not_made_again(project, replica, background):

@@ -76,8 +76,10 @@ class StateClaims:
         keys = [self._key(place.address()), *([self._lineage_key(lineage)] if lineage else [])]
         return any(self._other_owner(self.cluster.get(key), workspace) for key in keys)
 
-    def former_owner(self, lineage: str) -> Key | None:
-        return _last_owner(self.cluster.get(self._lineage_key(lineage)))
+    def former_owner(self, lineage: str, workspace: Workspace) -> str:
+        """Return the identity of the other Workspace that last claimed it, or ""."""
+        identity = _last_owner(self.cluster.get(self._lineage_key(lineage)))
+        return "" if identity == workspace.identity else identity
 
     def leave(self, workspace: Workspace) -> None:
         """Give up a state whose resources stay, and keep on record whose they were."""
@@ -114,7 +116,7 @@ class StateClaims:
         self, claims: dict[Key, Json | None], lineage: str, workspace: Workspace
     ) -> None:
         """Raise unless the claims' last owners were of this namespace, or that is approved."""
-        owners = filter(None, map(_last_owner, claims.values()))
+        owners = filter(None, (workspace_named(_last_owner(claim)) for claim in claims.values()))
         if other := next((key for key in owners if key.namespace != workspace.key.namespace), None):
             if workspace.deleting:
                 raise _taken(workspace, other)
@@ -173,9 +175,9 @@ class StateClaims:
         return LEASE.key(self.namespace, f"reconfleet-lineage-{_digest(lineage)}")
 
 
-def _last_owner(claim: Json | None) -> Key | None:
+def _last_owner(claim: Json | None) -> str:
     left_by = (claim["metadata"].get("annotations") or {}).get(_LEFT_BY, "") if claim else ""
-    return workspace_named(holder_of(claim) or left_by)
+    return holder_of(claim) or left_by
 
 
 def _exact_address(claim: Json) -> str:

@@ -9,11 +9,12 @@ from contextlib import suppress
 from tasks.terraform.act.cli_workspace import CliWorkspace
 from tasks.terraform.act.run import WorkspaceRun
 from tasks.terraform.act.state import previous
-from tasks.terraform.act.state.backend import StateSecret
+from tasks.terraform.act.state.backend import StateSecret, supplied_secret
 from tasks.terraform.act.state.store import StateStore
 from tasks.terraform.decide import continuity
 from tasks.terraform.decide.continuity import Recovery
 from tasks.terraform.model.errors import Halted
+from tasks.terraform.model.keys import workspace_named
 from tasks.terraform.model.records import COPY_STATE, CommandRecord
 from tasks.terraform.model.state import TerraformState, parse_state
 
@@ -53,24 +54,28 @@ def adopt_orphan(target: CliWorkspace) -> None:
 
     Any other backend would give both Workspaces one state. Here its name depends on the object's.
     """
-    run, asked, orphans = target.run, _asked(target.run), {}
+    run, asked, orphans = target.run, _asked(target.run), dict[str, str]()
     namespace = run.workspace.key.namespace
-    for store, lineage in _namesakes(run):
-        if run.claims.is_owned(store.place, lineage, run.workspace):
+    for store, state in sorted(_namesakes(run), key=lambda found: -found[1].serial):
+        place, lineage = store.place, state.lineage
+        if run.claims.is_owned(place, lineage, run.workspace):
             continue
-        left_by = run.claims.former_owner(lineage)
-        if lineage == asked:
+        owner = run.claims.former_owner(lineage, run.workspace)
+        left_by = workspace_named(owner)
+        # If its last owner had it elsewhere, this is an outdated copy, or that one forged it.
+        is_latest = not owner or place == supplied_secret(owner, place.namespace, place.workspace)
+        if lineage == asked and is_latest:
             if left_by is None and run.settings.confines(namespace):
                 run.await_administrator(continuity.crossing(run.workspace, None, lineage))
             _copy(target, store.document or b"", lineage, 0, store)
             return
         if left_by is None or left_by.namespace == namespace:
-            orphans[lineage] = store.place.key.label
+            orphans.setdefault(lineage, place.key.label)
     if asked:
         raise Halted(
-            f"halted: the annotation {COPY_STATE} names the lineage {asked!r}, but no state "
-            "without an owner has both that and this external name. Let its Workspace finish "
-            "deleting, or correct the annotation."
+            f"halted: the annotation {COPY_STATE} names the lineage {asked!r}, but its last "
+            "owner has left no state with this external name. Let that Workspace finish deleting, "
+            "or correct the annotation."
         )
     if orphans and run.history.forget not in orphans:
         raise continuity.orphans_found(run.workspace.external_name, orphans)
@@ -120,7 +125,7 @@ def _asked(run: WorkspaceRun) -> str:
     return run.writer.latest.annotations.get(COPY_STATE, "").strip()
 
 
-def _namesakes(run: WorkspaceRun) -> Iterator[tuple[StateStore, str]]:
+def _namesakes(run: WorkspaceRun) -> Iterator[tuple[StateStore, TerraformState]]:
     """Yield the other supplied states that have this external name and hold something."""
     own = run.supplied.place
     selector = f"tfstate=true,tfstateWorkspace={own.workspace}"
@@ -131,7 +136,7 @@ def _namesakes(run: WorkspaceRun) -> Iterator[tuple[StateStore, str]]:
         with suppress(Halted):  # Another's damaged state is no reason to stop this Workspace.
             store = StateStore(run.cluster, place)
             if (state := parse_state(store.document or b"")) and state.populated:
-                yield store, state.lineage
+                yield store, state
 
 
 def _copy(

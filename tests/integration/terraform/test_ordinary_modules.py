@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from app.sandbox import binaries
-from tests.integration.terraform.project import GREETING, annotated
+from tests.integration.terraform.project import DATABASE, GREETING, advice, annotated
 from tests.integration.terraform.servers import Repository, StateStore, serving
 from tests.integration.terraform.teams import own_config, provisioner, use_mirror
 
@@ -55,6 +55,22 @@ def test_the_http_backend_names_the_annotation_that_it_needs(project, replica):
         backend = f'terraform {{\n backend "http" {{ address = "{server.url}" }}\n}}'
         error = replica.fail(project.add_workspace(backend))
     assert "Set the annotation crossplane.io/external-name to default" in error
+
+
+def test_a_module_with_a_var_file_can_move_its_state_from_another_backend(project, replica):
+    with serving(StateStore) as server:
+        server.state, server.down = b"", False
+        workspace = project.add_workspace(
+            DATABASE + f'terraform {{\n backend "http" {{ address = "{server.url}" }}\n}}',
+            metadata={"annotations": {"crossplane.io/external-name": "default"}},
+            varmap={"note": "from a file"},
+        )
+        replica.converge(workspace)
+        before = workspace.outputs
+        workspace.edit(module=DATABASE)
+        workspace.annotate(*advice(replica.fail(workspace), "copy-state"))
+        replica.converge(workspace)
+    assert (workspace.outputs, project.resources("default")) == (before, {"db": "ok"})
 
 
 @pytest.mark.slow

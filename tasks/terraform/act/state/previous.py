@@ -87,6 +87,7 @@ def pull_remembered(run: WorkspaceRun, module: Module) -> bytes | None:
             run.workdir.write(scratch / name, content)
         launcher = replace(launcher, env=env | old_env)
         old = replace(module.terraform, launcher=launcher, directory=scratch, workspace=workspace)
+        old = replace(old, variables={})  # Their files are beside the module, not here.
         old.run(commands.init(None, [], workspace), run.deadline.while_reading)
         return old.run(commands.pull(), run.deadline.while_reading).stdout
 

@@ -216,10 +216,9 @@ def _requirements(run: WorkspaceRun, module: Module) -> str:
     pending = list(found)
     while pending:
         caller = pending.pop()
-        for source in sorted(found[caller].sources):
+        for source in found[caller].local_sources:
             called = Path(os.path.realpath(caller / source.replace("\0", "")))
-            is_local = source.startswith(("./", "../")) and called.is_relative_to(top)
-            if is_local and called not in found and called.is_dir():
+            if called.is_relative_to(top) and called not in found and called.is_dir():
                 found[called] = _read_module(run, called)[1]
                 pending.append(called)
     parts: list[object] = [run.binary, launcher.confined, launcher.env.get("TF_PLUGIN_CACHE_DIR")]

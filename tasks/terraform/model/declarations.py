@@ -27,6 +27,10 @@ class Declarations:
     """While these stay the same, so does all that init would do."""
 
     @property
+    def local_sources(self) -> list[str]:
+        return sorted(source for source in self.sources if source.startswith(("./", "../")))
+
+    @property
     def uses_variables(self) -> bool:
         """Whether init itself needs values, which OpenTofu allows for a backend or a source."""
         return any(_EXPRESSION.search(text) for text in self.requirements)

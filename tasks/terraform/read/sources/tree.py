@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tasks.terraform.model import hcl, limits
+from tasks.terraform.model import limits
+from tasks.terraform.model.declarations import Declarations, configuration_files
 from tasks.terraform.model.errors import WorkspaceError
 from tasks.terraform.model.state import ERRORED_STATE
 
@@ -18,7 +19,6 @@ _LEFT_OUT = frozenset({".git", ".hg", ".terraform", ERRORED_STATE})
 _APPROVAL_LINES = re.compile(
     rb"""(?m)^ *(annotations:|["']?reconfleet\.io/approve["']?: *["']?\w*["']?) *\r?\n"""
 )
-_JSON_SOURCE = re.compile(r'"source"\s*:\s*"([^"]*)"')
 
 
 @dataclass
@@ -107,17 +107,12 @@ def calls_outside(top: Path, entrypoint: str) -> bool:
             return True
         if directory not in seen and directory.is_dir() and _within(directory, top):
             seen.add(directory)
-            files = (file for file in directory.iterdir() if file.is_file())
-            sources = (source for file in files for source in _module_sources(file))
-            pending += [directory / path for path in sources if path.startswith(("./", "../"))]
+            declared = Declarations()
+            for file in directory.iterdir():
+                if configuration_files([file.name], tofu=True) and file.is_file():
+                    declared.add(file.name, file.read_bytes())
+            pending += [directory / path for path in declared.local_sources]
     return False
-
-
-def _module_sources(file: Path) -> list[str]:
-    if file.name.endswith((".tf.json", ".tofu.json")):
-        return _JSON_SOURCE.findall(file.read_text(errors="replace"))
-    blocks = hcl.blocks(file.read_bytes()) if file.suffix in (".tf", ".tofu") else []
-    return [block.string("source") or "" for block in blocks if block.type == "module"]
 
 
 def copy(root: Path, subdirectory: str, destination: Path) -> None:

@@ -44,6 +44,8 @@ def test_a_create_takes_two_launches_a_poll_one_and_a_delete_one(project, replic
     assert workspace.runs == {}
 
     before, methods = versions(project), []
+    replica.converge(workspace)  # The first plan after an apply goes into the history.
+    assert project.launched() == ["plan"]
     transport = replica.fleet.kube.transport
     send = transport.send
     monkeypatch.setattr(transport, "send", lambda *a, **k: methods.append(a[0]) or send(*a, **k))

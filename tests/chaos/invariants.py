@@ -200,13 +200,14 @@ def _backlog_seconds(claim, queued):
 def attempts_stay_within_grants(history):
     """A grant's first turn is its run's. The replica's other runs may use the rest, at once."""
     own, spare = defaultdict(deque), defaultdict(deque)
+    freezes = [fault for fault in history.faults if fault.name == "freeze worker"]
     for grant in history.of("grant"):
         own[grant["api"], grant["token"]].append(grant)
         spare[grant["api"], grant["replica"]] += [grant] * (grant["turns"] - 1)
     for call in history.calls:
         api, lease = _APIS.get(call["api"], call["api"]), history.leases.get(call["run"])
         shared = spare[api, lease and lease.grant["replica"]]
-        while shared and shared[0]["expires"] + ANSWER_SECONDS < _awake_until(history, call):
+        while shared and shared[0]["expires"] + ANSWER_SECONDS < _awake_until(freezes, call):
             shared.popleft()
         for turns in (own[api, call["run"]], shared):
             if turns and turns[0]["at"] <= call["time"] + ROUNDING:
@@ -216,10 +217,9 @@ def attempts_stay_within_grants(history):
             yield f"{describe(call)} had no grant from the limiter."
 
 
-def _awake_until(history, call):
+def _awake_until(freezes, call):
     """The time of the call, or of the freeze that may have held it up."""
-    frozen = (f for f in history.faults if f.name == "freeze worker")
-    starts = (f.start for f in frozen if f.start < call["time"] < f.end + _LATE_SECONDS)
+    starts = (f.start for f in freezes if f.start < call["time"] < f.end + _LATE_SECONDS)
     return min(starts, default=call["time"])
 
 

@@ -27,9 +27,18 @@ from tests.chaos.scene import BUSY, repeating, staged
 from tests.chaos.vitals import Vitals
 from tests.chaos.waits import waits_beside_a_free_slot
 
-# Each of these stops all work on a kind for long. More of them would leave little to disturb.
-_RARE = (*DATA_LOSSES, "restart api", "empty cluster", "route CRD deleted", "workspace CRD deleted")
-_DECK = [*ON_ONE_REDIS, *[name for name in ON_ONE_REDIS if name not in _RARE] * 2]
+_TIMES_A_ROUND = {
+    **dict.fromkeys(ON_ONE_REDIS, 4),
+    # Starting a process takes seconds of CPU.
+    **dict.fromkeys(["kill worker", "terminate worker", "kill watcher", "terminate watcher"], 3),
+    **dict.fromkeys(
+        ["scale", "expire watch", "class deleted", "listener typo", "label removed"], 2
+    ),
+    # Each of these stops all work on a kind for long. More would leave little to disturb.
+    **dict.fromkeys([*DATA_LOSSES, "restart api", "empty cluster"], 1),
+    **dict.fromkeys(["route CRD deleted", "workspace CRD deleted"], 1),
+}
+_DECK = list(Counter(_TIMES_A_ROUND).elements())
 _FAILOVER_DECK = ["fail redis over"] * 3 + ["flush redis", "malformed message", "time aws out"]
 _FAILOVER_DECK += ["kill worker", "freeze worker", "terminate worker", "kill watcher", "scale"]
 _OUTAGE_SECONDS = (1, 10, 75)
@@ -44,6 +53,13 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     checked: Counter = field(default_factory=Counter)
+
+    def note(self, where, problems):
+        """Keep and print those that are new, since each round checks the whole history."""
+        for line in (f"{where}: {problem}" for problem in problems):
+            if line not in self.problems:
+                self.problems.append(line)
+                print(line)
 
     def __add__(self, other):
         return Findings(*(mine + vars(other)[name] for name, mine in vars(self).items()))
@@ -66,29 +82,31 @@ def endurance(folder, options):
 def _endure(folder, options, number):
     """Rounds of faults on one fleet, each from the next seed and ending at rest."""
     sys.stdout.reconfigure(line_buffering=True)
-    # A loss of data would hide leaked Redis keys, so the fourth fleet has none.
-    deck = [name for name in _DECK if number != 3 or name not in DATA_LOSSES]
+    # A loss of data would hide leaked Redis keys, so the third fleet has none.
+    deck = [name for name in _DECK if number != 2 or name not in DATA_LOSSES]
     share = math.ceil(options.faults / options.fleets)
     with staged(folder, XP_TF_DIR=f"{folder}/work-{{slot}}", **BUSY) as scene:
         scene.rest()
-        vitals, ends = Vitals(scene), time.monotonic() + options.minutes * 60
+        found, vitals, ends = Findings(), Vitals(scene), time.monotonic() + options.minutes * 60
         with repeating(vitals.sample, 3):
             for seed in count(options.seed + number * _SEEDS_PER_FLEET):
                 faults = list(plan(seed, deck))
                 if time.monotonic() > ends:
                     del faults[max(1, share - len(scene.faults)) :]
-                found = _round(scene, folder, seed, faults, _GAP_SECONDS)
-                if found.problems or (time.monotonic() > ends and len(scene.faults) >= share):
+                is_at_rest = _round(scene, folder, seed, faults, _GAP_SECONDS, found)
+                if not is_at_rest or (time.monotonic() > ends and len(scene.faults) >= share):
                     break
         print(f"{folder.name}: {vitals.table()}")
-    found.problems += [f"{folder.name}: {name} kept growing." for name in vitals.growing()]
+    found.note(folder.name, [f"{name} kept growing." for name in vitals.growing()])
     return found
 
 
 def failover(folder, options):
     with staged(folder, redis=SentinelRedis, **BUSY) as scene:
         scene.rest()
-        return _round(scene, folder, options.seed, [*plan(options.seed, _FAILOVER_DECK)], 10)
+        found, faults = Findings(), list(plan(options.seed, _FAILOVER_DECK))
+        _round(scene, folder, options.seed, faults, 10, found)
+    return found
 
 
 def recovery(folder, options):
@@ -118,27 +136,29 @@ def sabotage(folder, options):
     return Findings(problems)
 
 
-def _round(scene, folder, seed, faults, gap_seconds):
-    """Return the findings of all the fleet's rounds so far."""
-    began = time.time()
+def _round(scene, folder, seed, faults, gap_seconds, found):
+    """Play the faults, bring `found` up to date, and return whether the fleet came to rest."""
+    began, where, is_at_rest = time.time(), f"{folder.name}, seed {seed}", False
     try:
         play(scene, seed, faults, gap_seconds=gap_seconds)
     except (AssertionError, FleetError) as error:
         scene.say_what_is_left()
-        problems = [f"The round could not go on: {error} {error.__cause__ or ''}"]
+        found.note(where, [f"The round could not go on: {error} {error.__cause__ or ''}"])
     else:
+        is_at_rest = not scene.rests[-1].differences
         calm = scene.rests[-1].start - max(fault.end for fault in scene.faults)
-        problems = [f"The round took {calm:.0f} s to come to rest."] * (calm > _REST_SECONDS)
         print(
-            f"{folder.name}, seed {seed}: {len(faults)} faults in {time.time() - began:.0f} s, "
+            f"{where}: {len(faults)} faults in {time.time() - began:.0f} s, "
             f"at rest {calm:.0f} s after the last, at load {os.getloadavg()[0]:.1f}"
         )
+        if calm > _REST_SECONDS:
+            found.note(where, [f"The round took {calm:.0f} s to come to rest."])
     history = scene.history()
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
-    problems = [f"{folder.name}, seed {seed}: {text}" for text in [*problems, *violations(history)]]
-    print(*(f"{problem}\n" for problem in problems), sep="", end="")
-    checked = _checked(history) | dict(scene.workspaces.asked)
-    return Findings(problems, Counter(fault.name for fault in history.faults), Counter(checked))
+    found.note(folder.name, violations(history))
+    found.faults = Counter(fault.name for fault in history.faults)
+    found.checked = Counter(_checked(history) | dict(scene.workspaces.asked))
+    return is_at_rest
 
 
 def _checked(history):
@@ -165,7 +185,7 @@ def main():
     parser = argparse.ArgumentParser(description="Inject faults, and check the guarantees.")
     parser.add_argument("--stage", choices=stages, action="append", help="default: all")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--fleets", type=int, default=4, help="side by side in endurance")
+    parser.add_argument("--fleets", type=int, default=3, help="side by side in endurance")
     parser.add_argument("--faults", type=int, default=2000, help="least in endurance, in all")
     parser.add_argument("--minutes", type=float, default=0, help="least length of endurance")
     parser.add_argument("--keep-logs", action="store_true", help="even if every check passes")

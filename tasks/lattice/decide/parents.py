@@ -124,17 +124,19 @@ def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Con
     """Return the parentRefs whose Gateway was or may have been ours, and is not, each with why.
 
     Our entries in the status say which were ours. A restored route has none, so any may have been.
-    So may any Gateway whose class is missing.
+    So may any Gateway whose class is missing. A served route that now names none of ours may have
+    mistyped a name, or be ahead of its new Gateway, so a missing Gateway counts for it too.
     """
     reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
     has_finalizer = finalizer(route.kind) in route.metadata.finalizers
+    is_stranded = has_finalizer and not any(found.ours for found in snapshot.gateways.values())
     lost = {}
     for ref in route.gateway_refs:
         gateway = snapshot.gateways[path := route.gateway_path(ref)]
         class_, controller = gateway.class_name, gateway.controller
         in_doubt = not reported and (has_finalizer or controller is None)
-        lacks_class = class_ is not None and controller is None
-        if controller != CONTROLLER_NAME and (path in reported or in_doubt or lacks_class):
+        may_come = controller is None and (class_ is not None or is_stranded)
+        if controller != CONTROLLER_NAME and (path in reported or in_doubt or may_come):
             lost[ref] = _why_lost("/".join(path), class_, controller)
     return lost
 

@@ -108,6 +108,22 @@ def test_dropping_the_last_parent_deletes_the_service_however_long_aws_takes(sho
     assert (domains(shop), shop.get("HTTPRoute", "r0")["status"]["parents"]) == ({}, [])
 
 
+def test_naming_a_gateway_that_does_not_exist_yet_keeps_the_service_and_its_domain(shop):
+    serve(shop, 1)
+    before = domains(shop)
+    for name in ("secnod", "second"):
+        shop.deploy(m.route("r0", m.rule("a"), parents=[name]))
+        shop.reconcile("r0")
+        shop.collect()
+        assert (domains(shop), reachable(shop, ["r0"])) == (before, [])
+        assert shop.condition("r0", "Accepted")["reason"] == "GatewayNotFound"
+    shop.aws.create_service_network(name="second")
+    shop.apply(m.gateway("second"))
+    shop.reconcile("second", "Gateway", verify=True)
+    shop.reconcile("r0")
+    assert (domains(shop), shop.resolve("r0")["networks"]) == (before, ["second"])
+
+
 def test_a_route_that_is_refused_loses_only_its_association(shop):
     serve(shop, 1)
     before = domains(shop)

@@ -131,17 +131,9 @@ def test_a_group_that_still_serves_follows_its_endpoints_while_aws_refuses_the_e
     assert shop.reaches("r") == {"10.0.0.9:8080"}
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        m.route("r", m.rule("a"), parents=[]),
-        m.route("r", m.rule("a"), parents=["missing"]),
-    ],
-    ids=["no-parent", "missing-gateway"],
-)
-def test_a_route_that_drops_its_last_parent_of_ours_loses_its_service_and_finalizer(shop, change):
+def test_a_route_that_drops_its_last_parent_of_ours_loses_its_service_and_finalizer(shop):
     shop.deploy(m.route("r", m.rule("a")))
-    shop.apply(change)
+    shop.apply(m.route("r", m.rule("a"), parents=[]))
     shop.reconcile("r")
     found = shop.get("HTTPRoute", "r")
     assert not found["metadata"].get("finalizers")

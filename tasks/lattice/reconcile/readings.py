@@ -77,7 +77,10 @@ def read_route(
             raise unsupported("The rules set timeouts, which this service has never applied.")
         if accepted:
             wanted = desired_service(route, accepted, backends, settings, legacy)
-            wanted = _with_certificate(session, _with_imports(session, cluster, wanted, reading))
+            # The legacy rules asked for no grant to use an ARN. That covers only groups in use.
+            excused = service.group_keys if service and legacy else set()
+            wanted = _with_imports(session, cluster, wanted, reading, excused)
+            wanted = _with_certificate(session, wanted)
             _check_place(session, wanted, service)
             if (
                 is_in_doubt
@@ -114,13 +117,21 @@ def _with_certificate(session: SyncSession, wanted: DesiredService) -> DesiredSe
 
 
 def _with_imports(
-    session: SyncSession, cluster: ClusterReader, wanted: DesiredService, reading: Reading
+    session: SyncSession,
+    cluster: ClusterReader,
+    wanted: DesiredService,
+    reading: Reading,
+    excused: set[str],
 ) -> DesiredService:
-    """Note each import's group in the reading, and take out the imports that have none."""
+    """Note each import's group in the reading, and take out the imports that have none.
+
+    The groups whose ids are in `excused` need no grant.
+    """
     imports: dict[Backend, Json] = {}
     failed: dict[Backend, Condition] = {}
     for backend in (each for each in wanted.backends if isinstance(each, Import)):
-        forbidden = None if reading.is_legacy else _grant_problem(session, cluster, backend.arn)
+        is_excused = id_in(backend.arn or "") in excused
+        forbidden = None if is_excused else _grant_problem(session, cluster, backend.arn)
         if isinstance(outcome := forbidden or resolve_import(session, wanted, backend), Condition):
             failed[backend] = outcome
         else:

@@ -110,6 +110,24 @@ def test_the_old_rules_open_no_network_or_port_that_the_new_ones_refuse(shop):
     assert "does not gain network inner or the HTTPS" in shop.condition("r", "Accepted")["message"]
 
 
+@pytest.mark.parametrize("was_in_use", [False, True])
+def test_the_old_rules_keep_but_never_gain_another_namespaces_group(shop, was_in_use):
+    far, export = shop.new_namespace(), m.export("vault")
+    export["metadata"]["namespace"] = far
+    shop.apply(m.service("vault", namespace=far), m.endpoints("vault", ["10.0.0.9"], namespace=far))
+    shop.apply(export, m.grant(shop.namespace, far))
+    shop.reconcile("vault", "ServiceExport", namespace=far)
+    [group] = shop.state("targetGroups")
+    inherit(shop, "r")
+    shop.apply(m.service_import("x", annotations={"target-group-arn": group["arn"]}))
+    route = m.route("r", m.rule(m.imported("x")), SHADOWED[1])
+    if was_in_use:
+        shop.deploy(route)
+    shop.delete("ReferenceGrant", "grant", far)
+    shop.deploy(route)
+    assert shop.reaches("r") == ({"10.0.0.9:8080"} if was_in_use else 500)
+
+
 @pytest.mark.parametrize("is_inherited", [False, True])
 def test_only_an_export_that_serves_already_may_leave_its_ports_unnamed(shop, is_inherited):
     shop.apply(m.service("a", {"web": 80, "admin": 9000}))

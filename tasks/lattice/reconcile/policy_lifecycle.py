@@ -90,9 +90,16 @@ class Lifecycle(Generic[P]):
     def _require_precedence(self, resource: TargetResource) -> None:
         rivals, home = self._rivals(resource), self.policy.metadata.namespace
         local = [rival for rival in rivals if rival.metadata.namespace == home]
+        # Between namespaces, the policy that is in force wins, whichever is older.
         is_contested = bool(resource.id) and local != rivals
-        is_held = is_contested and self.handler.is_tagged_for(self.account, self.policy, resource)
-        require_first(self.policy, local if is_held else rivals)
+        foreign = in_order(rival for rival in rivals if rival not in local)
+        contenders = [self.policy, *foreign] if is_contested else []
+        tagged = (p for p in contenders if self.handler.is_tagged_for(self.account, p, resource))
+        holder = next(tagged, None)
+        if holder and holder is not self.policy:
+            problem = f"{label(holder)} is in force on the {resource}."
+            raise Refusal("Conflicted", f"{problem} Merge the two, or delete one.")
+        require_first(self.policy, local if holder else rivals)
         if not resource.id:
             raise Pending(f"Waiting for the {resource} to exist.")
         for rival in rivals:

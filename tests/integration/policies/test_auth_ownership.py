@@ -121,6 +121,17 @@ def test_two_clusters_with_one_document_do_not_take_turns(shop):
     assert calls.writes == []
 
 
+def test_an_older_policy_with_the_same_document_takes_no_auth_from_another_namespace(shop):
+    far = shop.new_namespace(f"{shop.namespace}-later")
+    shop.apply(b.auth("q", "Gateway/elsewhere"))
+    shop.apply(m.gateway(namespace=far), b.auth("p", "Gateway/mesh", namespace=far))
+    shop.reconcile("p", AUTH, namespace=far)
+    for role in ("reader", "intruder"):
+        shop.deploy(b.auth("q", "Gateway/mesh", role=role))
+        assert b.reason(shop, AUTH, "q") == "Conflicted"
+    assert network_auth(shop) == b.allowing("reader")
+
+
 def test_a_copied_record_opens_no_network(shop):
     guard_by_hand(shop, "reader")
     shop.deploy(ROUTE)

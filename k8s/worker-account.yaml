@@ -21,7 +21,8 @@ rules:
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
   - {"apiGroups":["apiextensions.k8s.io"],"resources":["customresourcedefinitions"],"verbs":["get"]}
   - {"apiGroups":["reconfleet.io"],"resources":["approvals"],"verbs":["create","delete","get","list"]}
-  - {"apiGroups":[""],"resources":["namespaces","pods"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
   - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["services"],"verbs":["get","list","patch"]}
   - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","vpcassociationpolicies"],"verbs":["get","list","patch"]}

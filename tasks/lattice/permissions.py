@@ -23,7 +23,7 @@ _RULES: list[tuple[str, str, list[str]]] = [
     (AWS_GROUP, "serviceimports", ["get", "patch"]),
     (AWS_GROUP, "targetgrouppolicies", ["list"]),
     # Policies, networks, DNS records and readiness gates
-    ("", "pods", ["get"]),
+    ("", "pods", ["get", "list"]),
     ("", "pods/status", ["patch"]),
     ("discovery.k8s.io", "endpointslices", ["get"]),
     ("externaldns.k8s.io", "dnsendpoints", ["get", "create", "patch", "delete"]),

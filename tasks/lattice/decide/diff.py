@@ -37,6 +37,10 @@ from tasks.lattice.model.steps import (
 from tasks.lattice.settings import LatticeSettings
 
 WAITING_FOR_TARGETS, LEAVING = "WaitingForTargets", "LeavingNetwork"
+IF_PROBES_FAIL = (
+    "If its probes never pass, correct the pods, their security group or the healthCheck of its "
+    "TargetGroupPolicy, or undo the edit."
+)
 
 
 def diff(actual: Actual, goal: Goal, settings: LatticeSettings, now: int) -> list[Step]:
@@ -239,10 +243,7 @@ class _Draft:
         elif key in groups and not groups[key].targets:
             remedy = "Its Service has no endpoints to send to. Start its pods, or undo the edit."
         else:
-            remedy = (
-                "If its probes never pass, correct the pods, their security group or the "
-                "healthCheck of its TargetGroupPolicy, or undo the edit."
-            )
+            remedy = IF_PROBES_FAIL
         more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
         what = f"Requests stay where they are until target group {label}{more} can serve. {remedy}"
         return Wait(what=what, reason=WAITING_FOR_TARGETS, needs=self._all)

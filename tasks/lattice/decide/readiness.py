@@ -87,5 +87,8 @@ def pod_endpoints(endpoint_slice: Json) -> Iterator[Json]:
 
 def is_gated(pod: Object) -> bool:
     has_gate = {"conditionType": GATE} in pod.spec.get("readinessGates", [])
-    conditions = pod.status.get("conditions", [])
-    return has_gate and not any((c["type"], c["status"]) == (GATE, "True") for c in conditions)
+    return has_gate and GATE not in true_conditions(pod)
+
+
+def true_conditions(pod: Object) -> set[str]:
+    return {c["type"] for c in pod.status.get("conditions", []) if c["status"] == "True"}

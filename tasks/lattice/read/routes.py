@@ -6,6 +6,7 @@ from app.api import Condition, Key, Object
 from tasks.lattice.decide.backends import is_permitted, is_supported, lacks_port, not_permitted
 from tasks.lattice.decide.groups import exported_service, route_group_config
 from tasks.lattice.decide.parents import needs_namespace_labels
+from tasks.lattice.decide.readiness import true_conditions
 from tasks.lattice.model import names
 from tasks.lattice.model.aws import TargetGroupPolicySpec
 from tasks.lattice.model.desired import Json, Refusal
@@ -105,3 +106,25 @@ def read_endpoints(owner: Key, path: Path, cluster: ClusterReader) -> EndpointsS
     if not is_permitted(owner, "Service", *path, read_grants(owner, path[0], cluster)):
         return None
     return EndpointsSnapshot(service, cluster.slices(*path))
+
+
+def read_ready_pods(service: Path, addresses: set[str], cluster: ClusterReader) -> set[str]:
+    """Return those of a Service's former addresses at which a ready pod of its namespace runs.
+
+    Pods are not listed if the Service selects none, or its slices say that these are terminating.
+    """
+    terminating = {
+        address
+        for endpoint_slice in cluster.slices(*service)
+        for endpoint in endpoint_slice.get("endpoints") or []
+        if (endpoint.get("conditions") or {}).get("terminating")
+        for address in endpoint["addresses"]
+    }
+    if addresses <= terminating or not Object(cluster.service(*service) or {}).spec.get("selector"):
+        return set()
+    return addresses & {
+        address["ip"]
+        for pod in map(Object, cluster.list("v1", "Pod", service[0]))
+        if "deletionTimestamp" not in pod.metadata and "Ready" in true_conditions(pod)
+        for address in pod.status.get("podIPs", [])
+    }

@@ -8,7 +8,7 @@ from tasks.lattice.act.apply import NameTaken, Progress, apply
 from tasks.lattice.act.session import Outdated, SyncSession
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.listing import read_tags
-from tasks.lattice.decide.diff import LEAVING, WAITING_FOR_TARGETS
+from tasks.lattice.decide.diff import IF_PROBES_FAIL, LEAVING, WAITING_FOR_TARGETS
 from tasks.lattice.decide.group_steps import overfull
 from tasks.lattice.decide.ownership import Claim, Conflicted, mismatched_settings
 from tasks.lattice.decide.removals import AWAITING_APPROVAL, ServiceAction
@@ -179,10 +179,16 @@ def _report(
     refusal = wait.error if wait and isinstance(wait.error, Refusal) else proposal.refusal
     if refusal:
         _refuse(session, spec, refusal, result)
-    is_waiting = False
+    is_waiting = bool(proposal.groups.unproven)
+    if is_waiting and not (wait or refusal):
+        message = (
+            f"Target group {proposal.groups.unproven[0]} keeps its old pods until a new one is "
+            f"healthy. {IF_PROBES_FAIL}"
+        )
+        result.programmed = Condition(PROGRAMMED, False, WAITING_FOR_TARGETS, message)
     if wait and not isinstance(wait.error, Refusal):
         result.programmed = Condition(PROGRAMMED, False, wait.reason, wait.what)
-        is_waiting = wait.reason != AWAITING_APPROVAL
+        is_waiting |= wait.reason != AWAITING_APPROVAL
         result.retry_within(_SLOW_POLL_SECONDS)
     _back_off(session, "waits", is_waiting or proposal.groups.awaits_pods, result, _POLL_SECONDS)
     if proposal.groups.unwatched & session.cache.groups.keys():

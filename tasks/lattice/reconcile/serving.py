@@ -13,6 +13,7 @@ from app.api import Object
 from tasks.lattice.act.apply import Progress, apply
 from tasks.lattice.act.groups import (
     find_groups,
+    healthy_targets,
     in_serving_family,
     is_in_use,
     load_group,
@@ -22,7 +23,7 @@ from tasks.lattice.act.session import SyncSession
 from tasks.lattice.decide.adoption import fits_but_for_protocol
 from tasks.lattice.decide.group_steps import probe_steps, target_steps
 from tasks.lattice.decide.groups import exported_service, targets, unready
-from tasks.lattice.decide.readiness import GATE
+from tasks.lattice.decide.readiness import GATE, true_conditions
 from tasks.lattice.model import names
 from tasks.lattice.model.actual import Actual, GroupGoal, TargetGroup
 from tasks.lattice.model.aws import ServiceExport
@@ -30,7 +31,7 @@ from tasks.lattice.model.desired import Group, Json, Target
 from tasks.lattice.model.gateway import Route
 from tasks.lattice.model.snapshots import Path
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.read.routes import read_endpoints
+from tasks.lattice.read.routes import read_endpoints, read_ready_pods
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,8 @@ class OwnGroups:
     """Gathers an owner's groups, each with its goal, by key.
 
     No change wakes the owner for the Service of an `unwatched` group, nor when a gated pod's
-    containers become ready, so it must poll for those.
+    containers become ready, so it must poll for those. `unproven` names the groups that keep old
+    targets, because none of the new ones is healthy yet.
     """
 
     session: SyncSession
@@ -50,6 +52,7 @@ class OwnGroups:
     goals: dict[str, GroupGoal] = field(default_factory=dict)
     unwatched: set[str] = field(default_factory=set)
     awaits_pods: bool = False
+    unproven: list[str] = field(default_factory=list)
 
     def want(
         self,
@@ -68,9 +71,11 @@ class OwnGroups:
                 keys[asked] = built["id"]
                 continue
             key = keys[asked] = found.entry["id"] if found else group.name(*self.session.home)
-            self.found |= {key: found} if found else {}
-            gated = self._gated(group.namespace, dict(group.unready))
-            self.goals[key] = GroupGoal(group.targets | gated, group, tags)
+            endpoints = group.targets | self._gated(group.namespace, dict(group.unready))
+            if found:
+                self.found[key] = found
+                endpoints |= self._outgoing(found, endpoints)
+            self.goals[key] = GroupGoal(endpoints, group, tags)
         return keys
 
     def _built_by_lost_policy(self, group: Group, found: TargetGroup | None) -> Json | None:
@@ -94,9 +99,8 @@ class OwnGroups:
         """Add a group that is in use, though the spec does not ask for it."""
         if (key := entry["id"]) in self.goals or not (group := load_group(self.session, entry)):
             return
-        path = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
+        path = self._service_of(entry)
         if isinstance(spec := self.spec, ServiceExport):
-            path = path[0], exported_service(spec.metadata.name, spec.metadata.annotations)
             ports = [entry["port"]]
         else:
             home = spec.metadata.namespace
@@ -104,7 +108,33 @@ class OwnGroups:
             ports = [ref.port for ref in refs if ref.port]
             self.unwatched |= set() if refs else {key}
         wanted = frozenset() if path in revoked else self._targets(group, path, ports[:1])
+        wanted |= self._outgoing(group, wanted)
         self.found[key], self.goals[key] = group, GroupGoal(wanted, tags=tags)
+
+    def _service_of(self, entry: Json) -> Path:
+        namespace, name = entry["tags"][names.SERVICE_NAMESPACE], entry["tags"][names.SERVICE_NAME]
+        if isinstance(self.spec, ServiceExport):
+            name = exported_service(name, self.spec.metadata.annotations)
+        return namespace, name
+
+    def _outgoing(self, group: TargetGroup, wanted: frozenset[Target]) -> set[Target]:
+        """Return the old targets that must stay, because no wanted target is healthy yet.
+
+        An old target stays only while its pod runs. Lattice takes a minute to find that a pod has
+        gone, and by then another pod may have its address.
+        """
+        old = group.targets - wanted
+        if not (old and wanted and group.is_probed):
+            return set()
+        path = self._service_of(group.entry)
+        running = read_ready_pods(path, {address for address, _ in old}, self.cluster)
+        healthy = healthy_targets(self.session, group.entry["id"]) if running else frozenset()
+        if healthy & wanted:
+            return set()
+        room = max(0, self.session.settings.lattice_targets_per_group - len(wanted))
+        if staying := sorted(target for target in old & healthy if target[0] in running)[:room]:
+            self.unproven.append(group.entry["name"])
+        return set(staying)
 
     def _targets(self, group: TargetGroup, path: Path, likely: list[int]) -> frozenset[Target]:
         if (found := read_endpoints(self.session.owner, path, self.cluster)) is None:
@@ -132,10 +162,10 @@ class OwnGroups:
         for target, name in waiting.items():
             pod = Object((name and self.cluster.get("v1", "Pod", namespace, name)) or {})
             gates = {gate["conditionType"] for gate in pod.spec.get("readinessGates", [])}
-            met = {c["type"] for c in pod.status.get("conditions", []) if c["status"] == "True"}
             if GATE in gates:
                 self.awaits_pods = True
-                admitted |= {target} if met >= gates - {GATE} | {"ContainersReady"} else set()
+                if true_conditions(pod) >= (gates - {GATE}) | {"ContainersReady"}:
+                    admitted.add(target)
         return frozenset(admitted)
 
 

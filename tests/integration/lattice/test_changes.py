@@ -93,6 +93,35 @@ def test_a_group_whose_endpoints_are_all_replaced_is_never_empty(shop):
     assert (seen, shop.reaches("r")) == ([2, 1], {"10.0.0.9:8080"})
 
 
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_a_new_selector_leaves_running_pods_in_the_group_until_a_new_one_is_healthy(
+    shop, is_exported
+):
+    service, owner = m.service("a"), m.export("a") if is_exported else m.route("a", m.rule("a"))
+    service["spec"]["selector"] = {"version": "green"}
+    shop.apply(service, m.endpoints("a", ["10.0.0.1", "10.0.0.5", "10.0.0.6"]))
+    for name, address, is_ready in [("blue", "10.0.0.1", "True"), ("sick", "10.0.0.5", "False")]:
+        pod = m.manifest("v1", "Pod", name, spec=b.pod_template()["spec"])
+        pod["spec"]["nodeName"] = "elsewhere"
+        shop.apply(pod)
+        ready = {"type": "Ready", "status": is_ready}
+        shop.set_status("Pod", name, {"podIPs": [{"ip": address}], "conditions": [ready]})
+    shop.deploy(owner)
+    if is_exported:
+        shop.apply(m.service_import("a"))
+        shop.deploy(m.route("a", m.rule(m.imported("a"))))
+
+    shop.sim.configure(unhealthy_targets=["10.0.0.9"])
+    shop.apply(m.endpoints("a", ["10.0.0.9"]))
+    for verify in (False, True):
+        assert shop.reconcile("a", owner["kind"], verify=verify).after <= 10
+        assert shop.reaches("a") == A | {"10.0.0.9:8080"}
+    assert is_exported or shop.condition("a", "Programmed")["reason"] == "WaitingForTargets"
+    shop.sim.configure(unhealthy_targets=[])
+    assert shop.reconcile("a", owner["kind"]) is None
+    assert shop.reaches("a") == {"10.0.0.9:8080"}
+
+
 def test_a_full_group_makes_only_as_much_room_as_it_needs(shop):
     shop.configure(LATTICE_TARGETS_PER_GROUP="3")
     shop.sim.configure(quotas={"targets_per_target_group": 3})

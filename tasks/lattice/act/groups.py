@@ -8,11 +8,10 @@ from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, group_entry, list_targets, owned
 from tasks.lattice.decide.adoption import assign, fits
+from tasks.lattice.decide.readiness import SERVING
 from tasks.lattice.model import names
 from tasks.lattice.model.actual import ACTIVE, TargetGroup
 from tasks.lattice.model.desired import Group, Json, Target
-
-_SERVING = ("HEALTHY", "UNAVAILABLE")
 
 
 def own_groups(
@@ -138,4 +137,4 @@ def healthy_targets(session: SyncSession, id_: str) -> frozenset[Target]:
             raise
         # Another account may hide a group's health, and waiting for it would never end.
         return frozenset({("unknown", 0)} if error.code == DENIED else ())
-    return frozenset((t["id"], t["port"]) for t in listed if t["status"] in _SERVING)
+    return frozenset((t["id"], t["port"]) for t in listed if t["status"] in SERVING)

@@ -23,7 +23,7 @@ _GOING, _GONE = "DELETE_IN_PROGRESS", "GONE"
 
 
 def own_services(session: SyncSession, name: str) -> list[Json]:
-    """Return the route's services. The inventory lacks one whose maker was killed."""
+    """Return the route's services. The inventory misses one that a killed run created."""
     us = session.aws.managed_by
     known = session.inventory.find(SERVICES, owned(us, session.owner))
     was_going = any(entry["status"] == _GOING for entry in known)
@@ -36,7 +36,7 @@ def own_services(session: SyncSession, name: str) -> list[Json]:
     return []
 
 
-def read_doomed(session: SyncSession, entry: Json) -> Actual:
+def read_for_deletion(session: SyncSession, entry: Json) -> Actual:
     """Read as much of a service as its deletion needs, which is not its rules."""
     items = session.aws.items("ListListeners", serviceIdentifier=entry["id"])
     listeners = (Listener(Port(i["port"], i["protocol"]), NO_MATCH, arn=i["arn"]) for i in items)
@@ -45,7 +45,7 @@ def read_doomed(session: SyncSession, entry: Json) -> Actual:
 
 
 def start_deletion(session: SyncSession, entry: Json) -> bool:
-    """Have AWS delete a service whose tags were just checked. Return False if it has been asked.
+    """Have AWS delete a service whose tags were just checked. Return False if already asked.
 
     Raises Pending until the service has left its networks.
     """
@@ -54,7 +54,7 @@ def start_deletion(session: SyncSession, entry: Json) -> bool:
         return False
     if status.endswith("_IN_PROGRESS"):
         raise Pending(f"Service {entry['name']} is {status}.")
-    steps = removal_steps(actual := read_doomed(session, entry))
+    steps = removal_steps(actual := read_for_deletion(session, entry))
     if actual.existing.associations:
         make(session, actual, [step for step in steps if isinstance(step, Leave)])
         if left := read_associations(session, entry):
@@ -104,7 +104,7 @@ def export_removals(
 
 def remove_export(session: SyncSession) -> None:
     """Empty and delete an export's groups. Raises Pending until they have gone."""
-    # The usual listing may lack a group whose maker was killed, so the last look is a fresh one.
+    # The shared listing may miss a group that a killed run created, so list afresh at the end.
     for max_age_seconds in (USUAL_AGE_SECONDS, 0):
         obstacles = []
         for actual, steps in export_removals(session, max_age_seconds):

@@ -105,7 +105,7 @@ class _Draft:
         tags = {**ours, **(wanted.tags if wanted else {}), **self._goal.marks}
         self._add(tag_steps(self.state, arn, str(service), tags, CLAIM))
         if wanted and service.entry["status"].endswith("_FAILED"):
-            self._add(_remade(DeleteService(what=str(service)), service.entry))
+            self._add(_discard_failed(DeleteService(what=str(service)), service.entry))
 
     def _holder(self, association: Association) -> str | None:
         return self.state.tags.get(association.arn, {}).get(names.MANAGED_BY)
@@ -128,7 +128,7 @@ class _Draft:
                 tags = self._tags | wanted.spec.tags(cluster) | marks
                 self._add([create_group(key, wanted.spec, vpc, tags)])
             elif group and group.entry["status"].endswith("_FAILED"):
-                self._add(_remade(DeleteGroup(what=str(group), subject=key), group.entry))
+                self._add(_discard_failed(DeleteGroup(what=str(group), subject=key), group.entry))
 
     def fill_groups(self) -> None:
         quota = self._settings.lattice_targets_per_group
@@ -178,7 +178,7 @@ class _Draft:
             groups, quota = self._goal.groups, self._settings.lattice_target_groups_per_service
             failing = {key for key, g in groups.items() if g.spec and g.spec.is_stand_in}
             serving = {k for k in found.group_keys | wanted.group_keys if self._can_serve(k)}
-            interim, awaited = traffic.meanwhile(found, wanted, serving, failing, quota)
+            interim, awaited = traffic.interim_listener(found, wanted, serving, failing, quota)
             self._change(found, interim)
             return awaited
         # A stale listener goes early if it holds the new one's port, or the quota is used up.
@@ -258,7 +258,7 @@ class _Draft:
         for found in service.associations:
             if found.joins(wanted.networks) and found.status.endswith("_FAILED"):
                 leave = Leave(what=str(found), association=found)
-                self._add(_remade(leave, {"failure": found.failure}))
+                self._add(_discard_failed(leave, {"failure": found.failure}))
 
     def tag(self) -> None:
         state, goal = self.state, self._goal
@@ -297,7 +297,7 @@ def _closed(listener: Listener) -> Step:
     return DeleteListener(what=str(listener), port=listener.port, closes=True)
 
 
-def _remade(delete: Step, entry: Json) -> list[Step]:
+def _discard_failed(delete: Step, entry: Json) -> list[Step]:
     """Delete what AWS failed to make and report that, so that the next run makes it again."""
     why = f"AWS failed to make the {delete.what}: {entry.get('failure') or 'it gave no reason'}"
     return [delete, Wait(what=why, subject=delete.subject, reason=CREATION_FAILED)]

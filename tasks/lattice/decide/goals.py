@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from tasks.lattice.decide.bounds import TAGS_PER_RESOURCE
+from tasks.lattice.decide.rules import MAX_WEIGHT
 from tasks.lattice.model import names
 from tasks.lattice.model.actual import NO_MATCH, Action, Listener, Rule, ServiceGoal, Tags, forward
 from tasks.lattice.model.desired import Backend, DesiredService, Json, Shares
 
-TAGS_PER_RESOURCE = 50
-_MAX_WEIGHT = 999
 _DEFAULT_TIMEOUTS = {"idleTimeoutSeconds": 60, "maxRequestDurationSeconds": 900}
 
 
@@ -17,7 +17,7 @@ def service_goal(wanted: DesiredService, keys: Mapping[Backend, str], tags: Tags
     def action(shares: Shares) -> Action:
         weights: dict[str, int] = {}
         for backend, weight in shares:
-            weights[keys[backend]] = min(weights.get(keys[backend], 0) + weight, _MAX_WEIGHT)
+            weights[keys[backend]] = min(weights.get(keys[backend], 0) + weight, MAX_WEIGHT)
         return forward(weights)
 
     default = action(wanted.passthrough) if wanted.passthrough else NO_MATCH

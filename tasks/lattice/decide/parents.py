@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from app.api import Condition
 from tasks.lattice.decide.domains import overlaps, serves, shared_hostnames
 from tasks.lattice.decide.gateways import listener_refusal, supported_kinds
-from tasks.lattice.model.annotations import demands_auth
+from tasks.lattice.model.annotations import demands_auth, is_standalone
 from tasks.lattice.model.conditions import ACCEPTED
 from tasks.lattice.model.gateway import Gateway, GatewayListener, ParentRef, Route
-from tasks.lattice.model.names import CERTIFICATE_ARN, CONTROLLER_NAME, STANDALONE, finalizer
+from tasks.lattice.model.names import CERTIFICATE_ARN, CONTROLLER_NAME
 from tasks.lattice.model.snapshots import ParentsSnapshot
 from tasks.lattice.settings import LatticeSettings
 
@@ -103,7 +103,7 @@ def permitted_networks(
         dict.fromkeys(
             settings.network_of(gateway.name)
             for gateway in gateways
-            if not _is_standalone(gateway.annotations | route.metadata.annotations)
+            if not is_standalone(gateway.annotations | route.metadata.annotations)
         )
     )
 
@@ -116,10 +116,6 @@ def guarded_networks(
     return permitted_networks(route, guarded, settings)
 
 
-def _is_standalone(annotations: Mapping[str, str]) -> bool:
-    return annotations.get(STANDALONE, "").strip().lower() == "true"
-
-
 def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Condition]:
     """Return the parentRefs whose Gateway was or may have been ours, and is not, each with why.
 
@@ -128,13 +124,12 @@ def lost_parents(route: Route, snapshot: ParentsSnapshot) -> dict[ParentRef, Con
     mistyped a name, or be ahead of its new Gateway, so a missing Gateway counts for it too.
     """
     reported = {route.gateway_path(entry.parent_ref) for entry in route.our_status}
-    has_finalizer = finalizer(route.kind) in route.metadata.finalizers
-    is_stranded = has_finalizer and not any(found.ours for found in snapshot.gateways.values())
+    is_stranded = route.has_finalizer and not any(one.ours for one in snapshot.gateways.values())
     lost = {}
     for ref in route.gateway_refs:
         gateway = snapshot.gateways[path := route.gateway_path(ref)]
         class_, controller = gateway.class_name, gateway.controller
-        in_doubt = not reported and (has_finalizer or controller is None)
+        in_doubt = not reported and (route.has_finalizer or controller is None)
         may_come = controller is None and (class_ is not None or is_stranded)
         if controller != CONTROLLER_NAME and (path in reported or in_doubt or may_come):
             lost[ref] = _why_lost("/".join(path), class_, controller)

@@ -12,7 +12,7 @@ GATE = names.PREFIX + "pod-readiness-gate"
 
 NOT_SERVED = Condition(GATE, True, "NotServed", "No route sends to the pod, so nothing probes it.")
 
-_SERVING = ("HEALTHY", "UNAVAILABLE")
+SERVING = ("HEALTHY", "UNAVAILABLE")
 _ABSENT = "ABSENT"
 _REASONS = {  # The best first.
     "HEALTHY": ("Healthy", "is healthy in"),
@@ -35,8 +35,8 @@ def gate_condition(addresses: Collection[str], groups: Mapping[str, Sequence[Jso
         return Condition(GATE, False, "TargetNotFound", "Its target group does not exist yet.")
     states = {name: _state(addresses, targets) for name, targets in sorted(groups.items())}
     for name, state in states.items():
-        others_serve = any(target["status"] in _SERVING for target in groups[name])
-        if state not in _SERVING and others_serve:
+        others_serve = any(target["status"] in SERVING for target in groups[name])
+        if state not in SERVING and others_serve:
             return _condition(name, state)
     best = min(states, key=lambda name: list(_REASONS).index(states[name]))
     return _condition(best, states[best])
@@ -65,7 +65,7 @@ def _state(addresses: Collection[str], targets: Sequence[Json]) -> str:
 
 def _condition(group: str, state: str) -> Condition:
     reason, phrase = _REASONS[state]
-    return Condition(GATE, state in _SERVING, reason, f"The pod {phrase} target group {group}.")
+    return Condition(GATE, state in SERVING, reason, f"The pod {phrase} target group {group}.")
 
 
 def unready_pods(endpoint_slice: Json) -> dict[str, str]:

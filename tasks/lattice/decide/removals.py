@@ -13,6 +13,7 @@ from app.api import Condition
 from tasks.lattice.decide.parents import Parent, lost_parents, our_parents
 from tasks.lattice.model import names
 from tasks.lattice.model.actual import Association
+from tasks.lattice.model.annotations import is_standalone
 from tasks.lattice.model.conditions import PROGRAMMED
 from tasks.lattice.model.desired import Json
 from tasks.lattice.model.gateway import ParentRef, Route
@@ -66,7 +67,7 @@ def unordered(route: Route, steps: Sequence[Step], settings: LatticeSettings) ->
             if not _ordered_to_leave(route, step.association, settings):
                 found[index] = f"from service network {step.association.network_name}"
         elif isinstance(step, DeleteListener) and not route.dropped_refs:
-            found[index] = f"from its {step.port.protocol} listener on {step.port.number}"
+            found[index] = f"from its {step.port}"
     return found
 
 
@@ -78,7 +79,7 @@ def held(steps: Sequence[Step], indexes: Collection[int], why: str) -> list[Step
 
 def _ordered_to_leave(route: Route, association: Association, settings: LatticeSettings) -> bool:
     """Whether it is the route itself that has stopped asking for this network."""
-    if route.metadata.annotations.get(names.STANDALONE, "").strip().lower() == "true":
+    if is_standalone(route.metadata.annotations):
         return True
 
     def name_it(refs: Sequence[ParentRef]) -> bool:

@@ -25,7 +25,7 @@ from tasks.lattice.model.gateway import Route, RouteRule
 from tasks.lattice.model.names import PREFIX
 
 MAX_PRIORITY = 2000
-_MAX_WEIGHT = 999
+MAX_WEIGHT = 999
 
 
 @dataclass(frozen=True)
@@ -173,10 +173,10 @@ def shares(weighted: Sequence[tuple[Backend, int]]) -> Shares:
     for backend, weight in weighted:
         totals[backend] = totals.get(backend, 0) + weight
     largest = max(totals.values(), default=0)
-    if largest <= _MAX_WEIGHT:
+    if largest <= MAX_WEIGHT:
         return tuple(totals.items())
     divisor = max(math.gcd(*totals.values()), 1)
-    scale = 1 / divisor if largest // divisor <= _MAX_WEIGHT else _MAX_WEIGHT / largest
+    scale = 1 / divisor if largest // divisor <= MAX_WEIGHT else MAX_WEIGHT / largest
     return tuple((backend, w and max(1, round(w * scale))) for backend, w in totals.items())
 
 

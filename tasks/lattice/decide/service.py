@@ -154,7 +154,7 @@ def _check_bounds(service: DesiredService) -> None:
 
 
 def _name(route: Route) -> str:
-    name = route.metadata.annotations.get(names.NAME_OVERRIDE) or names.service_name(route.owner)
+    name = names.asked_name(route.owner, route.metadata.annotations)
     if not names.is_service_name(name):
         raise unsupported(
             f"{name[:100]!r} cannot name a Lattice service. Set annotation {names.NAME_OVERRIDE} "
@@ -166,8 +166,7 @@ def _name(route: Route) -> str:
 def _ports(listeners: Sequence[GatewayListener]) -> tuple[Port, ...]:
     ports: dict[int, Port] = {}
     for listener in listeners:
-        protocol = "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
-        ports.setdefault(listener.port, Port(listener.port, protocol))
+        ports.setdefault(listener.port, Port.of(listener.port, listener.protocol))
     return tuple(ports.values())
 
 

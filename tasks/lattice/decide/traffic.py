@@ -100,7 +100,7 @@ def _larger(action: Action, other: Action) -> set[str]:
     return {key for key, share in _shares(action).items() if share > others.get(key, 0)}
 
 
-def meanwhile(
+def interim_listener(
     old: Listener, new: Listener, serving: Collection[str], failing: Collection[str], quota: int
 ) -> tuple[Listener, set[str]]:
     """Return what the listener can be for now, and the groups that keep it from being `new`.
@@ -110,9 +110,9 @@ def meanwhile(
     """
     every = moves(old, new)
     awaited = {
-        move: cold
+        move: keys
         for move in every
-        if (cold := move.gaining.difference(serving, failing)) and move.losing.intersection(serving)
+        if (keys := move.gaining.difference(serving, failing)) and move.losing.intersection(serving)
     }
     if not awaited:
         return new, set()
@@ -125,12 +125,12 @@ def meanwhile(
         layout, hosts = old, {move.old for move in awaited}
         actions = [rule.action for rule in old.table]
     rows = [index for index, rule in enumerate(layout.table) if rule in hosts]
-    cold = set().union(*awaited.values())
-    parked = _parked(actions, rows, sorted(new.group_keys, key=lambda k: (k not in cold, k)), quota)
-    return layout.with_actions(parked), cold
+    unready = set().union(*awaited.values())
+    wanted = sorted(new.group_keys, key=lambda key: (key not in unready, key))
+    return layout.with_actions(_at_weight_zero(actions, rows, wanted, quota)), unready
 
 
-def _parked(
+def _at_weight_zero(
     actions: Sequence[Action], rows: Sequence[int], wanted: Sequence[str], quota: int
 ) -> list[Action]:
     """Add to these rows, at weight 0, as many of the wanted groups as fit."""

@@ -51,7 +51,7 @@ def without_gains(old: Reading, new: Reading, service: Service) -> Reading:
     ports = tuple(port for port in old.wanted.ports if port in allowed)
     networks = tuple(name for name in old.wanted.networks if name not in barred)
     withheld = [f"network {name}" for name in old.wanted.networks if name in barred]
-    withheld += [f"the {_port(port)}" for port in old.wanted.ports if port not in allowed]
+    withheld += [f"the {port}" for port in old.wanted.ports if port not in allowed]
     message = f"The service does not gain {' or '.join(withheld)}, as a new route would not."
     return replace(
         old,
@@ -66,7 +66,7 @@ def differences(old: Reading, new: Reading, service: Json) -> list[str]:
     """List what clients would notice."""
     found = [f"It leaves network {name}" for name in old.networks if name not in new.networks]
     if old.ports is not None and new.ports is not None:
-        found += [f"Its {_port(port)} closes" for port in old.ports if port not in new.ports]
+        found += [f"Its {port} closes" for port in old.ports if port not in new.ports]
     revoked = sorted(new.revoked_services - old.revoked_services)
     found += [f"Service {namespace}/{name} gets no requests" for namespace, name in revoked]
     if new.wanted and not old.wanted:
@@ -78,7 +78,7 @@ def differences(old: Reading, new: Reading, service: Json) -> list[str]:
 
 def _changes(old: DesiredService, new: DesiredService, service: Json) -> Iterator[str]:
     yield from (f"It joins network {name}" for name in new.networks if name not in old.networks)
-    yield from (f"It gains the {_port(port)}" for port in new.ports if port not in old.ports)
+    yield from (f"It gains the {port}" for port in new.ports if port not in old.ports)
     if service["customDomainName"] in new.refused_hostnames:
         yield f"Hostname {service['customDomainName']} loses its DNS record"
     elif old.custom_domain == new.custom_domain and old.certificate_arn != new.certificate_arn:
@@ -109,10 +109,6 @@ def question(route: Key, found: Sequence[str]) -> Change:
 def _layout(service: DesiredService) -> object:
     rules = [(rule.priority, rule.match.key, dict(rule.backends)) for rule in service.rules]
     return rules, dict(service.passthrough)
-
-
-def _port(port: Port) -> str:
-    return f"{port.protocol} listener on {port.number}"
 
 
 def _describe(request: Request) -> str:

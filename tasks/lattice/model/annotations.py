@@ -53,6 +53,10 @@ def demands_auth(annotations: Annotations) -> bool:
     return annotations.get(REQUIRE_AUTH, "false").strip().lower() != "false"
 
 
+def is_standalone(annotations: Annotations) -> bool:
+    return annotations.get(names.STANDALONE, "").strip().lower() == "true"
+
+
 def whole_number(annotations: Annotations, key: str, least: int, most: int) -> int | None:
     if (text := annotations.get(key)) is None:
         return None

@@ -126,6 +126,13 @@ class Port:
     number: int
     protocol: str
 
+    @classmethod
+    def of(cls, number: int, gateway_protocol: str) -> "Port":
+        return cls(number, "TLS_PASSTHROUGH" if gateway_protocol == "TLS" else gateway_protocol)
+
+    def __str__(self) -> str:
+        return f"{self.protocol} listener on {self.number}"
+
 
 @dataclass(frozen=True)
 class DesiredService:

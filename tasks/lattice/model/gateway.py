@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError
 
 from app.api import Key
 from tasks.lattice.model.base import KubeModel, KubeObject, LabelSelector, malformed
-from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, owner_key
+from tasks.lattice.model.names import CONTROLLER_NAME, GATEWAY_GROUP, finalizer, owner_key
 
 
 class RouteKind(KubeModel):
@@ -199,6 +199,10 @@ class Route(KubeObject):
     @property
     def owner(self) -> Key:
         return owner_key(self.kind, self.metadata.namespace, self.metadata.name)
+
+    @property
+    def has_finalizer(self) -> bool:
+        return finalizer(self.kind) in self.metadata.finalizers
 
     @property
     def gateway_refs(self) -> list[ParentRef]:

@@ -25,6 +25,6 @@ def read_children(gateway: Gateway, cluster: ClusterReader) -> ChildrenSnapshot:
         (route, ref)
         for route in map(Route.without_rules, found)
         for ref in route.spec.parent_refs
-        if ref.is_gateway and (ref.namespace or route.metadata.namespace, ref.name) == path
+        if ref.is_gateway and route.gateway_path(ref) == path
     ]
     return ChildrenSnapshot(references, len(found))

@@ -87,9 +87,8 @@ def _has_room(run: LatticeContext, route: Route, service: str) -> bool:
 
 
 def withdraw_if_asked(run: LatticeContext, session: SyncSession, route: Route) -> None:
-    # The cache entry saves each ordinary run a request to Kubernetes. So does a route's being new.
-    is_new = names.finalizer(route.kind) not in route.metadata.finalizers
-    is_unasked = is_new and _NO_REQUESTS not in session.cache.entries
+    # Spare Kubernetes a request if the route is new, or an earlier run left no approval request.
+    is_unasked = not route.has_finalizer and _NO_REQUESTS not in session.cache.entries
     if not (is_unasked or session.cache.get(_NO_REQUESTS)):
         withdraw_requests(run)
     session.cache.put(_NO_REQUESTS, True)

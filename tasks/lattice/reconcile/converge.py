@@ -29,7 +29,7 @@ from tasks.lattice.reconcile.renames import predecessor_of
 from tasks.lattice.reconcile.serving import follow_pods
 from tasks.lattice.report.routes import annotate
 
-KEPT = (
+NO_GATEWAY_ACCEPTS = (
     "No Gateway accepts the route, so edits to it wait. Its service and domain are kept, and its "
     "targets follow their pods. To delete the service, delete the route or its parentRefs."
 )
@@ -221,7 +221,7 @@ def _report_route(
     if attachment.action is ServiceAction.KEEP:
         result.service, result.is_complete = service.entry, wait is None
         if wait is None:
-            result.programmed = Condition(PROGRAMMED, False, "Invalid", KEPT)
+            result.programmed = Condition(PROGRAMMED, False, "Invalid", NO_GATEWAY_ACCEPTS)
     if not (wanted or wait or any(found.status == ACTIVE for found in service.associations)):
         message = f"The service is in no service network. {result.programmed.message}"
         result.programmed = result.programmed._replace(message=message)

@@ -14,7 +14,7 @@ from app.api import Key, Pending
 from tasks.lattice.act.groups import own_groups
 from tasks.lattice.act.networks import find_network
 from tasks.lattice.act.session import SyncSession
-from tasks.lattice.act.teardown import export_removals, own_services, read_doomed
+from tasks.lattice.act.teardown import export_removals, own_services, read_for_deletion
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.inventory import PrivateInventory
 from tasks.lattice.aws.listing import GROUPS, SERVICES
@@ -40,7 +40,7 @@ from tasks.lattice.model.steps import DeleteGroup, Join, Step, Wait
 from tasks.lattice.model.writes import Write
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.routes import read_parents
-from tasks.lattice.reconcile.converge import KEPT
+from tasks.lattice.reconcile.converge import NO_GATEWAY_ACCEPTS
 from tasks.lattice.reconcile.in_use import is_wanted, our_services
 from tasks.lattice.reconcile.policy_plan import policy_plans
 from tasks.lattice.reconcile.proposals import Proposal, propose_export, propose_route
@@ -79,10 +79,10 @@ def make_plans(settings: LatticeSettings, cluster: ClusterReader) -> list[Plan]:
     planner = _Planner(settings, cluster)
     planner.policies()
     for found in cluster.list(names.AWS_API, names.EXPORT):
-        planner.guarded(names.EXPORT, found, planner.export)
+        planner.try_planning(names.EXPORT, found, planner.export)
     for kind in names.ROUTE_KINDS:
         for found in cluster.list(names.GATEWAY_API, kind):
-            planner.guarded(kind, found, planner.route)
+            planner.try_planning(kind, found, planner.route)
     planner.collect()
     planner.note_the_breaker()
     return sorted(planner.plans.values(), key=lambda plan: (plan.kind, plan.namespace, plan.name))
@@ -105,14 +105,12 @@ class _Planner:
         self._unordered: dict[str, Key] = {}
         self._orphans: dict[str, Key] = {}
 
-    def guarded(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
+    def try_planning(self, kind: str, found: Json, plan: Callable[[Json], None]) -> None:
         try:
             plan(found | {"kind": kind})
         except ValidationError as error:
-            meta = found["metadata"]
-            self._plan(names.owner_key(kind, meta["namespace"], meta["name"])).error = malformed(
-                error
-            )
+            owner = names.owner_key(kind, found["metadata"]["namespace"], found["metadata"]["name"])
+            self._plan(owner).error = malformed(error)
 
     def policies(self) -> None:
         for found in policy_plans(self._aws, self._inventory, self._cluster):
@@ -132,7 +130,7 @@ class _Planner:
                 self._serve(route, propose_route(session, self._cluster, route))
             if not attachment.parents and self.plans[owner] == Plan(*_identity(owner)):
                 del self.plans[owner]  # Nothing says that it is ours.
-        elif attachment.parents or names.finalizer(route.kind) in route.metadata.finalizers:
+        elif attachment.parents or route.has_finalizer:
             is_kept = route.metadata.deletion_timestamp and was_restored(route)
             with self._session(owner) as session:
                 if not (is_kept or waiting_successor(session, route, self._cluster)):
@@ -156,7 +154,7 @@ class _Planner:
             conditions = [*(p.accepted for p in attachment.parents), *reading.unresolved]
             notes += [condition.message for condition in conditions if not condition.status]
             if service and attachment.action is ServiceAction.KEEP:
-                notes += [*(why.message for why in attachment.lost.values()), KEPT]
+                notes += [*(why.message for why in attachment.lost.values()), NO_GATEWAY_ACCEPTS]
         for step in proposal.steps:
             if isinstance(step, Join) and step.network not in self._new_networks:
                 find_network(self._inventory, step.network, 0)
@@ -181,7 +179,7 @@ class _Planner:
 
     def _delete(self, session: SyncSession, service: Json) -> None:
         if service["status"] != "DELETE_IN_PROGRESS":
-            self._list(session.owner, removal_steps(read_doomed(session, service)))
+            self._list(session.owner, removal_steps(read_for_deletion(session, service)))
 
     def note_the_breaker(self) -> None:
         """Note which removals would wait for approval. The fleet also counts recent ones."""

@@ -194,8 +194,8 @@ class Lifecycle(Generic[P]):
         ref, namespace = self.policy.spec.target_ref, self.policy.metadata.namespace
         if ref.kind != GATEWAY:
             route = names.owner_key(ref.kind, namespace, ref.name)
-            override = (target["metadata"].get("annotations") or {}).get(names.NAME_OVERRIDE)
-            return service_of(self.account, route, override or names.service_name(route))
+            name = names.asked_name(route, target["metadata"].get("annotations") or {})
+            return service_of(self.account, route, name)
         if not targets_our_gateway(self.policy, self.cluster):
             raise Refusal(
                 "TargetNotFound",

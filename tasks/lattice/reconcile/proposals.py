@@ -14,8 +14,9 @@ from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, exported
 from tasks.lattice.decide import traffic
+from tasks.lattice.decide.bounds import TAGS_PER_RESOURCE
 from tasks.lattice.decide.diff import diff
-from tasks.lattice.decide.goals import TAGS_PER_RESOURCE, has_room, service_goal
+from tasks.lattice.decide.goals import has_room, service_goal
 from tasks.lattice.decide.groups import export_groups, unnamed_ports
 from tasks.lattice.decide.ownership import Claim, Conflicted, Unproven, mistaken_identity
 from tasks.lattice.decide.removals import Attachment, ServiceAction
@@ -103,13 +104,13 @@ def _find(
     if cached := session.cache.service:
         return services.refreshed(session, cached), Claim.OURS
     takeover_from = route.metadata.annotations.get(names.TAKEOVER) or None
-    rest = takeover_from, predecessor_of(route, cluster)
+    predecessor = predecessor_of(route, cluster)
     age = 0 if session.needs_fresh_listing else USUAL_AGE_SECONDS
     name = names.asked_name(route.owner, route.metadata.annotations)
-    found = services.find_service(session, name, age, *rest)
+    found = services.find_service(session, name, age, takeover_from, predecessor)
     # A miss would take the finalizer off, or give a renamed route a second service.
-    if not found and (rest[1] or _is_held_but_unaccepted(route, cluster)):
-        found = services.find_service(session, name, 0, *rest)
+    if not found and (predecessor or (route.has_finalizer and _is_unaccepted(route, cluster))):
+        found = services.find_service(session, name, 0, takeover_from, predecessor)
     if not found:
         return None, None
     entry, claim = found
@@ -122,11 +123,8 @@ def _find(
     return services.read_parts(session, entry), claim
 
 
-def _is_held_but_unaccepted(route: Route, cluster: ClusterReader) -> bool:
-    is_held = names.finalizer(route.kind) in route.metadata.finalizers
-    return (
-        is_held and Attachment.of(route, read_parents(route, cluster)).action is ServiceAction.KEEP
-    )
+def _is_unaccepted(route: Route, cluster: ClusterReader) -> bool:
+    return Attachment.of(route, read_parents(route, cluster)).action is ServiceAction.KEEP
 
 
 def _route_goal(reading: Reading, groups: OwnGroups, service: Service | None, tags: Tags) -> Goal:
@@ -191,7 +189,7 @@ def _health(session: SyncSession, actual: Actual, goal: Goal) -> dict[str, froze
     service = actual.existing
     healthy: dict[str, frozenset[Target]] = {}
 
-    def are_fit(keys: set[str]) -> bool:
+    def all_serve(keys: set[str]) -> bool:
         probed = {key for key in keys if key not in actual.groups or actual.groups[key].is_probed}
         for key in sorted(probed & service.group_keys - healthy.keys()):
             healthy[key] = healthy_targets(session, key)
@@ -202,8 +200,8 @@ def _health(session: SyncSession, actual: Actual, goal: Goal) -> dict[str, froze
     ports = {found.port: found for found in service.listeners}
     for listener in goal.service.listeners if goal.service else ():
         for move in traffic.moves(ports[listener.port], listener) if listener.port in ports else ():
-            if move.losing and not are_fit(move.gaining):
-                are_fit(move.losing)
+            if move.losing and not all_serve(move.gaining):
+                all_serve(move.losing)
     return healthy
 
 

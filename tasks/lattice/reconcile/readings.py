@@ -64,9 +64,9 @@ def read_route(
     accepted = [parent for parent in attachment.parents if parent.accepted.status]
     networks = [*permitted_networks(route, accepted, settings)]
     networks += [settings.network_of(ref.name) for ref in attachment.lost]
-    # Any listener may be that of a Gateway which is missing.
+    # While a Gateway is missing, we cannot tell which listeners it allowed, so none is deleted.
     is_in_doubt = bool(attachment.lost) and not route.dropped_refs
-    ports = [_port(each.port, each.protocol) for parent in accepted for each in parent.listeners]
+    ports = [Port.of(one.port, one.protocol) for parent in accepted for one in parent.listeners]
     reading = Reading(attachment, legacy, networks, None if is_in_doubt else ports or None)
     try:
         if route.rules_error:
@@ -81,12 +81,9 @@ def read_route(
             excused = service.group_keys if service and legacy else set()
             wanted = _with_imports(session, cluster, wanted, reading, excused)
             wanted = _with_certificate(session, wanted)
-            _check_place(session, wanted, service)
-            if (
-                is_in_doubt
-                and service
-                and any(f.port not in wanted.ports for f in service.listeners)
-            ):
+            _check_hostname(session, wanted, service)
+            existing = {found.port for found in service.listeners} if service else set()
+            if is_in_doubt and existing.difference(wanted.ports):
                 raise Refusal("Pending", next(iter(attachment.lost.values())).message)
             reading.wanted, reading.ports = wanted, wanted.ports
             reading.warnings = [*wanted.warnings, *reading.warnings]
@@ -95,11 +92,7 @@ def read_route(
     return reading
 
 
-def _port(number: int, protocol: str) -> Port:
-    return Port(number, "TLS_PASSTHROUGH" if protocol == "TLS" else protocol)
-
-
-def _check_place(session: SyncSession, wanted: DesiredService, service: Service | None) -> None:
+def _check_hostname(session: SyncSession, wanted: DesiredService, service: Service | None) -> None:
     if service:
         require_free_hostname(session, service.entry, service.unjoined(wanted.networks))
     else:

@@ -58,7 +58,7 @@ def reconcile_route(found: Object, run: LatticeContext) -> Requeue | None:
     released = not (is_deployed or result.service or result.retry_seconds)
     if not (released and route.metadata.deletion_timestamp):
         write_route_status(run.ctx, attachment, result)
-    if released and names.finalizer(route.kind) in route.metadata.finalizers:
+    if released and route.has_finalizer:
         withdraw_requests(run)
         publish_dns(run.ctx, None)
         annotate(run.ctx, dict.fromkeys(names.WRITTEN_ON_ROUTES))
@@ -98,7 +98,7 @@ def _read_attachment(route: Route, run: LatticeContext) -> Attachment:
     except Exception as error:
         if route.metadata.deletion_timestamp:
             return Attachment(route, [], {})  # A Gateway that cannot be read must not hold this up.
-        if names.finalizer(route.kind) in route.metadata.finalizers:
+        if route.has_finalizer:
             run.caches.forget(route.owner)
             with run.locked_session(route.owner) as session:
                 follow_pods(session, run.cluster, route)
@@ -131,7 +131,7 @@ def _withdraw(run: LatticeContext, attachment: Attachment, result: SyncResult) -
     Target groups are left to garbage collection. Raises Pending until the service has gone.
     """
     route = attachment.route
-    if names.finalizer(route.kind) not in route.metadata.finalizers:
+    if not route.has_finalizer:
         return
     run.caches.forget(route.owner)
     session = run.session(route.owner)

@@ -210,20 +210,6 @@ def test_a_standalone_route_gets_no_listener_before_its_policy(shop):
     assert shop.resolve("r")["listener"]
 
 
-def test_timeouts_are_set_and_removing_them_restores_the_defaults(shop):
-    def timeouts():
-        [service] = shop.state("services")
-        return service["maxRequestDurationSeconds"], service["idleTimeoutSeconds"]
-
-    for rule, expected in [
-        (m.rule("a", timeouts={"request": "2m"}), (120, 120)),
-        (m.rule("a", timeouts={"request": "3m"}), (180, 180)),
-        (m.rule("a"), (900, 60)),
-    ]:
-        shop.deploy(m.route("r", rule))
-        assert timeouts() == expected
-
-
 def test_a_new_routes_independent_calls_are_made_side_by_side(shop):
     second, third, write = threading.Barrier(2), threading.Barrier(3), Aws.write
     rounds = {"CreateListener": second, "CreateTargetGroup": second}

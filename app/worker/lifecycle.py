@@ -6,7 +6,7 @@ from functools import partial
 from app.api import Context, KubeError, Object, Pending, PermanentError, Requeue, finalizers
 from app.api.definition import Definition, paths_named_by
 from app.api.run import ActiveRun
-from app.worker.refusals import lift_refusal, show_refusal
+from app.worker.permanent_errors import clear_permanent_error, show_permanent_error
 
 
 def call_controller(definition: Definition, run: ActiveRun, ctx: Context) -> Requeue | None:
@@ -18,13 +18,13 @@ def call_controller(definition: Definition, run: ActiveRun, ctx: Context) -> Req
     try:
         result = _call(definition, subject, ctx)
     except Pending:
-        lift_refusal(run, ctx)
+        clear_permanent_error(run, ctx)
         raise
     except PermanentError as error:
         with suppress(KubeError):  # The Event still says it.
-            show_refusal(run, str(error), subject.metadata.get("generation"))
+            show_permanent_error(run, str(error), subject.metadata.get("generation"))
         raise
-    lift_refusal(run, ctx)
+    clear_permanent_error(run, ctx)
     return result
 
 

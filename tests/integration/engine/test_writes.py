@@ -190,3 +190,24 @@ def test_a_permanent_error_leaves_a_status_that_another_controller_writes(run, p
     sandbox.kubectl("patch", *where, "--subresource=status", "--type=merge", "-p", patch)
     assert run(refuse).stalled == "Lower spec.size."
     assert ready(probes) == [("True", "Up.", None)]
+
+
+@pytest.mark.parametrize("type_", ["Ready", "Synced"])
+def test_a_controllers_own_condition_with_the_same_reason_stays(run, probes, type_):
+    run(lambda _, ctx: ctx.set_condition(type_, False, "PermanentError"))
+    assert [c["type"] for c in probes.status("a")["conditions"]] == [type_]
+
+
+def test_another_controllers_condition_with_the_same_reason_stays(run, probes, sandbox):
+    theirs = '{"type": "Ready", "status": "False", "reason": "PermanentError", "message": "No."}'
+    patch = f'{{"status": {{"conditions": [{theirs}]}}}}'
+    where = ("probe.test.reconfleet.io/a", "-n", probes.namespace, "--subresource=status")
+    sandbox.kubectl("patch", *where, "--type=merge", "-p", patch)
+    run(lambda *_: None)
+    assert ready(probes) == [("False", "No.", None)]
+
+
+def test_a_permanent_error_is_not_outdated_by_its_own_write(run, probes, new_kind):
+    run(refuse, kind=(kind := new_kind(subresources={})))
+    [condition] = probes.status("a", kind)["conditions"]
+    assert (condition["reason"], condition.get("observedGeneration")) == ("PermanentError", None)

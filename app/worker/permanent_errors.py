@@ -10,7 +10,7 @@ from app.kube.conditions import READY
 _REASON = "PermanentError"
 
 
-def show_refusal(run: ActiveRun, message: str, generation: int | None) -> None:
+def show_permanent_error(run: ActiveRun, message: str, generation: int | None) -> None:
     """Set the condition, unless the run has said why itself or the status is not ours to write."""
     subject = run.subject
     if run.said_unready or not Kind.of(subject["apiVersion"], subject["kind"]).is_custom:
@@ -21,24 +21,31 @@ def show_refusal(run: ActiveRun, message: str, generation: int | None) -> None:
     found = kube.get(subject["apiVersion"], subject["kind"], subject.namespace, subject.name)
     if found and found["metadata"]["uid"] == subject.metadata["uid"] and _is_ours(found):
         wanted = [Condition(READY, False, _REASON, message)]
+        if not kube.resource(subject["apiVersion"], subject["kind"]).has_status:
+            generation = None  # This very write raises it.
         run.subject |= kube.edit_status(
             found,
             lambda old: {"conditions": with_conditions(old.get("conditions"), wanted, generation)},
         )
 
 
-def lift_refusal(run: ActiveRun, context: Context) -> None:
+def clear_permanent_error(run: ActiveRun, context: Context) -> None:
+    """Remove the condition, unless this run or another controller has set one like it."""
+
     def without(status: Json) -> Json:
-        kept = [each for each in status.get("conditions") or () if not _is_refusal(each)]
+        kept = [each for each in status.get("conditions") or () if not _shows_error(each)]
         return {"conditions": kept or None}
 
     conditions = run.subject.status.get("conditions")
-    if isinstance(conditions, list) and any(map(_is_refusal, conditions)):
+    is_shown = isinstance(conditions, list) and any(map(_shows_error, conditions))
+    # Whoever adds a condition of their own may become the writer of the whole list.
+    if is_shown and not run.said_unready and (run.lease.failures or _is_ours(run.subject)):
         context.edit_status(without)
 
 
-def _is_refusal(condition: object) -> bool:
-    return isinstance(condition, dict) and condition.get("reason") == _REASON
+def _shows_error(condition: object) -> bool:
+    fields = condition if isinstance(condition, dict) else {}
+    return fields.get("type") == READY and fields.get("reason") == _REASON
 
 
 def _is_ours(found: Json) -> bool:

@@ -86,10 +86,14 @@ class AsyncContext:
         self, name: str | Sequence[str] = "", *, shared: bool = False, timeout: float = 60
     ) -> AsyncIterator[None]:
         """As `Context.lock`."""
-        # If the wait is cancelled, its thread may still get the lock. The run's end releases that.
-        held = self._locks.enter_context(ExitStack())
+        held = self._locks.enter_context(ExitStack())  # Should a task that is left behind hold it.
         lock = self._context.lock(name, shared=shared, timeout=timeout)
-        await self._call(partial(held.enter_context, lock))
+        taking = self._threads.submit(held.enter_context, lock)
+        try:
+            await asyncio.wrap_future(taking)
+        except asyncio.CancelledError:  # The thread waits on, and may still get the lock.
+            taking.add_done_callback(lambda _: held.close())
+            raise
         try:
             yield
         finally:

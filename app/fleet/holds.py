@@ -48,8 +48,11 @@ class Hold:
         if epoch and self.valid:
             self.epoch, self._valid_until = epoch, asked_at + self._seconds * _MARGIN
         else:
-            self._valid_until = 0
+            self.end()
         return self.valid
+
+    def end(self) -> None:
+        self._valid_until = 0
 
 
 class HoldRenewer:
@@ -64,6 +67,7 @@ class HoldRenewer:
 
     @contextmanager
     def renewing(self, hold: Hold) -> Iterator[None]:
+        """Renew the hold, and then end it, so that no task left behind by its run can use it."""
         with self._guard:
             self._holds.add(hold)
             if not self._running:
@@ -72,6 +76,7 @@ class HoldRenewer:
         try:
             yield
         finally:
+            hold.end()
             with self._guard:
                 self._holds.discard(hold)
 
@@ -82,7 +87,7 @@ class HoldRenewer:
                 holds = list(self._holds)
             try:
                 for hold in holds:
-                    if hold.wants_renewal and hold in self._holds:
+                    if hold.wants_renewal:
                         hold.renew()
                 self._store.send_deferred()
             except RedisError as error:

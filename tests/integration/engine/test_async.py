@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.api import AsyncContext, Context, Controller, Job, Key, Kind, Pending, Plugin, Requeue
+from app.core.errors import Interrupted
 from app.kube.transport import Transport
 from tests.support.inline import Inline
 from tests.support.probes import API
@@ -77,10 +78,36 @@ def test_a_run_past_its_timeout_is_cancelled_and_gives_up_its_lock(run):
 
 def test_a_run_that_loses_its_lease_is_cancelled(run):
     async def hang(probe, ctx):
-        ctx._context._lease.hold._valid_until = 0
+        ctx._context._lease.hold.end()
         await asyncio.Event().wait()
 
     assert "lost its lease" in run(hang).error
+
+
+def test_a_task_that_outlives_its_run_has_no_lease(run):
+    checks = []
+
+    async def reconcile(probe, ctx):
+        checks.append(ctx.check)
+
+    assert run(reconcile).error is None
+    with pytest.raises(Interrupted, match="lost its lease"):
+        checks[0]()
+
+
+def test_a_lock_that_a_run_gave_up_waiting_for_is_not_kept(run):
+    async def read(ctx):
+        async with ctx.lock("x", shared=True):
+            pass
+
+    async def reconcile(probe, ctx):
+        async with ctx.lock("x"):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(read(ctx), 0.2)
+        async with ctx.lock("x", timeout=3):  # After a write, the waiting reader goes first.
+            pass
+
+    assert run(reconcile).error is None
 
 
 def test_a_slow_call_holds_up_its_own_run_and_no_other(run, probes, monkeypatch):

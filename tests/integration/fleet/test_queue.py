@@ -132,7 +132,6 @@ def test_the_keeper_carries_a_lease_past_its_time(connect):
     with HoldRenewer(store).renewing(lease.hold):
         until(lambda: queue.tick() or Survey(store).record(KEY).running_seconds > 2.5)
         assert lease.hold.valid
-    until(lambda: not lease.hold.valid)
     assert not lease.hold.renew()
 
 

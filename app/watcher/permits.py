@@ -44,11 +44,15 @@ class PermitKeeper:
         self._warnings: set[str] = set()
 
     def keep(self, stopped: threading.Event) -> None:
+        was_failing = False
         while not stopped.is_set():
             try:
                 self.review()
+                was_failing = False
             except (KubeError, RedisError) as error:
-                log.debug("Cannot review the permit %s: %s", self._permit, error)
+                if not was_failing:
+                    log.warning("Cannot renew the permit %s: %s", self._permit, error)
+                was_failing = True
             if not self.reviewed.is_set():
                 self.reviewed.set()
                 self._warn_of_leases_elsewhere()

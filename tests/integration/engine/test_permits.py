@@ -9,6 +9,7 @@ import pytest
 from app.api import Controller, Plugin, Predecessor
 from app.api.fleet import Fleet
 from app.fleet.permits import why_refused
+from app.kube.errors import KubeError
 from app.kube.lease import LEASE, KubeLease
 from app.settings import Settings
 from app.watcher import permits
@@ -62,6 +63,14 @@ def test_only_the_old_controllers_own_namespace_counts(watcher, kube, name, prob
     assert review() is None
     assert kube.get(*LEASE, "kube-public", name) is None
     assert "is held by a-team" in watcher(name, predecessor_namespaces=probes.namespace)()
+
+
+def test_the_log_says_once_why_a_permit_is_not_renewed(watcher, caplog, monkeypatch):
+    monkeypatch.setattr(KubeLease, "hold", mock.Mock(side_effect=KubeError("A webhook denied it.")))
+    stopped = mock.Mock(threading.Event)
+    stopped.is_set.side_effect = [False, False, True]
+    watcher().keeper.keep(stopped)
+    assert caplog.text.count("A webhook denied it.") == 1
 
 
 def test_the_fleet_waits_while_the_pod_of_a_provider_with_no_lease_runs(

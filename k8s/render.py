@@ -17,9 +17,9 @@ from app.api.loading import installed_names, load_controllers
 from app.api.permissions import LEASES, as_rules, guess_plural, watcher_needs, worker_needs
 from app.dashboard.permissions import flower_needs
 from app.kube.approvals import APPROVALS, WORKER_VERBS
+from app.kube.lease import WATCHER_LEASE
 from app.sandbox import definitions
 from app.sandbox.binaries import tool
-from app.watcher.election import LEASE_NAME
 from tasks.lattice.permissions import WEBHOOK_RULES
 
 CHART = Path(__file__).parent / "chart"
@@ -61,7 +61,7 @@ def rules_text() -> str:
     watcher["ownNamespace"] = as_rules(
         [
             Permission(*LEASES, ["create"]),  # A create request has no name for RBAC to match.
-            Permission(*LEASES, ["get", "update"], LEASE_NAME),
+            Permission(*LEASES, ["get", "update"], WATCHER_LEASE),
             Permission("", "configmaps", ["list", "watch"]),
         ]
     )
@@ -74,7 +74,7 @@ def rules_text() -> str:
             Permission("", "pods", _FOLLOW),
             Permission("apps", "replicasets", _FOLLOW),
             Permission("", "configmaps", WORKER_VERBS),
-            Permission(*LEASES, ["get"], LEASE_NAME),
+            Permission(*LEASES, ["get"], WATCHER_LEASE),
         ]
     )
     flower = {name: as_rules(flower_needs(found, guess_plural)) for name, found in plugins.items()}
@@ -87,7 +87,7 @@ def rules_text() -> str:
         [
             Permission("", "pods", ["get"]),
             Permission("", "configmaps", ["get", "list"]),
-            Permission(*LEASES, ["get"], LEASE_NAME),
+            Permission(*LEASES, ["get"], WATCHER_LEASE),
         ]
     )
     webhook = {"lattice": as_rules(Permission(*rule) for rule in WEBHOOK_RULES)}

@@ -17,8 +17,8 @@ from app.fleet.placement import read_placements
 from app.kube.approvals import APPROVAL, APPROVALS, NO_POLICY, WORKER_VERBS
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed
+from app.kube.lease import WATCHER_LEASE
 from app.settings import Settings
-from app.watcher.election import LEASE_NAME
 
 
 class Finding(NamedTuple):
@@ -128,7 +128,7 @@ def _needs(fleet: Fleet, role: str, definitions: Mapping[Kind, Definition]) -> I
     if role != "worker":
         everywhere += watcher_needs(definitions, plural)
         yield Access("create", *LEASES, namespace)
-        yield from (Access(verb, *LEASES, namespace, LEASE_NAME) for verb in ("get", "update"))
+        yield from (Access(verb, *LEASES, namespace, WATCHER_LEASE) for verb in ("get", "update"))
         yield from (Access(verb, "", "configmaps", namespace) for verb in ("list", "watch"))
     if role != "watcher":
         everywhere += worker_needs(definitions, plural)

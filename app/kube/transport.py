@@ -12,10 +12,8 @@ import orjson
 from pydantic_core import to_jsonable_python
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
-from app.core.http import KEPT_CONNECTIONS as KEPT_CONNECTIONS
 from app.core.http import NoAnswer, Response
 from app.kube.errors import Conflict, Expired, Forbidden, KubeError, NotFound
-from app.kube.kubeconfig import default_namespace as default_namespace
 from app.kube.kubeconfig import load
 from app.kube.login import Login
 

@@ -16,10 +16,9 @@ from app.fleet.permits import why_refused
 from app.fleet.placement import Placement, read_placements
 from app.fleet.roster import Replica
 from app.fleet.survey import ApiRate, Survey
-from app.kube.lease import LEASE, looks_held
+from app.kube.lease import LEASE, WATCHER_LEASE, looks_held
 from app.reports.targets import NO_WATCHER
 from app.reports.words import duration
-from app.watcher.election import LEASE_NAME
 
 Status = dict[str, Any]
 
@@ -136,8 +135,8 @@ def no_leader(fleet: Fleet) -> bool:
         return False
     try:
         kube = fleet.kube.with_timeout(_KUBE_SECONDS)
-        ours = kube.get(*LEASE, fleet.settings.namespace, LEASE_NAME)
-        leases = [ours] if ours else kube.list(*LEASE, fields=f"metadata.name={LEASE_NAME}")
+        ours = kube.get(*LEASE, fleet.settings.namespace, WATCHER_LEASE)
+        leases = [ours] if ours else kube.list(*LEASE, fields=f"metadata.name={WATCHER_LEASE}")
     except FleetError:
         return silence is not None
     return not any(map(looks_held, leases))
@@ -197,3 +196,10 @@ def _mismatches(placements: Mapping[Kind, Placement], replicas: Sequence[Replica
     for replica in replicas:
         if unwatched := replica.why_unwatched(placements):
             yield unwatched
+        for kind, placement in placements.items():
+            lane = placement.lane
+            if replica.shards.get(lane) and not (kind in unserved or replica.runs(kind, lane)):
+                yield (
+                    f"The worker {replica.name} has shards of the lane {lane}, but no controller "
+                    f"for {kind.label}, so those keys wait. Add it to that worker's CONTROLLERS."
+                )

@@ -30,7 +30,6 @@ from app.watcher.term import LeaderTerm
 
 log = logging.getLogger(__name__)
 
-LEASE_NAME = WATCHER_LEASE
 _EPOCH = "reconfleet.io/epoch"
 _RENEWALS_PER_LEASE, _LOOKS_PER_LEASE = 5, 10
 
@@ -41,7 +40,7 @@ class Watcher:
         self._fingerprint = fingerprint()
         identity = f"{fleet.settings.replica}_{secrets.token_hex(4)}"
         namespace, self._seconds = fleet.settings.namespace, fleet.settings.watcher_lease_seconds
-        self._lease = KubeLease(fleet.kube, namespace, LEASE_NAME, identity, self._seconds)
+        self._lease = KubeLease(fleet.kube, namespace, WATCHER_LEASE, identity, self._seconds)
         self._elected, self._refused = False, False
         self._voted = threading.Event()
         """Set after each look at the Lease."""
@@ -76,7 +75,7 @@ class Watcher:
         try:
             elected = self._lease.hold()
         except (Forbidden, NotFound) as error:
-            problem = f"Cannot hold the Lease {self._lease.namespace}/{LEASE_NAME}: {error}"
+            problem = f"Cannot hold the Lease {self._lease.namespace}/{WATCHER_LEASE}: {error}"
             if not self._elected:
                 raise FleetError(f"{problem} Its namespace comes from POD_NAMESPACE.") from None
             return problem
@@ -105,7 +104,7 @@ class Watcher:
             if self._refused or not self._elected:
                 self._end_term()
             self._note("redis", problem)
-            metrics.leading.labels(LEASE_NAME).set(bool(self._term))
+            metrics.leading.labels(WATCHER_LEASE).set(bool(self._term))
 
     def _lead(self) -> str | None:
         """Start a term or carry on with it, or else return why the database is not ours."""

@@ -8,9 +8,8 @@ import redis
 
 from app.fleet.permits import FLEETS_NAMESPACE, fleet_lease
 from app.kube.client import Kube
-from app.kube.lease import LEASE
+from app.kube.lease import LEASE, WATCHER_LEASE
 from app.sandbox.fleet import LocalFleet, address, fetch
-from app.watcher.election import LEASE_NAME
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,7 +19,7 @@ def first_install(sandbox):
     with redis.Redis.from_url(sandbox.env["REDIS_URL"]) as client:
         client.flushdb()
     kube = Kube(sandbox.env["KUBECONFIG"])
-    kube.delete(*LEASE, "default", LEASE_NAME)
+    kube.delete(*LEASE, "default", WATCHER_LEASE)
     for lease in kube.list(*LEASE, FLEETS_NAMESPACE):
         if lease["metadata"]["name"].startswith(fleet_lease("")):
             kube.delete(*LEASE, FLEETS_NAMESPACE, lease["metadata"]["name"])

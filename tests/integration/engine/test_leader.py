@@ -11,11 +11,10 @@ from app.api.fleet import Fleet
 from app.fleet.checkpoint import read_checkpoint
 from app.fleet.store import RedisStore
 from app.kube.errors import KubeError
-from app.kube.lease import LEASE, KubeLease
+from app.kube.lease import LEASE, WATCHER_LEASE, KubeLease
 from app.reports.status import read_status
 from app.sandbox.fleet import log_lines
 from app.settings import Settings
-from app.watcher.election import LEASE_NAME
 from tests.chaos.proxy import Proxy
 from tests.support.waiting import until
 
@@ -44,7 +43,7 @@ def leader_of(fleet):
 
 def test_the_leader_stays_while_redis_stalls(fleet, store, probes, kube):
     def holder():
-        return kube.get(*LEASE, "default", LEASE_NAME)["spec"]["holderIdentity"]
+        return kube.get(*LEASE, "default", WATCHER_LEASE)["spec"]["holderIdentity"]
 
     before = holder()
     store.redis.client_pause(8000)

@@ -9,10 +9,9 @@ import redis
 from app.core.keys import SHARDS, Key
 from app.fleet.roster import Roster
 from app.fleet.store import RedisStore
-from app.kube.lease import LEASE
+from app.kube.lease import LEASE, WATCHER_LEASE
 from app.sandbox.fleet import log_lines, replica_name
 from app.settings import Settings
-from app.watcher.election import LEASE_NAME
 from tests.chaos.proxy import Proxy
 from tests.support import probes as probe_kinds
 from tests.support.fleet import scrape
@@ -148,7 +147,7 @@ def test_a_standby_takes_over_and_only_the_leader_reports_depth(probes, probe_fl
 
 
 def test_a_deleted_lease_comes_back_knowing_that_the_fleet_is_not_new(probe_fleet, kube):
-    where = (*LEASE, "default", LEASE_NAME)
+    where = (*LEASE, "default", WATCHER_LEASE)
     with probe_fleet(workers=0):
         noted = kube.get(*where)["metadata"]["annotations"]
         assert kube.delete(*where)

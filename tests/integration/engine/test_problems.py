@@ -16,12 +16,11 @@ from app.fleet.queue import Drainer
 from app.fleet.roster import Replica
 from app.kube.client import Kube
 from app.kube.errors import KubeError
-from app.kube.lease import KubeLease
+from app.kube.lease import WATCHER_LEASE, KubeLease
 from app.reports.explain import explanation
 from app.reports.status import read_status
 from app.reports.targets import find_key
 from app.settings import Settings
-from app.watcher.election import LEASE_NAME
 from tests.support.fleet import first_install
 from tests.support.waiting import until
 
@@ -31,7 +30,7 @@ THING = Kind("example.org", "Thing")
 @pytest.fixture
 def lease(sandbox, kube):
     first_install(sandbox)
-    held = KubeLease(kube, "default", LEASE_NAME, "a-watcher", 60)
+    held = KubeLease(kube, "default", WATCHER_LEASE, "a-watcher", 60)
     assert held.hold()
     return held
 
@@ -68,6 +67,15 @@ def test_controllers_that_only_one_side_has_are_named(fleet):
     unserved, unwatched = problems(fleet, [Kind("example.com", "Thing")])
     assert "No worker runs Thing.example.org." in unserved
     assert "w has a controller for Thing.example.com, which no watcher has" in unwatched
+
+
+def test_a_worker_that_has_a_lanes_shards_but_not_its_controllers_is_named(fleet):
+    fleet.roster.beat(Replica("other", {"thing": [1]}, {"thing": 1}))
+    try:
+        [problem] = problems(fleet)
+    finally:
+        fleet.roster.leave("other")
+    assert "other has shards of the lane thing, but no controller for Thing.example.org" in problem
 
 
 def test_a_replaced_controller_that_runs_is_a_problem(fleet):

@@ -30,6 +30,7 @@ _SET_BY_USERS = (
     kinds.APPROVAL,
     kinds.APPROVE,
     kinds.DEPENDS_ON,
+    kinds.IGNORE_DEPENDENTS,
     kinds.EDITED_BY,
     kinds.POLL_INTERVAL,
     kinds.SERVICE_ACCOUNT,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BeforeValidator, Field, field_validator
 from pydantic_settings import NoDecode
 
-from app.api import Concurrency, EnvSettings, Switch
+from app.api import Concurrency, EnvSettings, Key, Switch
 from tasks.terraform.model.durations import parse_duration
 
 
@@ -73,6 +73,10 @@ class TerraformSettings(EnvSettings):
     def _absolute(cls, value: Path) -> Path:
         """The CLI runs in another directory, and is given paths under this one."""
         return value.absolute()
+
+    def believes(self, other: Key, own: Key) -> bool:
+        """Whether another Workspace's annotations may stop this one. Any team can forge its own."""
+        return other.namespace == own.namespace or not self.confines(other.namespace)
 
     def confines(self, namespace: str) -> bool:
         """Whether a namespace's Workspaces run confined. Cluster-scoped ones, with "", do not."""

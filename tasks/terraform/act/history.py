@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from app.api import Conflict, Key, KindNotServed, KubeClient, NotFound, Runtime
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_fixed
+
+from app.api import Conflict, Key, KindNotServed, KubeClient, KubeError, NotFound, Runtime
 from tasks.terraform.model import limits
 from tasks.terraform.model.history import API, RUN, Ledger, RunSpec
 from tasks.terraform.model.keys import Json, api_version_of
@@ -19,12 +21,20 @@ _LOGGED_CHANGES = 3
 
 
 class RunStore:
-    def __init__(self, runtime: Runtime, key: Key, kube: KubeClient | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, key: Key, kube: KubeClient | None = None, attempts: int = 1
+    ) -> None:
         self._kube, self._key = kube or runtime.kube, key
         self._namespace = key.namespace or runtime.namespace
+        self._retrying = Retrying(
+            retry=retry_if_exception(_is_transient),
+            stop=stop_after_attempt(attempts),
+            wait=wait_fixed(0.5),
+            reraise=True,
+        )
 
     def read(self, number: int) -> RunSpec | None:
-        found = self._kube.get(API, RUN, self._namespace, self._name(number))
+        found = self._retrying(self._kube.get, API, RUN, self._namespace, self._name(number))
         return RunSpec.model_validate(found["spec"]) if found else None
 
     def head(self) -> tuple[RunSpec, Ledger]:
@@ -39,25 +49,29 @@ class RunStore:
         while True:
             with suppress(Conflict):
                 return self._create(run)
+            if (found := self.read(run.number)) and found.started == run.started:
+                return self.write(run)  # An earlier request got through, and its answer was lost.
             run.number += 1
 
     def write(self, run: RunSpec) -> None:
         patch = [{"op": "add", "path": "/spec", "value": self._spec(run)}]
         try:
-            self._kube.patch(API, RUN, self._namespace, self._name(run.number), patch)
+            self._retrying(
+                self._kube.patch, API, RUN, self._namespace, self._name(run.number), patch
+            )
         except NotFound:
             self._create(run)
 
     def delete(self, *numbers: int) -> None:
         for number in numbers:
-            self._kube.delete(API, RUN, self._namespace, self._name(number))
+            self._retrying(self._kube.delete, API, RUN, self._namespace, self._name(number))
 
     def _create(self, run: RunSpec) -> None:
         metadata: Json = {"namespace": self._namespace, "name": self._name(run.number)}
         if not run.number:
             metadata["labels"] = {_LEDGER_LABEL: "true"}
         head = {"apiVersion": API, "kind": RUN, "metadata": metadata}
-        self._kube.create(head | {"spec": self._spec(run)})
+        self._retrying(self._kube.create, head | {"spec": self._spec(run)})
 
     def _spec(self, run: RunSpec) -> Json:
         return run.as_json() | {"workspace": str(self._key), "action": run.action}
@@ -65,6 +79,12 @@ class RunStore:
     def _name(self, number: int) -> str:
         digest = hashlib.sha256(str(self._key).encode()).hexdigest()[:10]
         return f"{self._key.name[:200].rstrip('.-')}-{digest}-{number}"
+
+
+def _is_transient(error: BaseException) -> bool:
+    if not isinstance(error, KubeError) or isinstance(error, KindNotServed):
+        return False
+    return error.status == 0 or error.status >= 500
 
 
 def read_history(runtime: Runtime, key: Key) -> list[Json]:

@@ -38,13 +38,14 @@ log = logging.getLogger(__name__)
 _STEERING = (records.REPLACE, records.FORGET_STATE, records.COPY_STATE, kinds.SERVICE_ACCOUNT)
 """Annotations that alter a plan, though they make no new generation."""
 _ANSWER_SECONDS = 3
+_ATTEMPTS_AT_THE_END = 4
 
 
 class Recorder:
     def __init__(self, runtime: Runtime, workspace: Workspace, redact: Redactor) -> None:
         now = datetime.now(UTC)
         title = f"=== Run on {runtime.replica} at {now:%Y-%m-%d %H:%M:%S} UTC"
-        self._workspace, self._redact = workspace, redact
+        self._runtime, self._workspace, self._redact = runtime, workspace, redact
         self._store = RunStore(runtime, workspace.key, runtime.kube.with_timeout(_ANSWER_SECONDS))
         self._transcript = Transcript(title, redact)
         self._run = RunSpec(started=f"{now:%Y-%m-%dT%H:%M:%S.%f}Z")
@@ -123,6 +124,9 @@ class Recorder:
             run.summary = " ".join(ending.split())[:200]
         if run.action != "plan":
             log.info("%s: its %s %s. %s", label, run.action, run.result, self.brief)
+            # The CLI has ended, so nothing is held up, and no later run could write this record.
+            key = self._workspace.key
+            self._store = RunStore(self._runtime, key, attempts=_ATTEMPTS_AT_THE_END)
         with self._tolerating_failure():
             self._close(ending, settled=settled)
 

@@ -40,7 +40,9 @@ class WorkspaceRun:
             self.settings.workspace_timeout, worker.drain_seconds, worker.stopping
         )
         self.journal = Journal(self.writer, workdir, worker)
-        self.claims = StateClaims(self.cluster, worker.state_namespace, self.await_administrator)
+        self.claims = StateClaims(
+            self.cluster, worker.state_namespace, self.await_administrator, self.settings.believes
+        )
         place = supplied_secret(
             self.workspace.identity, worker.state_namespace, self.workspace.external_name
         )

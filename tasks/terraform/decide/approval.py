@@ -64,7 +64,17 @@ def what_will_run(workspace: Workspace, inputs: Inputs, code: Sequence[str]) -> 
     env = [plain, [variable.model_dump() for variable in parameters.env]]
     annotations = [workspace.annotations.get(name) for name in _SHAPE_A_RUN]
     arguments = [parameters.entrypoint, parameters.apply_args, parameters.destroy_args]
-    return [code, workspace.config_key, config.configuration, hcl, env, annotations, arguments]
+    init = [parameters.init_args, config.backend_file]
+    return [
+        code,
+        workspace.config_key,
+        config.configuration,
+        hcl,
+        env,
+        annotations,
+        arguments,
+        init,
+    ]
 
 
 def fingerprint(

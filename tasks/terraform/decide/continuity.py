@@ -83,6 +83,20 @@ def crossing(workspace: Workspace, left_by: Key | None, lineage: str) -> Change:
     )
 
 
+def contested(workspace: Workspace, rivals: list[Key], left_by: Key | None, lineage: str) -> Change:
+    """Describe the adoption of a state that other teams' annotations lay claim to.
+
+    It names namespaces, so that a team cannot void an approval by adding another Workspace.
+    """
+    namespaces = ", ".join(sorted({key.namespace for key in rivals}))
+    left = f" It was left by {left_by.label}." if left_by else ""
+    return Change(
+        f"Give {workspace.key.label} a contested state (lineage {lineage})",
+        f"By its annotations, a Workspace in {namespaces} owns this state or is applying to it for "
+        f"the first time. It has no claim on the lineage, so that may be untrue.{left}",
+    )
+
+
 def wants_copy(history: History, found: TerraformState, asked: str) -> bool:
     """Whether `asked` is the lineage of our state, and `found` may be overwritten with it."""
     record = history.record

@@ -61,9 +61,13 @@ def check_dependencies(
 
 
 def check_no_dependents(workspace: Workspace, others: Iterable[Workspace]) -> None:
-    """Raise `Waiting` while a Workspace that may have resources depends on this one."""
+    """Raise `Waiting` while a Workspace that may have resources depends on this one.
+
+    Any team may name it, so its owner has the last word on the dependents of other namespaces.
+    """
+    ignored = workspace.annotations.get(kinds.IGNORE_DEPENDENTS, "").replace(",", " ").split()
     users = {}
-    for other in others:
+    for other in (other for other in others if other.key.namespace not in ignored):
         with suppress(WorkspaceError):
             if other.uid != workspace.uid and other.history.has_run:
                 users[other.key] = other
@@ -74,6 +78,11 @@ def check_no_dependents(workspace: Workspace, others: Iterable[Workspace]) -> No
             f"Its destroy waits for what depends on it: {_listed([k.label for k in dependents])}. "
             f"Delete those, or take it out of their {kinds.DEPENDS_ON}."
         )
+        if foreign := {key.namespace for key in dependents} - {workspace.key.namespace}:
+            listed = ",".join(sorted(foreign.union(ignored)))
+            message += (
+                f" To destroy it anyway, set the annotation {kinds.IGNORE_DEPENDENTS}={listed}."
+            )
         raise Waiting(conditions.waiting("WaitingForDependents", message))
 
 

@@ -34,6 +34,7 @@ APPROVE = "reconfleet.io/approve"
 EDITED_BY = "reconfleet.io/edited-by"
 SERVICE_ACCOUNT = "reconfleet.io/service-account"
 DEPENDS_ON = "reconfleet.io/depends-on"
+IGNORE_DEPENDENTS = "reconfleet.io/ignore-dependents-in"
 
 LEASE_API = "coordination.k8s.io/v1"
 LOCK_INFO = "app.terraform.io/lock-info"

@@ -98,3 +98,17 @@ def test_the_setting_makes_every_plan_wait_until_an_annotation_says_otherwise(pr
     replica.converge(workspace)
     assert (workspace.ready, replica.fleet.approvals.requests()) == (True, [])
     assert "reconfleet.io/run-needs-approval" not in workspace.annotations
+
+
+def test_an_approval_does_not_outlast_a_change_to_what_init_is_given(project, replica):
+    always = annotated(approval="always")
+    workspace, ids = project.add_workspace(DATABASE + project.backend(), metadata=always), set()
+    for edit in (
+        lambda: None,
+        lambda: workspace.edit(initArgs=["-upgrade"]),
+        lambda: project.config.patch({"spec": {"backendFile": "insecure = false"}}),
+    ):
+        edit()
+        replica.converge(workspace)
+        ids.add(workspace.awaited)
+    assert len(ids - {None}) == 3

@@ -2,11 +2,14 @@
 
 import pytest
 
+from app.api import KubeError
 from app.core.errors import Interrupted
 from app.kube.conditions import timestamp
 from tasks.terraform.act.cli.commands import Terraform
+from tasks.terraform.act.history import read_history
 from tasks.terraform.act.state.claims import StateClaims
 from tasks.terraform.explain import obstacles
+from tasks.terraform.model.history import SUCCEEDED
 from tasks.terraform.model.kinds import FINALIZER
 from tests.integration.terraform.project import GREETING, LEASE
 
@@ -106,3 +109,24 @@ def test_a_crash_after_any_step_still_ends_with_nothing_left(project, replica, m
     project.remove("v1", "Secret", "tfstate-default-shared")
     project.remove(*LEASE, "lock-tfstate-default-shared")
     assert_gone_without_trace(project, workspace)
+
+
+def test_a_destroy_is_recorded_once_although_answers_are_lost(project, replica, monkeypatch):
+    def lossy(method, path, **options):
+        answer = send(method, path, **options)
+        if "workspaceruns" in path and method != "GET" and (method, path) not in lost:
+            lost.add((method, path))
+            raise KubeError("timed out")
+        return answer
+
+    workspace, transport, lost = project.add_workspace(), replica.fleet.kube.transport, set()
+    replica.converge(workspace)
+    workspace.delete()
+    send = transport.send
+    monkeypatch.setattr(transport, "send", lossy)
+    replica.converge(workspace)
+    runs = read_history(replica.runtime, workspace.key)
+    assert [(run["action"], run["result"]) for run in runs] == [
+        ("destroy", SUCCEEDED),
+        ("apply", SUCCEEDED),
+    ]

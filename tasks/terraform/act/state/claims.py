@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from app.api import Change, Conflict, Key, Pending
 from tasks.terraform.act.state.backend import Backend, StateSecret
 from tasks.terraform.cluster import Cluster
-from tasks.terraform.decide.continuity import crossing
+from tasks.terraform.decide.continuity import contested, crossing
 from tasks.terraform.model import kinds, records
 from tasks.terraform.model.errors import Halted, WorkspaceError
 from tasks.terraform.model.keys import LEASE, Json, key_of, workspace_named
@@ -38,11 +38,12 @@ class StateClaims:
     cluster: Cluster
     namespace: str
     await_administrator: Callable[[Change], None]
+    believes: Callable[[Key, Key], bool]
 
     def take(self, backend: Backend, found: TerraformState, workspace: Workspace) -> None:
         """Claim a state, and give up any other. Nothing is written if one claim is refused."""
         exact = backend.exact_address
-        claims = {}
+        claims, rivals = {}, list[Key]()
         for address in dict.fromkeys([backend.address, exact]):
             claim = self.cluster.get(self._key(address))
             owner = self._other_owner(claim, workspace)
@@ -58,9 +59,9 @@ class StateClaims:
             if owner := self._other_owner(claim, workspace):
                 raise _taken(workspace, owner, found.lineage)
             if found.populated and holder_of(claim) != workspace.identity:
-                self._check_no_rival(found.lineage, workspace)
+                rivals = self._doubtful_rivals(backend, found.lineage, workspace)
         if found.populated:
-            self._check_crossing(claims, found.lineage, workspace)
+            self._check_crossing(claims, rivals, found.lineage, workspace)
         stale = {
             key: claim
             for key, claim in claims.items()
@@ -113,13 +114,16 @@ class StateClaims:
         return [claim for claim in claims if holder_of(claim) == workspace.identity]
 
     def _check_crossing(
-        self, claims: dict[Key, Json | None], lineage: str, workspace: Workspace
+        self, claims: dict[Key, Json | None], rivals: list[Key], lineage: str, workspace: Workspace
     ) -> None:
-        """Raise unless the claims' last owners were of this namespace, or that is approved."""
+        """Raise if another namespace has left the state or says that it has it, until approved."""
         owners = filter(None, (workspace_named(_last_owner(claim)) for claim in claims.values()))
-        if other := next((key for key in owners if key.namespace != workspace.key.namespace), None):
-            if workspace.deleting:
-                raise _taken(workspace, other)
+        other = next((key for key in owners if key.namespace != workspace.key.namespace), None)
+        if other and workspace.deleting:
+            raise _taken(workspace, other)
+        if rivals:  # One request for both doubts, since each request withdraws the one before.
+            self.await_administrator(contested(workspace, rivals, other, lineage))
+        elif other:
             self.await_administrator(crossing(workspace, other, lineage))
 
     def _write(self, key: Key, claim: Json | None, workspace: Workspace, exact: str) -> None:
@@ -144,29 +148,35 @@ class StateClaims:
             return None
         return owner if self.cluster.get(owner) else None
 
-    def _check_no_rival(self, lineage: str, workspace: Workspace) -> None:
+    def _doubtful_rivals(self, backend: Backend, lineage: str, workspace: Workspace) -> list[Key]:
         """Before adopting resources, look for an owner that has not claimed their lineage yet.
 
-        That is one that format 1 last recorded, or one whose first apply has just made them.
+        That is one from format 1 or from a backup, or one whose first apply has just made them.
+        Raise for a rival that is believed, and return the others, for an administrator to judge.
         """
-        history = workspace.history
+        history, doubtful = workspace.history, list[Key]()
         if history.interrupted or (history.record and history.record.lineage == lineage):
-            return
+            return doubtful
         for other in self.cluster.workspaces():
             record, applying = None, False
             with suppress(WorkspaceError):
                 record = records.read_state_record(other.annotations)
-                applying = other.history.interrupted
+                applying = other.history.interrupted and not backend.is_supplied
             if record is None or other.uid == workspace.uid:
                 continue
-            if record.lineage == lineage:
-                raise _taken(workspace, other.key, lineage)
             may_share = other.external_name in (workspace.external_name, "default")
-            if applying and may_share and not record.lineage:
+            if record.lineage != lineage and not (applying and may_share and not record.lineage):
+                continue
+            if not self.believes(other.key, workspace.key):
+                doubtful.append(other.key)
+            elif record.lineage:
+                raise _taken(workspace, other.key, lineage)
+            else:
                 raise WorkspaceError(
                     f"its state holds resources, which the first apply of {other.key.label} may "
                     "have made. It waits until that apply's result is known."
                 )
+        return doubtful
 
     def _key(self, address: str) -> Key:
         return LEASE.key(self.namespace, f"reconfleet-state-{address}")

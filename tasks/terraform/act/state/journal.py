@@ -28,7 +28,7 @@ from tasks.terraform.act.workdir import WorkDir
 from tasks.terraform.decide import interruptions, locks
 from tasks.terraform.decide.locks import Liveness, UnfinishedCommand
 from tasks.terraform.decide.policy import permissions_of
-from tasks.terraform.model import records
+from tasks.terraform.model import limits, records
 from tasks.terraform.model.diagnostics import CommandFailed, Finished, StateLock, StopCheck
 from tasks.terraform.model.errors import Halted, WorkspaceError, WorkspaceGone
 from tasks.terraform.model.keys import POD
@@ -197,15 +197,19 @@ class Journal:
     def _check_may_unlock(self, lock: StateLock) -> None:
         """Raise unless a person has asked for this lock's release, and nothing live has it."""
         workspace = self._writer.latest
-        others = (other for other in self._cluster.workspaces() if other.uid != workspace.uid)
-        if live := locks.live_holder(lock, others, _now()):
+        believes = self._worker.settings.believes
+        others = [other for other in self._cluster.workspaces() if other.uid != workspace.uid]
+        believed = (other for other in others if believes(other.key, workspace.key))
+        if live := locks.live_holder(lock, believed, _now()):
             raise WorkspaceError(locks.describe_live(*live))
         if workspace.annotations.get(records.UNLOCK) != lock.id:
             self._writer.annotate({records.UNLOCK: None})
+            said = locks.live_holder(lock, others, _now())
+            hint = f" Ask first: {said[0].key.label} says that it holds this lock." if said else ""
             raise StateLocked(
                 lock.id,
-                locks.describe(lock, self.unfinished, _now(), workspace.key),
-                event_message=locks.describe(lock, self.unfinished, None, workspace.key),
+                locks.describe(lock, self.unfinished, _now(), workspace.key) + hint,
+                event_message=locks.describe(lock, self.unfinished, None, workspace.key) + hint,
             )
 
     def _warn_of_release(self, lock: StateLock, holder: CommandRecord | None) -> None:
@@ -318,14 +322,24 @@ class Journal:
     def _keep_unsaved_state(self, record: CommandRecord, ended: datetime) -> None:
         """Block the Workspace everywhere, copy the file off the Pod, and only then remove it."""
         file = self._workdir.errored_state()
-        if file is not None:
+        if file is None:
+            return
+        is_too_large = file.lstat().st_size > limits.UNSAVED_STATE_BYTES
+        # Such a file stays, so each later run here finds it again.
+        if not (is_too_large and any(other.unsaved for other in self._records())):
             with contextlib.suppress(WorkspaceGone):
                 self._write_record(record.at(max(record.renewed, ended), ended=True, unsaved=True))
-            store, workspace = self.unsaved_store(record), self._writer.initial
-            with self._workdir.open(file) as unsaved:
-                store.save(unsaved)
-            self._workdir.delete(file)
-            log.warning("%s: kept unsaved state in %s", workspace.key.label, store.part(0).label)
+        if is_too_large:
+            self._workdir.delete_note(COMMAND_NOTE)
+            raise Halted(
+                f"halted: the unsaved state {file} on {self._worker.name} is over the limit of "
+                f"{limits.in_words(limits.UNSAVED_STATE_BYTES)}, so that is its only copy. `state "
+                f"push` it, then remove the file and the annotation {records.COMMAND_PREFIX}ID."
+            )
+        store, workspace = self.unsaved_store(record), self._writer.initial
+        store.save(self._workdir.read(file, limits.UNSAVED_STATE_BYTES) or b"")
+        self._workdir.delete(file)
+        log.warning("%s: kept unsaved state in %s", workspace.key.label, store.part(0).label)
 
     def _write_record(self, record: CommandRecord) -> None:
         self._writer.own_commands.add(record.key)

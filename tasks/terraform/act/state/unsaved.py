@@ -6,12 +6,9 @@ it. We keep it in Secrets that have no owner, so that they outlive even the Work
 
 import base64
 import gzip
-import io
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import IO
 
 from app.api import Key
 from tasks.terraform.cluster import Cluster
@@ -35,11 +32,8 @@ class UnsavedStateStore:
     def part(self, index: int) -> Key:
         return SECRET.key(self.namespace, f"reconfleet-unsaved-{self.command_id}-{index}")
 
-    def save(self, state: IO[bytes]) -> None:
-        buffer = io.BytesIO()
-        with gzip.GzipFile("", "wb", fileobj=buffer, mtime=0) as file:
-            shutil.copyfileobj(state, file)
-        packed = buffer.getbuffer()
+    def save(self, state: bytes) -> None:
+        packed = gzip.compress(state, mtime=0)
         metadata = {"annotations": {_WORKSPACE: self.workspace}, "finalizers": [STATE_FINALIZER]}
         # Part 0 goes last, so that whoever finds it finds the rest.
         for index, at in reversed(list(enumerate(range(0, len(packed), _PART_BYTES)))):

@@ -103,7 +103,11 @@ class _Draft:
         for part, label in parts:
             self._add(tag_steps(self.state, part, label, ours, CLAIM))
         tags = {**ours, **(wanted.tags if wanted else {}), **self._goal.marks}
-        self._add(tag_steps(self.state, arn, str(service), tags, CLAIM))
+        # If the service is the route's already, a tag that fails must not hold up a revocation.
+        is_ours = (ours | names.route_tags(self._goal.owner)).items() <= self.state.tags[
+            arn
+        ].items()
+        self._add(tag_steps(self.state, arn, str(service), tags, SERVICE if is_ours else CLAIM))
         if wanted and service.entry["status"].endswith("_FAILED"):
             self._add(_discard_failed(DeleteService(what=str(service)), service.entry))
 

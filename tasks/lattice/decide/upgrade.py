@@ -34,6 +34,8 @@ class Reading:
     ports: Sequence[Port] | None
     wanted: DesiredService | None = None
     refusal: Refusal | None = None
+    error: Exception | None = None
+    """A read that failed. `wanted` is then None, and what is revoked still holds."""
     imports: Mapping[Backend, Json] = field(default_factory=dict)
     unresolved: list[Condition] = field(default_factory=list)
     warnings: list[Condition] = field(default_factory=list)

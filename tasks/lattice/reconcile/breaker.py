@@ -63,7 +63,8 @@ def review(
         what = f"Disconnect service {name} of {route.owner.label}"
         changes = [Change(f"{what} {loss}", batch=_BATCH) for loss in removals.values()]
     if not (question or changes):
-        withdraw_if_asked(run, session, route)
+        if not (proposal.reading and proposal.reading.error):  # It may have had a question.
+            withdraw_if_asked(run, session, route)
         return steps, None
     session.cache.put(_NO_REQUESTS, False)
     requests = run.ctx.ask_approval([*changes, question] if question else changes)

@@ -170,7 +170,9 @@ class _Planner:
     def _list(self, owner: Key, steps: Sequence[Step]) -> None:
         plan = self._plan(owner)
         for step in steps:
-            if isinstance(step, Wait):
+            if isinstance(step, Wait) and step.error:
+                plan.error = step.what
+            elif isinstance(step, Wait):
                 plan.notes.append(step.what)
             else:
                 plan.changes.append(PlannedChange.of(step))

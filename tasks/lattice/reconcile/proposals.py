@@ -28,7 +28,7 @@ from tasks.lattice.model.aws import ServiceExport
 from tasks.lattice.model.conditions import WARNING
 from tasks.lattice.model.desired import Backend, Json, Refusal, Target
 from tasks.lattice.model.gateway import Route
-from tasks.lattice.model.steps import Step
+from tasks.lattice.model.steps import Step, Wait
 from tasks.lattice.read.cluster import ClusterReader
 from tasks.lattice.read.exports import read_export
 from tasks.lattice.read.routes import read_parents
@@ -91,6 +91,8 @@ def propose_route(
         goal = replace(goal, marks={names.REVISION: REVISION})
     actual = _with_details(session, Actual(service, groups.found), goal, claim)
     steps = diff(actual, goal, session.settings, int(time.time()))
+    if reading.error:
+        steps.insert(0, Wait(what=str(reading.error), error=reading.error))
     warnings = [*reading.warnings, *_naming_warnings(route, service)]
     return Proposal(
         actual, goal, steps, groups, reading.refusal, reading, claim, question, warnings

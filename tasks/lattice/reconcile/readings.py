@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from app.api import Change, Condition
+from app.api import Change, Condition, FleetError
 from tasks.lattice.act.certificates import discover_certificate
 from tasks.lattice.act.hostnames import require_free_hostname
 from tasks.lattice.act.imports import resolve_import
@@ -40,7 +40,12 @@ def legacy_or_current(
 ) -> tuple[Reading, Change | None]:
     """Choose the reading for a service built by the legacy rules, and what to ask, if anything."""
     old, new = (read_route(session, cluster, route, service, legacy) for legacy in (True, False))
+    if error := old.error or new.error:
+        return replace(old, wanted=None, error=error), None
     old = upgrade.without_gains(old, new, service)
+    if gained := _barred_backends(session, old, new, service):
+        problem = f"{gained[0]} has a BackendTLSPolicy, which Lattice cannot honour. Delete it."
+        old = replace(old, wanted=None, refusal=unsupported(problem))
     if found := upgrade.differences(old, new, service.entry):
         return old, upgrade.question(route.owner, found)
     if upgrade.is_same(old, new):
@@ -50,6 +55,23 @@ def legacy_or_current(
         message = f"The route is served as it always was, but a new one would be refused. {why}"
         old.warnings.append(Condition(WARNING, False, "LegacyRules", message))
     return old, None
+
+
+def _barred_backends(
+    session: SyncSession, old: Reading, new: Reading, service: Service
+) -> list[str]:
+    """Name the backends that only the legacy rules allow, and that the service does not use yet."""
+    if not (old.wanted and (barred := new.revoked_services - old.revoked_services)):
+        return []
+    every = (_group_tags(session, service, id_) for id_ in service.group_keys)
+    used = {(tags.get(names.SERVICE_NAMESPACE), tags.get(names.SERVICE_NAME)) for tags in every}
+    imported = (item for item in old.imports.items() if item[1]["id"] in service.group_keys)
+    used |= {(one.namespace, one.name) for one, _ in imported if isinstance(one, Import)}
+    return [f"Backend {'/'.join(path)}" for path in sorted(barred) if path not in used]
+
+
+def _group_tags(session: SyncSession, service: Service, id_: str) -> dict[str, str]:
+    return visible_tags(session, f"{service.entry['arn'].rpartition(':')[0]}:targetgroup/{id_}")
 
 
 def read_route(
@@ -89,6 +111,10 @@ def read_route(
             reading.warnings = [*wanted.warnings, *reading.warnings]
     except Refusal as refusal:
         reading.refusal = refusal if accepted else None
+    except FleetError as error:
+        if service is None:
+            raise
+        reading.error = error
     return reading
 
 
@@ -177,9 +203,7 @@ def has_lost_grant(
     session: SyncSession, cluster: ClusterReader, service: Service, group_id: str
 ) -> bool:
     """Whether an import that the route is moving away from is one that no grant now allows."""
-    tags = visible_tags(
-        session, f"{service.entry['arn'].rpartition(':')[0]}:targetgroup/{group_id}"
-    )
+    tags = _group_tags(session, service, group_id)
     if names.group_owner(tags) is None:
         return False
     path = tags[names.SERVICE_NAMESPACE], tags[names.SERVICE_NAME]

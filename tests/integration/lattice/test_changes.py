@@ -181,6 +181,20 @@ def test_a_refused_route_leaves_its_network_if_auth_that_is_required_is_missing(
     assert "in no service network" in shop.condition("r", "Programmed")["message"]
 
 
+@pytest.mark.parametrize("operation", ["ListCertificates", "TagResource"])
+def test_a_call_that_fails_does_not_hold_up_a_revocation(shop, operation):
+    shop.client("acm").request_certificate(DomainName="r.example.com")
+    shop.aws.create_service_network(name="second")
+    shop.apply(m.gateway(listeners=[m.HTTPS]), m.gateway("second", [m.HTTPS]))
+    host = ["r.example.com"]
+    shop.deploy(m.route("r", m.rule("a"), parents=["mesh", "second"], hostnames=host))
+    shop.lose_redis()
+    shop.sim.configure(faults=[{"operation": operation, "error": "AccessDeniedException"}])
+    with pytest.raises(AwsError, match=operation):
+        shop.deploy(m.route("r", m.rule("a", timeouts={"request": "2m"}), hostnames=host))
+    assert (shop.resolve("r")["networks"], shop.reaches("r")) == (["mesh"], A)
+
+
 def test_a_port_opens_only_once_a_network_that_does_not_allow_it_has_been_left(shop):
     shop.aws.create_service_network(name="inner")
     shop.apply(m.gateway("inner", [m.HTTPS]))

@@ -128,6 +128,18 @@ def test_the_old_rules_keep_but_never_gain_another_namespaces_group(shop, was_in
     assert shop.reaches("r") == ({"10.0.0.9:8080"} if was_in_use else 500)
 
 
+def test_the_old_rules_keep_but_never_gain_a_backend_with_a_tls_policy(shop):
+    legacy.lay_out(shop, "r", {"/": ADDRESSES[0]})
+    targets = [{"group": "", "kind": "Service", "name": name} for name in "ab"]
+    shop.apply(m.manifest(m.GATEWAY_API, "BackendTLSPolicy", "p", spec={"targetRefs": targets}))
+    with shop.calls() as calls:
+        shop.deploy(m.route("r", m.rule("a")))
+        assert shop.condition("r", "Programmed")["status"] == "True"
+        shop.deploy(m.route("r", m.rule("a", "b")))
+    assert (calls.writes, shop.reaches("r")) == ([], A)
+    assert "/b has a BackendTLSPolicy" in shop.condition("r", "Accepted")["message"]
+
+
 @pytest.mark.parametrize("is_inherited", [False, True])
 def test_only_an_export_that_serves_already_may_leave_its_ports_unnamed(shop, is_inherited):
     shop.apply(m.service("a", {"web": 80, "admin": 9000}))

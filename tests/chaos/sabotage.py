@@ -58,7 +58,8 @@ def _cut_the_check_for_a_deleted_crd():
 
 
 def _cut_the_wait_for_probes():
-    patch("tasks.lattice.decide.traffic.meanwhile", lambda old, new, *_: (new, set())).start()
+    interim = "tasks.lattice.decide.traffic.interim_listener"
+    patch(interim, lambda old, new, *_: (new, set())).start()
 
 
 def _cut_the_auth_guard():

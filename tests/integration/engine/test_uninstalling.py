@@ -52,10 +52,11 @@ def test_cleanup_runs_for_a_deleted_object_but_not_for_a_deleted_crd(sandbox, ku
 
     kube.delete(*CRD, "", f"disks.{group}")
     until(lambda: "deletionTimestamp" in kube.get(api, "Disk", "default", "precious")["metadata"])
-    assert no_rights.is_uninstalled(api, "Disk")
+    until(lambda: no_rights.is_uninstalled(api, "Disk"))  # Discovery lags by a moment.
     run("precious")
     assert cleaned == ["unwanted"]
     until(lambda: kube.get(*CRD, "", f"disks.{group}") is None)
+    until(lambda: group not in str(kube.transport.send("GET", "/apis")))
     assert kube.is_uninstalled(api, "Disk")
     assert no_rights.is_uninstalled(api, "Disk")
 

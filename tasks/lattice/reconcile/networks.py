@@ -34,10 +34,18 @@ def default_network_diff(account: Account, cluster: ClusterReader) -> Diff:
 
     A VpcAssociationPolicy that keeps the VPC out of that network wins over the setting.
     """
-    name, vpc = account.settings.default_service_network, account.settings.cluster_vpc_id
+    name = account.settings.default_service_network
     if not (found := account.inventory.find(NETWORKS, named(name), max_age_seconds=0)):
         return Diff([networks.creating(account, name, {})])
     network = TargetResource(found[0]["name"], None, found[0]["id"], found[0]["arn"])
+    return default_association_diff(account, cluster, network)
+
+
+def default_association_diff(
+    account: Account, cluster: ClusterReader, network: TargetResource
+) -> Diff:
+    """Join the cluster's VPC to the default network. In a plan, that may not exist yet."""
+    name, vpc = network.name, account.settings.cluster_vpc_id
     query = account.settings, cluster, VpcAssociationPolicy, network
     # What a policy has applied stays in force while its Gateway is missing.
     ranked = in_order(policies_for(*query)) or in_order(naming_network(*query))

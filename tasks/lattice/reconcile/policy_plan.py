@@ -17,10 +17,14 @@ from tasks.lattice.aws.inventory import Inventory
 from tasks.lattice.model.base import KubeObject, malformed
 from tasks.lattice.model.desired import Json, Refusal
 from tasks.lattice.model.names import AWS_API, owner_key
-from tasks.lattice.model.policies import P
+from tasks.lattice.model.policies import P, TargetResource
 from tasks.lattice.model.writes import Write
 from tasks.lattice.read.cluster import ClusterReader
-from tasks.lattice.reconcile.networks import default_network_diff, network_diff
+from tasks.lattice.reconcile.networks import (
+    default_association_diff,
+    default_network_diff,
+    network_diff,
+)
 from tasks.lattice.reconcile.policy_lifecycle import Diff, Lifecycle
 
 
@@ -39,7 +43,7 @@ def policy_plans(aws: Aws, inventory: Inventory, cluster: ClusterReader) -> Iter
     account = Account(aws, inventory)
     if name := aws.settings.default_service_network:
         owner = owner_key("DefaultServiceNetwork", "", name)
-        yield _plan(owner, partial(default_network_diff, account, cluster))
+        yield _plan(owner, partial(_default_network_diff, account, cluster))
     for found in cluster.list(AWS_API, networks.KIND):
         meta = KubeObject.model_validate(found).metadata
         owner = owner_key(networks.KIND, "", meta.name)
@@ -48,6 +52,16 @@ def policy_plans(aws: Aws, inventory: Inventory, cluster: ClusterReader) -> Iter
         for policy in map(Object, cluster.list(AWS_API, handler.kind)):
             owner = owner_key(handler.kind, policy.namespace, policy.name)
             yield _plan(owner, partial(_policy_diff, handler, policy, account, cluster))
+
+
+def _default_network_diff(account: Account, cluster: ClusterReader) -> Diff:
+    """A run joins the network as soon as it has created it, so a plan lists both."""
+    diff = default_network_diff(account, cluster)
+    if not any(write.operation == "CreateServiceNetwork" for write in diff.writes):
+        return diff
+    planned = TargetResource(account.settings.default_service_network)
+    then = default_association_diff(account, cluster, planned)
+    return Diff([*diff.writes, *then.writes], kept=then.kept)
 
 
 def _policy_diff(

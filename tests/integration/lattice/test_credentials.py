@@ -5,14 +5,17 @@ Every endpoint is the simulator or another loopback port, and instance metadata 
 
 import json
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from app.sandbox.fleet import LocalFleet
 from app.sandbox.simulator.control import POD_IDENTITY_PATH
 from tasks.lattice.aws import credentials, sdk
+from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import AwsError
 from tasks.lattice.aws.read_only import ReadOnlyAws
 from tasks.lattice.settings import LatticeSettings
@@ -73,7 +76,16 @@ RENEWING = [web_identity, pod_identity, role_profile]
 @pytest.mark.parametrize("source", [*RENEWING, static_keys])
 def test_a_route_deploys_though_its_credentials_expire_after_every_write(pod, source):
     source(pod)
-    with pod.calls() as calls, pod.after_each_write(pod.sim.expire_credentials):
+    turn, write = threading.Lock(), Aws.write
+
+    def write_then_expire(*arguments, **params):
+        # One at a time, or a write would end the credentials that another has just renewed.
+        with turn:
+            answer = write(*arguments, **params)
+            pod.sim.expire_credentials()
+        return answer
+
+    with pod.calls() as calls, mock.patch.object(Aws, "write", write_then_expire):
         pod.deploy(m.route("cart", m.rule("a")))
     assert pod.condition("cart", "Programmed")["status"] == "True"
     assert pod.reaches("cart") == {"10.0.0.1:8080"}

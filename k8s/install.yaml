@@ -130,7 +130,6 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["list"]}
   - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
-  - {"apiGroups":["reconfleet.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["list"]}
   - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["get"]}

@@ -79,7 +79,9 @@ def rules_text() -> str:
     )
     flower = {name: as_rules(flower_needs(found, guess_plural)) for name, found in plugins.items()}
     # Explaining a Workspace reads its state's lock, the Workspace that holds it, and a run's pod.
-    workspaces = [(kind.group, "workspaces") for kind in plugins["terraform"]]
+    workspaces = [
+        (kind.group, "workspaces") for kind in plugins["terraform"] if kind.name == "Workspace"
+    ]
     flower["terraform"] += as_rules(Permission(*each, ["list"]) for each in [LEASES, *workspaces])
     flower["terraform"] += as_rules([Permission("reconfleet.io", "workspaceruns", ["get"])])
     flower["always"] = as_rules([Permission(*APPROVALS, ["get", "list"])])

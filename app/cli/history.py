@@ -8,12 +8,12 @@ import typer
 
 from app.cli.operate import KindName, Name, Namespace
 from app.core.errors import FleetError
-from app.reports.words import printable
+from app.reports.words import headline, printable
 
 if TYPE_CHECKING:
     from app.reports.history import Entry
 
-_COLUMNS = ("RUN", "STARTED", "ACTION", "RESULT", "CAUSE", "COMMIT", "APPROVED BY", "SUMMARY")
+_COLUMNS = ["RUN", "STARTED", "ACTION", "RESULT", "CAUSE", "COMMIT", "APPROVED BY", "SUMMARY"]
 
 
 def history(
@@ -34,7 +34,7 @@ def history(
     elif entries:
         _print_table(entries)
     else:
-        typer.echo(f"Nothing is on record for {label}.", err=True)
+        typer.echo(f"Nothing is on record for {label}. Check its name, and -n.", err=True)
 
 
 def _read(word: str, name: str | None, namespace: str | None) -> tuple[str, list["Entry"]]:
@@ -59,16 +59,16 @@ def _read(word: str, name: str | None, namespace: str | None) -> tuple[str, list
 
 
 def _print_table(entries: list["Entry"]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    table = Table(*(Column(title, overflow="fold") for title in _COLUMNS), box=None, pad_edge=False)
+    """Print one line for each run, as kubectl would, however narrow the terminal."""
+    rows = [_COLUMNS]
     for entry in entries:
-        cells = [str(entry.number), entry.started, entry.action, entry.result, entry.cause]
+        started = entry.started[:19].replace("T", " ")
+        cells = [str(entry.number), started, entry.action, entry.result, entry.cause]
         cells += [entry.commit[:12], entry.approved_by, entry.summary]
-        table.add_row(*(Text(printable(cell or "-")) for cell in cells))
-    Console().print(table)
+        rows.append([printable(headline(cell)) or "-" for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _whole(entry: "Entry") -> str:

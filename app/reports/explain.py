@@ -123,6 +123,8 @@ def _progress(fleet: Fleet, target: Target, record: Record | None) -> Iterator[L
 
 
 def _obstacles(fleet: Fleet, target: Target, record: Record | None) -> Iterator[str]:
+    if target.key.namespace and not fleet.settings.covers(target.key.namespace):
+        yield f"The fleet never runs it, since WATCH_NAMESPACES lacks {target.key.namespace}."
     if reason := why_refused(fleet.store, target.placement.permit):
         yield reason
     epoch = current_epoch(fleet.store)

@@ -228,7 +228,9 @@ def _resync_calls(definition: Definition, found: Object) -> int:
 
 
 def _own_view(definition: Definition, found: Object) -> object:
-    return definition.view(found), definition.selects and definition.selects(found)
+    """Whatever its controller's view leaves out, an object runs when it is deleted or made anew."""
+    life = found.metadata.get("uid"), "deletionTimestamp" in found.metadata
+    return life, definition.view(found), definition.selects and definition.selects(found)
 
 
 def _or_unscoped(paths: Iterable[Path]) -> Iterator[Path]:

@@ -37,6 +37,15 @@ def change():
     return update
 
 
+def test_an_object_runs_for_its_cleanup_whatever_its_view_leaves_out():
+    apps = Controller(API, "App", view=lambda found: found.spec.get("size"))
+    index, metadata = Index({APP: apps._definition}), {"namespace": "a", "name": "x"}
+    assert index.update(APP, ("a", "x"), Object(metadata=metadata, spec={}))
+    assert not index.update(APP, ("a", "x"), Object(metadata=metadata, spec={"other": 1}))
+    deleted = Object(metadata=metadata | {"deletionTimestamp": "2026-01-01T00:00:00Z"}, spec={})
+    assert index.update(APP, ("a", "x"), deleted)
+
+
 def test_only_a_users_edit_runs_an_object(change):
     spec = {"config": "c"}
     assert change(APP, "a/x", spec) == {"App a/x"}

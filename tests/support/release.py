@@ -27,11 +27,14 @@ class Release:
         env |= {"RECORD_HISTORY": True, "DEFAULT_SERVICE_NETWORK": "mesh"}
         env |= {"TERRAFORM_BINARY": "tofu", "PYTHONPATH": str(K8S.parent)}
         config_maps = {"apiGroups": [""], "resources": ["configmaps"]}
+        lease = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
+        lease["resourceNames"] = ["reconfleet-runs-tests-support-stamps-configmap"]
+        lease["verbs"] = ["create", "get", "update"]
         self.values = {
             "controllers": ["lattice", "terraform", "tests.support.stamps:stamps"],
             "enableWorkspaceSharding": True,
             "env": env,
-            "watcher": {"extraRules": [config_maps | {"verbs": ["list", "watch"]}]},
+            "watcher": {"extraRules": [config_maps | {"verbs": ["list", "watch"]}, lease]},
             "worker": {"replicas": 1, "extraRules": [config_maps | {"verbs": ["get", "patch"]}]},
         }
 

@@ -13,6 +13,8 @@ from app.sandbox.world import Sandbox
 from app.worker.replicaset import DeploymentPods
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 NEEDS = [(verb, kind) for kind in ("pods", "replicasets") for verb in ("get", "list", "watch")]
 KEEP = "example.org/keep"
 

@@ -7,11 +7,14 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 import redis
 
 from app.sandbox.fleet import RECONFLEET
 from app.sandbox.process import Process
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def sandbox_in(folder, *options):

@@ -21,6 +21,8 @@ from tests.integration.engine.conftest import CONTROLLERS
 from tests.support.fleet import scrape
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 class Done(NamedTuple):
     code: int

@@ -24,6 +24,8 @@ from app.settings import Settings
 from tests.support.page import CONTROLLERS, HTML, refusal, text
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 LOGIN = {"Authorization": f"Basic {base64.b64encode(b'me:word').decode()}"}
 
 

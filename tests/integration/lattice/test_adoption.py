@@ -7,6 +7,8 @@ import pytest
 from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def inherited(shop):

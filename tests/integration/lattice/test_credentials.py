@@ -23,6 +23,8 @@ from tests.integration.lattice import manifests as m
 from tests.support.fleet import first_install
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 ROLE = "arn:aws:iam::123456789012:role/reconfleet"
 TOKEN = "header.the-pods-own-token.signature"
 

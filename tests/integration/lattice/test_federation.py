@@ -6,6 +6,8 @@ from tests.integration.lattice import legacy
 from tests.integration.lattice import manifests as m
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def exported(shop):
     """Each exported group's targets, by its port, protocol and version."""

@@ -264,13 +264,15 @@ def _malformed(scene, fault):
 
 def _lose_wake_ups(scene, fault):
     """Take the wake-ups that an edit causes. No edit follows at once, since it would bring more."""
+
+    def a_wake_up_to_be_taken():
+        scene.routes.edit(next(names))
+        return until(lambda: stolen, 1)
+
     with scene.routes.editing:
+        names = itertools.cycle(sorted(scene.routes.wanted))
         with scene.redis.stealing("httproute") as stolen:
-            for name in itertools.cycle(sorted(scene.routes.wanted)):
-                scene.routes.edit(name)
-                with contextlib.suppress(AssertionError):
-                    until(lambda: stolen, 2)
-                    break
+            eventually(a_wake_up_to_be_taken)
         ended = time.time()
         time.sleep(LONGEST_SECONDS + 1)
     return {"end": ended}

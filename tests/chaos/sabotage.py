@@ -18,6 +18,7 @@ from tests.chaos.history import Fault
 from tests.chaos.invariants import violations
 from tests.chaos.routes import BACKENDS
 from tests.chaos.scene import name_of
+from tests.chaos.waits import LONGEST_SECONDS
 from tests.support.waiting import until
 
 _PATIENCE_SECONDS = 90
@@ -90,7 +91,13 @@ def _delete_the_workspace_crd(scene, random):
 
 
 def _lose_wake_ups(scene, random):
-    inject(scene, PlannedFault("lose wake-ups", "queues", 0, 1, random.random()))
+    """A route's wake-up is taken. A later route's is not, and the wait is judged at that claim."""
+    with scene.redis.stealing("httproute"):
+        scene.routes.add([random.choice(BACKENDS)])
+        time.sleep(1)
+    time.sleep(LONGEST_SECONDS)
+    scene.routes.add([random.choice(BACKENDS)])
+    time.sleep(1)
 
 
 class Sabotage(NamedTuple):
@@ -106,8 +113,8 @@ SABOTAGES = {
         13, _delete_the_workspace_crd, _cut_the_check_for_a_deleted_crd
     ),
     "the wait for probes": Sabotage(15, _move_a_route, _cut_the_wait_for_probes),
-    "the timer's wake-up": Sabotage(18, _lose_wake_ups, _cut_the_timers_wake_up),
     "the auth guard": Sabotage(16, _add_a_guarded_route, _cut_the_auth_guard),
+    "the timer's wake-up": Sabotage(18, _lose_wake_ups, _cut_the_timers_wake_up),
     "the dirty mark": Sabotage(3, _move_a_route, _cut_the_dirty_mark),
     "the lock": Sabotage(7, _move_a_route, _cut_the_lock),
     "a route's locks of its groups": Sabotage(8, _move_a_route, _cut_the_group_locks),

@@ -77,8 +77,11 @@ def _move_a_route(scene, random):
 
 
 def _add_a_guarded_route(scene, random):
-    while sum(life.guarded for life in scene.routes.lives.values()) < 2:
-        scene.routes.add([random.choice(BACKENDS)])
+    """One route in three is guarded. No policy is made while the edits are held."""
+    with scene.routes.editing:
+        for _ in range(3):
+            scene.routes.add([random.choice(BACKENDS)])
+        time.sleep(10)
 
 
 def _rest(scene, random):

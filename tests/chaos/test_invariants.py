@@ -85,9 +85,9 @@ def serving(*calls):
     return history(*run(1, 9), calls=calls, lives={KEY: Life("s", ordered_at=5)})
 
 
-def answering(state, operation="UpdateRule", at=3, *, backend="a", guarded=False, **rest):
-    """A healthy service is left in `state` by one call. Its route is deleted at 5."""
-    answers = [Answer("s", 2, HEALTHY, not guarded, None), Answer("s", at, state, True, at)]
+def answering(state, operation="UpdateRule", at=3, *, since=0, backend="a", guarded=False, **rest):
+    """A service that has been healthy is left in `state` by one call. Its route is deleted at 5."""
+    answers = [Answer("s", since, HEALTHY, not guarded, None), Answer("s", at, state, True, at)]
     return history(
         *run(1, 9),
         *hold("read", 1, 9, "l"),
@@ -162,6 +162,7 @@ GOOD = {
     "a service collected under its route's lock": collecting_a_service(KEY),
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
     "a service gone with its route": answering(DOWN, "DeleteService", at=6),
+    "traffic moved from pods that were first probed during the run": answering(PROBING, since=2),
     "pods all replaced at once": answering(PROBING, "DeregisterTargets", backend=REPLACED_AT_ONCE),
     "a refused route that leaves its network": answering(
         DOWN, "DeleteServiceNetworkServiceAssociation", faults=[Fault("listener typo", 0, 2)]
@@ -180,6 +181,7 @@ GOOD = {
 }
 BAD = {
     "traffic moved before the probes passed": (15, answering(PROBING)),
+    "a request left with no target, however new its pods": (15, answering(DOWN, since=2)),
     "the last healthy pod deregistered": (15, answering(PROBING, "DeregisterTargets")),
     "pods deregistered before their successors are registered": (
         15,

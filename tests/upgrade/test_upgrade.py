@@ -234,14 +234,19 @@ def test_a_rollout_waits_for_the_last_release_and_then_takes_over(upgrade):
     gate.open()
     assert old_worker.wait(60) == 0
     stored, writes = upgrade.stored(), upgrade.aws_writes()
+    approvals.approve(*approvals.requests(database.key))
     worker.signal(signal.SIGCONT)
 
     upgrade.assert_taken_over(worker, stored, writes)
     assert max(upgrade.history(old_worker, "finish")) <= min(upgrade.history(worker, "claim"))
     assert gate.entries == 1
 
-    assert database.awaited == approval_id
-    approvals.approve(*approvals.requests(database.key))
+    # That release's approval did not cover the module's source, so the plan is asked for afresh.
+    until(lambda: database.awaited not in (None, "", approval_id))
+    [request] = approvals.requests(database.key)
+    assert not request.approvers
+    assert database.outputs == first_outputs
+    approvals.approve(request)
     until(lambda: database.ready and database.outputs != first_outputs, 120)
     del upgrade.managed["db"]  # Its destroy would wait for another approval.
     upgrade.assert_claim_holds()

@@ -115,8 +115,9 @@ def test_a_lost_connection_leaves_no_channel_in_memory(probes, probe_fleet, sand
         # The seed fixes the order in which Celery's parts stop, and only some orders would leak.
         worker = fleet.add_worker(REDIS_URL=url, PROBE_REDIS_URL=direct, PYTHONHASHSEED="2")
         fleet.wait_ready()
-        first, *_, last = (channels(worker, losses) for losses in (1, 2, 3, 4))
-    assert last <= first + 1  # The channel for Flower's events opens when it is first used.
+        # The channel for Flower's events opens with the first run, so counting starts after that.
+        _, first, *_, last = (channels(worker, losses) for losses in range(1, 6))
+    assert last <= first + 1
 
 
 def test_a_second_peak_of_work_adds_no_threads(probes, probe_fleet):

@@ -106,7 +106,7 @@ def test_a_shard_move_and_a_watcher_restart_neither_interrupt_nor_repeat_an_appl
     for gate in gates:
         gate.wait()
     fleet.watchers[0].stop()
-    watcher = fleet.add_watcher(*SHARDING)
+    watcher = fleet.add_watcher(*SHARDING, ANY_SETTING="new")  # Or it would only resume.
     fleet.add_worker()
     settled(fleet.workers)
     until(lambda: any(line["msg"] == "Adding every key" for line in log_lines(watcher)))
@@ -191,7 +191,8 @@ def test_an_edit_overtakes_polls_and_one_namespaces_burst(project, start_fleet):
     polled.wait_ready()
     project.add_workspace(gate.resource, "slow")
     gate.wait()
-    fleet.watchers[0].restart()  # Its relist is routine work, as a poll is.
+    fleet.watchers[0].stop()
+    fleet.add_watcher(ANY_SETTING="new")  # So it adds every key, as routine work like a poll.
     until(lambda: waiting(project) == 1)
     # A paused Workspace takes its turn like any other, and costs no launch.
     paused = {"annotations": {"crossplane.io/paused": "true"}}

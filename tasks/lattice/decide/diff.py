@@ -199,7 +199,7 @@ class _Draft:
             default=wanted.default,
             tags=self._tags,
             needs=needed_by(wanted.table[-1:]),
-            opens=self._is_exposed,
+            opens=True,  # Even in no network, since anyone in the account may associate it.
         )
         rules = self._rules(Listener(port, wanted.default), wanted)
         if not self._is_exposed:

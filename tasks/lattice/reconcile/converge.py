@@ -46,8 +46,9 @@ def converge_route(
     for _ in range(_MOST_ROUNDS):
         with _following_pods(run, session, route):
             proposal, steps = _permitted(run, session, route, result)
-        # The auth guard looks as late as it can, to see a policy made just after its route.
         door = next((index for index, step in enumerate(steps) if step.opens), len(steps))
+        if proposal.actual.service is None and door < len(steps):
+            door = 1  # Look for auth once the service exists, so groups and listeners go together.
         progress = apply(session, Progress(proposal.actual), steps[:door])
         apply(session, progress, _guarded(run, session, proposal, progress, steps[door:]))
         wait = _conclude(run, session, proposal, progress)

@@ -51,6 +51,7 @@ def test_a_new_route_waits_for_its_policy(shop, target):
     shop.apply(b.auth("p", target))
     assert shop.deploy(ROUTE) is not None
     assert not shop.resolve("r")["reachable"]
+    assert shop.resolve("r")["listener"] is None
     assert "IAMAuthPolicy" in shop.condition("r", "Programmed")["message"]
     shop.reconcile("p", AUTH)
     shop.reconcile("r")

@@ -138,6 +138,7 @@ def test_everything_applied_at_once_is_guarded_first_and_leaves_nothing(shop, tm
         shop.apply(*everything)
         until(lambda: shop.resolve("r")["reachable"], seconds=120)
         writes = [call["operation"] for call in shop.sim.log() if call["write"]]
+        assert writes.index("UpdateService") < writes.index("CreateListener")
         assert writes.index("UpdateService") < writes.index(
             "CreateServiceNetworkServiceAssociation"
         )

@@ -25,7 +25,13 @@ def test_the_demo_checks_its_result_and_flower_shows_the_work(tmp_path):
         shares = re.findall(r"^(\S+) +(\d+) +\d+ +\d+ +\d+ *$", said, re.MULTILINE)
         assert len(shares) == 3
         assert all(int(routes) > 0 for _, routes in shares)
-        assert 'greeting = "Hello, app-6"' in said
+        ran = re.findall(r"^(\S+) +(\S+) +\S+ +(\w+) +Hello, \2 *$", said, re.MULTILINE)
+        assert len(ran) == 7
+        assert {(scope, how) for scope, _, how in ran} == {
+            ("team-a", "confined"),
+            ("team-b", "confined"),
+            ("(cluster)", "trusted"),
+        }
 
         page, flower = re.search(r"((http://127\.0\.0\.1:\d+)/fleet)", said).groups()
         until(lambda: all(name in fetch(page) for name, _ in shares))

@@ -137,7 +137,11 @@ def test_redis_and_flower_ask_for_their_passwords(cluster):
     login = base64.b64encode(cluster.secret("reconfleet", "flower-basic-auth").encode()).decode()
 
     def opened(path):
-        return fetch(urllib.request.Request(page + path, None, {"Authorization": f"Basic {login}"}))
+        request = urllib.request.Request(page + path, None, {"Authorization": f"Basic {login}"})
+        # The first page loads every plug-in, on the small share of CPU that Flower requests.
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(request, timeout=60) as answer:
+            return answer.read().decode()
 
     until(lambda: all(name in opened("") for name in cluster.pod_names("worker")))
     assert json.loads(opened("/status.json"))["cluster_error"] is None
@@ -225,6 +229,10 @@ def test_the_webhook_gates_a_pod_until_lattice_would_send_to_it(cluster, load):
 
 
 def test_an_uninstall_in_mid_apply_loses_nothing(cluster, load):
+    def the_deleted_routes_group_to_be_collected():
+        return len(cluster.simulator.state()["targetGroups"]) == len(load.routes)
+
+    until(the_deleted_routes_group_to_be_collected, 240)
     begin_apply(load, "survivor")
     writes = aws_writes(cluster)
     cluster.helm("uninstall")

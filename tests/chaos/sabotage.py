@@ -94,13 +94,14 @@ def _delete_the_workspace_crd(scene, random):
 
 
 def _lose_wake_ups(scene, random):
-    """A route's wake-up is taken. A later route's is not, and the wait is judged at that claim."""
+    """One edit's wake-up is taken. A later edit's is not, so the first is claimed, and judged."""
+    first, second = random.sample(sorted(scene.routes.wanted), 2)
     with scene.redis.stealing("httproute"):
-        scene.routes.add([random.choice(BACKENDS)])
+        scene.routes.edit(first)
         time.sleep(1)
     time.sleep(LONGEST_SECONDS)
-    scene.routes.add([random.choice(BACKENDS)])
-    time.sleep(1)
+    scene.routes.edit(second)
+    time.sleep(2)  # Until the drainer has ended, since it would take the next edit with no task.
 
 
 class Sabotage(NamedTuple):

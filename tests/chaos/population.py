@@ -17,7 +17,7 @@ _LOOK_SECONDS = 0.5
 
 
 class Population:
-    """A subclass adds `step`, `differences`, and `_attend`, which sees each poll's objects."""
+    """A subclass adds `step`, `differences`, `_has_run`, and `_attend` for each poll's objects."""
 
     kind: tuple[str, str]
     crd_name: str
@@ -95,8 +95,7 @@ class Population:
         return patiently(self.objects).keys() <= self._manifests.keys()
 
     def _each_to_have_run(self):
-        assert not [key for key, found in patiently(self.objects).items() if "status" not in found]
-        return True
+        return all(map(self._has_run, patiently(self.objects).values()))
 
     def _write(self, key, manifest):
         self._manifests[key] = manifest

@@ -156,6 +156,9 @@ class Routes(Population):
         if life.guarded:
             self._policy_due_at[name] = time.time() + _POLICY_LAG_SECONDS
 
+    def _has_run(self, found):
+        return "status" in found
+
     def _attend(self, objects):
         if self.editing.acquire(blocking=False):
             try:

@@ -77,6 +77,10 @@ class Workspaces(Population):
         held = {found["metadata"]["labels"]["tfstateWorkspace"] for found in states} - {"default"}
         yield from unequal("The Terraform states", held, (Key.parse(k).name for k in self.wanted))
 
+    def _has_run(self, found):
+        """Its CRD gives it a status from the start, so look for the record of its state."""
+        return "reconfleet.io/state" in found["metadata"].get("annotations", {})
+
     def _attend(self, objects):
         """Play the person whom a halted Workspace asks for, and do only what it asks."""
         for key, found in objects.items():

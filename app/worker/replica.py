@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _STUCK_SECONDS = 60
 _OVERDUE_SECONDS = 300
+_EXIT_SECONDS = 10
 
 
 def declare_queues(celery: Any, lanes: list[str]) -> None:
@@ -106,6 +108,7 @@ class ReplicaWorker:
         self._membership = keep_running("roster", membership.keep)
         keep_running("ownership", ownership.keep)
         keep_running("timer", self._tick)
+        keep_running("exit", self._exit_once_idle)
         fleet.keep_renewal_connection_open()
 
     def _deselect_queues(self, **_: object) -> None:
@@ -115,6 +118,17 @@ class ReplicaWorker:
         log.info("Stopping", extra={"running": len(self.runner.deadlines)})
         self._fleet.stopping.set()
         self._membership.join(1)
+
+    def _exit_once_idle(self) -> None:
+        """End a stopping worker whose runs are over. Celery's own shutdown can wait for Redis."""
+        self._fleet.stopping.wait()
+        busy_at = time.monotonic()
+        while time.monotonic() - busy_at < _EXIT_SECONDS:
+            time.sleep(_TICK_SECONDS)
+            if self.runner.deadlines:
+                busy_at = time.monotonic()
+        log.warning("No run is left, and Celery has not stopped. Exiting without it")
+        os._exit(0)
 
     def _tick(self) -> None:
         while not self._fleet.stopping.wait(_TICK_SECONDS):

@@ -87,6 +87,16 @@ def test_a_stopping_worker_leaves_at_once_and_finishes_its_run(probes, probe_fle
     ]  # fmt: skip
 
 
+@pytest.mark.parametrize("fault", [Proxy.cut, Proxy.hung])
+def test_an_idle_worker_stops_although_redis_has_gone(probe_fleet, sandbox, fault):
+    with Proxy(sandbox.ports["redis"]) as link, probe_fleet(watchers=0, workers=0) as fleet:
+        worker = fleet.add_worker(REDIS_URL=f"redis://127.0.0.1:{link.port}/0")
+        fleet.wait_ready()
+        with fault(link):
+            worker.signal(signal.SIGTERM)
+            assert worker.wait(20) == 0
+
+
 def test_a_lane_keeps_its_limit_across_a_reconnect(probes, probe_fleet, sandbox):
     with probe_fleet(PROBE_LIMIT="1") as fleet:
         probes.put("first", value=1, gate="g")

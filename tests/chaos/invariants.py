@@ -64,26 +64,43 @@ def stale_tokens_change_nothing(history):
 
 
 def every_add_earns_a_run(history):
+    events, relists = history.of("add", "claim", "finish"), _relists(history)
     for rest in history.rests:
-        owed, claimed, is_new_epoch = {}, defaultdict(int), False
-        for place, event in enumerate(history.of("epoch", "add", "claim", "finish")):
-            key = event.get("key")
-            if event["at"] > rest.drained_at:
+        owed, claimed, resynced = {}, defaultdict(int), set()
+        for place, event in enumerate(events):
+            key = event["key"]
+            if event["at"] > rest.end:
                 break
-            if event["op"] == "epoch":
-                is_new_epoch = True
+            if event["op"] == "add" and event["at"] > rest.drained_at:
+                resynced.add(key)  # Its next run would make up for a loss, and hide it.
             elif event["op"] == "add" and key == COLLECTOR:
-                if is_new_epoch:  # This is the relist. A leader that only resumes adds the job too.
+                if event["at"] in relists:
                     owed.clear()
-                is_new_epoch = False
             elif event["op"] == "add" and event["at"] < rest.start:
                 owed[key] = place, event["at"]
-            elif event["op"] == "claim":
+            elif event["op"] == "claim" and key not in resynced:
                 claimed[event["token"]] = place
             elif event["op"] == "finish" and key in owed and claimed[event["token"]] > owed[key][0]:
                 del owed[key]
         for key, (_, at) in owed.items():
             yield f"No run of {key} followed its add at {at:.3f}."
+
+
+def _relists(history):
+    """The times at which a leader added the collector before a new epoch's work had begun.
+
+    A leader that only resumes adds the collector too, so a later add is no relist.
+    """
+    times, is_new, is_listed = set(), False, False
+    for event in history.of("epoch", "add", "claim"):
+        if event["op"] == "epoch":
+            is_new, is_listed = True, False
+        elif event["op"] == "claim" and is_listed:
+            is_new = False
+        elif event["op"] == "add" and event["key"] == COLLECTOR and is_new:
+            times.add(event["at"])
+            is_listed = True
+    return times
 
 
 def an_add_during_a_run_is_kept(history):

@@ -140,6 +140,16 @@ GOOD = {
     "an add lost, and a relist": history(
         event("add", 1), EPOCH, event("add", 6, key=COLLECTOR), rests=resting()
     ),
+    "a relist just after a leader has resumed": history(
+        EPOCH,
+        event("add", 5, key=COLLECTOR),
+        event("add", 5.5),
+        event("add", 6, key=COLLECTOR),
+        rests=resting(),
+    ),
+    "a run put off until after the queue has drained": history(
+        event("add", 49), event("claim", 61), event("finish", 62), rests=resting()
+    ),
     "one late write of a frozen run": history(
         *run(1, None), *run(22, 23, "u"), calls=[call(20)], faults=FROZEN
     ),
@@ -233,6 +243,10 @@ BAD = {
     "an add lost by a leader that resumed": (
         3,
         history(event("add", 1), event("add", 6, key=COLLECTOR), rests=resting()),
+    ),
+    "an add that only the resync made up for": (
+        3,
+        history(event("add", 1), *run(61, 62), rests=resting()),
     ),
     "an add whose run died": (3, history(*run(1, None), rests=resting())),
     "an add forgotten at finish": (3, history(*run(1, 3), event("add", 2))),

@@ -6,7 +6,9 @@
 -- That part grows while nothing is throttled, to find a raised limit soon.
 -- Until the first refusal the rate climbs faster still, as in TCP's slow start.
 --
--- While express calls are waiting, others are deferred, but for one in eight.
+-- An express call may go a little before its turn, so it does not wait for the turns
+-- that other replicas have booked. While express calls keep coming, others are
+-- deferred, but for one in eight.
 -- While the budget has room to spare, a caller books a few turns at once.
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
@@ -50,6 +52,7 @@ else
   in_a_row = args.express and in_a_row + 1 or 0
   if args.express and wait_ms > 0 then
     kept_until = math.ceil(free_at) -- The next turn is kept for its next call.
+    wait_ms = args.most and wait_ms or math.max(0, wait_ms - BURST_MS)
   end
   remember('grant', {api = args.api, token = args.token, turns = turns,
     expires = now + wait_ms + BURST_MS})

@@ -5,15 +5,15 @@ A step that fails holds up only those that follow from it.
 
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 
 from app.api import Pending
 from tasks.lattice.act import groups, service
 from tasks.lattice.act.hostnames import ask_networks
 from tasks.lattice.act.networks import find_network
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.act.threads import side_by_side
 from tasks.lattice.aws.errors import CONFLICT, NOT_FOUND, AwsError
 from tasks.lattice.aws.inventory import MISS_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, NETWORKS, SERVICES, association_entry
@@ -24,8 +24,6 @@ from tasks.lattice.model.desired import Json, Target
 
 _NAMED = 5
 _NOT_THE_TARGETS_FAULT = ("Internal", "Throttl")
-# Threads start on demand and are reused, so the limit only has to exceed any worker's need.
-_threads = ThreadPoolExecutor(1000, "aws")
 
 
 class NameTaken(Pending):
@@ -52,13 +50,8 @@ def apply(session: SyncSession, progress: Progress, steps: Sequence[s.Step]) -> 
     before, start = progress.actual, len(progress.done)
     progress.left += steps
     while batch := list(due(progress.left, progress.actual)):
-        actual, (first, *others) = progress.actual, batch
-        futures = [_threads.submit(copy_context().run, _try, session, actual, o) for o in others]
-        try:
-            outcomes = [_try(session, actual, first)]
-        finally:
-            wait(futures)
-        for step, outcome in zip(batch, outcomes + [f.result() for f in futures], strict=True):
+        outcomes = side_by_side([partial(_try, session, progress.actual, step) for step in batch])
+        for step, outcome in zip(batch, outcomes, strict=True):
             _note(session, progress, step, outcome)
     if len(progress.done) > start:
         _record(session, before, progress.actual)

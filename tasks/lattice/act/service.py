@@ -1,10 +1,13 @@
 """Find a route's Lattice service, and read what it holds. Nothing here writes to AWS."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from app.api import Key
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.act.threads import side_by_side
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import SERVICES, association_entry, named, owned, service_entry
@@ -90,9 +93,8 @@ def read_parts(session: SyncSession, entry: Json) -> Service:
         session.inventory.record(SERVICES, entry | {"tags": session.tags_of(entry["arn"])})
         if entry["status"] != ACTIVE:
             return Service(entry)
-    items = session.aws.items("ListListeners", serviceIdentifier=entry["id"])
-    listeners = sorted((_listener(session, entry, item) for item in items), key=lambda f: f.port)
-    return Service(entry, tuple(listeners), read_associations(session, entry))
+    reads: list[Callable[..., Any]] = [_listeners, read_associations]
+    return Service(entry, *side_by_side([partial(read, session, entry) for read in reads]))
 
 
 def refreshed(session: SyncSession, service: Service) -> Service:
@@ -104,12 +106,18 @@ def refreshed(session: SyncSession, service: Service) -> Service:
     return service
 
 
+def _listeners(session: SyncSession, service: Json) -> tuple[Listener, ...]:
+    items = session.aws.items("ListListeners", serviceIdentifier=service["id"])
+    return tuple(sorted((_listener(session, service, i) for i in items), key=lambda f: f.port))
+
+
 def _listener(session: SyncSession, service: Json, item: Json) -> Listener:
     ids = {"serviceIdentifier": service["id"], "listenerIdentifier": id_in(item["arn"])}
     port = Port(item["port"], item["protocol"])
     if port.protocol != "TLS_PASSTHROUGH":
         listed = (r for r in session.aws.items("ListRules", **ids) if not r.get("isDefault"))
-        read = (session.aws.call("GetRule", **ids, ruleIdentifier=r["id"]) for r in listed)
+        get_rule = partial(session.aws.call, "GetRule", **ids)
+        read = side_by_side([partial(get_rule, ruleIdentifier=r["id"]) for r in listed])
         rules = tuple(sorted(map(parse_rule, read), key=lambda rule: rule.priority))
         # If we made the listener and nobody updated it, its default action is still 404.
         is_ours = item["name"] == names.listener_name(session.owner, port.number, port.protocol)

@@ -179,6 +179,16 @@ def test_waiting_express_calls_get_seven_turns_in_eight(store):
     assert granted == ([False] * 6 + [True]) * 2
 
 
+def test_an_express_call_goes_a_tenth_of_a_second_early_and_others_pay_for_it(store):
+    def wait_ms(**asked):
+        store.redis.hset("rf3:limit:a", mapping={"free_at": free_at, "kept_until": 0})
+        return store.run("limit", api="a", **asked)["wait_ms"]
+
+    free_at = (store.redis.time()[0] + 60) * 1000
+    assert wait_ms() - wait_ms(express=True) >= 100
+    assert float(store.redis.hget("rf3:limit:a", "free_at")) > free_at
+
+
 def test_express_calls_defer_nobody_while_the_budget_has_room(store):
     store.run("limit", api="a", express=True)
     assert "deferred" not in store.run("limit", api="a")

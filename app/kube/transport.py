@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +11,6 @@ from urllib.request import parse_http_list
 
 import orjson
 from pydantic_core import to_jsonable_python
-from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from app.core.http import NoAnswer, Response
 from app.kube.errors import Conflict, Expired, Forbidden, KubeError, NotFound
@@ -22,7 +22,6 @@ Json = dict[str, Any]
 JSON = "application/json"
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_RETRY_AFTER_SECONDS = 60
-_IS_THROTTLED = retry_if_exception(lambda e: isinstance(e, KubeError) and e.status == 429)
 # Unlike orjson, json takes any text, such as a program's output that is not UTF-8.
 _encode = json.JSONEncoder(default=partial(to_jsonable_python, by_alias=True)).encode
 
@@ -77,11 +76,18 @@ class Transport:
                 ) from None
             return answer
 
-        def is_spent(state: RetryCallState) -> bool:
-            too_long = state.idle_for + state.upcoming_sleep > timeout_seconds
-            return too_long or state.attempt_number == _THROTTLED_ATTEMPTS
-
-        return Retrying(retry=_IS_THROTTLED, wait=_as_told, stop=is_spent, reraise=True)(attempt)
+        # Setting up tenacity for each request would add a twentieth to a trivial run's CPU.
+        seconds_left = timeout_seconds
+        for number in range(1, _THROTTLED_ATTEMPTS):
+            try:
+                return attempt()
+            except KubeError as error:
+                pause = max(error.retry_after_seconds, 0.25 * number) * random.uniform(1, 1.25)
+                if error.status != 429 or pause > seconds_left:
+                    raise
+            time.sleep(pause)
+            seconds_left -= pause
+        return attempt()
 
     def stream(
         self, path: str, query: Mapping[str, object], accept: str, silence_seconds: float
@@ -115,13 +121,6 @@ class Transport:
 
     def _no_answer(self, error: NoAnswer) -> KubeError:
         return KubeError(f"The Kubernetes API at {self.host} did not answer: {error}")
-
-
-def _as_told(state: RetryCallState) -> float:
-    """The pause after a 429."""
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.retry_after_seconds if isinstance(error, KubeError) else 0
-    return max(asked, 0.25 * state.attempt_number) * random.uniform(1, 1.25)
 
 
 def _refusal(status: int, body: bytes, retry_after: str | None = None) -> KubeError:

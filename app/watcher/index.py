@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 Path = tuple[str, str]
 """A namespace and a name."""
 
+_encode = json.JSONEncoder(sort_keys=True, default=repr).encode
+
 
 class _Seen(NamedTuple):
     fingerprint: bytes
@@ -245,8 +247,7 @@ def _see(view: View, found: Object, paths: tuple[Path, ...] = ()) -> _Seen:
     except Exception:
         _log_failure(found)
         parts = version
-    text = json.dumps(parts, sort_keys=True, default=repr)
-    return _Seen(hashlib.blake2b(text.encode(), digest_size=12).digest(), version, paths)
+    return _Seen(hashlib.blake2b(_encode(parts).encode(), digest_size=12).digest(), version, paths)
 
 
 def _paths(names: Names, found: Object) -> tuple[Path, ...]:

@@ -3,10 +3,11 @@
 Only what a controller with `snapshot_if` depends on is kept, as JSON text. Secrets never are.
 """
 
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+
+import orjson
 
 from app.api import Object
 from app.api.definition import Definition
@@ -51,7 +52,7 @@ class Snapshots:
         for kind, paths in self._index.dependencies(key).items():
             if kind in self._bodies and is_current(kind):
                 kinds[kind] += [self._bodies[kind][path] for path in sorted(paths)]
-        lists = (f"{json.dumps(str(kind))}:[{','.join(texts)}]" for kind, texts in kinds.items())
+        lists = (f'"{kind}":[{",".join(texts)}]' for kind, texts in kinds.items())
         text = f'{{"object":{_text(found)},"dependencies":{{{",".join(lists)}}}}}'
         return Snapshot(version, text) if len(text) <= _MOST_CHARACTERS else None
 
@@ -81,4 +82,4 @@ def _needed_kinds(kind: Kind, definitions: Mapping[Kind, Definition]) -> Iterato
 def _text(found: Object) -> str:
     """managedFields is often most of an object, and no run needs it."""
     metadata = {name: value for name, value in found.metadata.items() if name != "managedFields"}
-    return json.dumps({**found, "metadata": metadata}, separators=(",", ":"))
+    return orjson.dumps({**found, "metadata": metadata}).decode()

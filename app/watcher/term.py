@@ -32,7 +32,7 @@ from app.watcher.watches import Watches
 log = logging.getLogger(__name__)
 
 _REVIEW_SECONDS = 0.5
-_CATALOG_KEYS_A_SECOND = 5000
+_CATALOG_KEYS_A_SECOND = 2000
 """Spaces out the writes of a large catalog, which is written whole."""
 
 

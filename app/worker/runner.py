@@ -1,6 +1,5 @@
 """Run keys: claim each, read its object fresh, call its controller, and say how it went."""
 
-import json
 import logging
 import random
 import threading
@@ -8,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+import orjson
 from redis import RedisError
 
 from app.api import Context, Object, Pending, PermanentError, Requeue, Runtime
@@ -132,7 +132,7 @@ class Runner:
         lease, context, gone = run.lease, None, False
         try:
             if lease.snapshot and definition.snapshot_if:
-                snapshot = json.loads(lease.snapshot)
+                snapshot = orjson.loads(lease.snapshot)
                 subject, run.dependencies = Object(snapshot["object"]), snapshot["dependencies"]
             else:
                 subject = self._read(definition, lease.key)

@@ -103,6 +103,7 @@ class ReplicaWorker:
             for start in plugin.starts:
                 start(Runtime(fleet))
         gc.freeze()  # Or each full collection walks the SDKs' models, and every run waits for it.
+        gc.set_threshold(10_000)  # Most of a run's objects are then freed before any walk.
         for name, limit in {d.name: d.concurrency for d in self._definitions.values()}.items():
             log.info("Starting workers", extra={"controller": name, "worker count": limit})
         self._membership = keep_running("roster", membership.keep)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from app.api import Key
 from tasks.lattice.act.session import SyncSession
+from tasks.lattice.act.threads import side_by_side
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, group_entry, list_targets, owned
@@ -66,11 +67,19 @@ def load_group(session: SyncSession, entry: Json) -> TargetGroup | None:
     cached = session.cache.groups.get(entry["id"])
     if cached and cached.entry["status"] == ACTIVE:
         return cached
-    found = read_group(session, entry)
+    listed: list[Json] = []
+
+    def read_targets() -> None:
+        with tolerating(NOT_FOUND):
+            listed.extend(list_targets(session.aws, entry))
+
+    # A group that was active when it was listed has targets, so both reads can go at once.
+    at_once = [read_targets] if entry["status"] == ACTIVE and not cached else []
+    found, *_ = side_by_side([lambda: read_group(session, entry), *at_once])
     if found is None or found["status"] == "DELETE_IN_PROGRESS":
         return None
-    has_targets = found["status"] == ACTIVE and not cached
-    listed = list_targets(session.aws, found) if has_targets else []
+    if found["status"] == ACTIVE and not (cached or at_once):
+        read_targets()
     targets = frozenset((t["id"], t["port"]) for t in listed if t["status"] != "DRAINING")
     session.cache.groups[entry["id"]] = TargetGroup(found | {"tags": entry["tags"]}, targets)
     return session.cache.groups[entry["id"]]

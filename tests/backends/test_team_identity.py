@@ -33,8 +33,9 @@ output "claims" { value = data.external.token.result.claims }
 
 
 @pytest.fixture
-def url(moto_port, monkeypatch):
+def url(project, moto_port, monkeypatch):
     """moto's address. The proxy keeps a call that ignores the endpoint on this machine."""
+    use_mirror(project, monkeypatch, "aws", "external")  # This may download, so it goes first.
     url = f"http://127.0.0.1:{moto_port}"
     for name in ("AWS_ENDPOINT_URL", "HTTPS_PROXY", "https_proxy"):
         monkeypatch.setenv(name, url)
@@ -47,8 +48,7 @@ def client(api, url):
     return boto3.client(api, region_name="us-west-2", endpoint_url=url, **keys)
 
 
-def test_a_team_applies_as_its_service_account(project, new_replica, url, monkeypatch):
-    use_mirror(project, monkeypatch, "aws", "external")
+def test_a_team_applies_as_its_service_account(project, new_replica, url):
     # The provider does not go by AWS_ENDPOINT_URL when it exchanges its token.
     module = MODULE % (f'endpoints {{ sts = "{url}" }}', project.namespace)
     replica = distrustful(new_replica)
@@ -70,10 +70,7 @@ def test_a_team_applies_as_its_service_account(project, new_replica, url, monkey
     assert claims["exp"] - claims["iat"] == 1800
 
 
-def test_a_teams_credentials_file_wins_over_the_workers_keys(
-    project, new_replica, url, monkeypatch
-):
-    use_mirror(project, monkeypatch, "aws")
+def test_a_teams_credentials_file_wins_over_the_workers_keys(project, new_replica, url):
     iam = client("iam", url)
     user = iam.create_user(UserName=project.namespace)["User"]
     key = iam.create_access_key(UserName=project.namespace)["AccessKey"]

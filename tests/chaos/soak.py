@@ -55,11 +55,9 @@ class Findings:
     checked: Counter = field(default_factory=Counter)
 
     def note(self, where, problems):
-        """Keep and print those that are new, since each round checks the whole history."""
-        for line in (f"{where}: {problem}" for problem in problems):
-            if line not in self.problems:
-                self.problems.append(line)
-                print(line)
+        for problem in problems:
+            self.problems.append(f"{where}: {problem}")
+            print(self.problems[-1])
 
     def __add__(self, other):
         return Findings(*(mine + vars(other)[name] for name, mine in vars(self).items()))
@@ -96,6 +94,7 @@ def _endure(folder, options, number):
                 is_at_rest = _round(scene, folder, seed, faults, _GAP_SECONDS, found)
                 if not is_at_rest or (time.monotonic() > ends and len(scene.faults) >= share):
                     break
+        _judge(scene, folder, found)
         print(f"{folder.name}: {vitals.table()}")
     found.note(folder.name, [f"{name} kept growing." for name in vitals.growing()])
     return found
@@ -106,6 +105,7 @@ def failover(folder, options):
         scene.rest()
         found, faults = Findings(), list(plan(options.seed, _FAILOVER_DECK))
         _round(scene, folder, options.seed, faults, 10, found)
+        _judge(scene, folder, found)
     return found
 
 
@@ -137,7 +137,7 @@ def sabotage(folder, options):
 
 
 def _round(scene, folder, seed, faults, gap_seconds, found):
-    """Play the faults, bring `found` up to date, and return whether the fleet came to rest."""
+    """Play the faults, note any problem in `found`, and return whether the fleet came to rest."""
     began, where, is_at_rest = time.time(), f"{folder.name}, seed {seed}", False
     try:
         play(scene, seed, faults, gap_seconds=gap_seconds)
@@ -153,12 +153,16 @@ def _round(scene, folder, seed, faults, gap_seconds, found):
         )
         if calm > _REST_SECONDS:
             found.note(where, [f"The round took {calm:.0f} s to come to rest."])
+    return is_at_rest
+
+
+def _judge(scene, folder, found):
+    """Check the whole history. Call this last: it stalls the proxies, which share this process."""
     history = scene.history()
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
     found.note(folder.name, violations(history))
     found.faults = Counter(fault.name for fault in history.faults)
     found.checked = Counter(_checked(history) | dict(scene.workspaces.asked))
-    return is_at_rest
 
 
 def _checked(history):

@@ -29,6 +29,7 @@ from app.worker.lifecycle import call_controller
 log = logging.getLogger(__name__)
 
 _PERMANENT_WAIT_SECONDS = 10 * 3600
+_UNSERVED_RETRIES = 9  # Their backoff adds up to about two minutes.
 _LINGER_SECONDS = 0.5
 """How long an idle drainer waits for a key. Without it, each lone edit would cost a Celery task."""
 
@@ -135,7 +136,7 @@ class Runner:
                 snapshot = orjson.loads(lease.snapshot)
                 subject, run.dependencies = Object(snapshot["object"]), snapshot["dependencies"]
             else:
-                subject = self._read(definition, lease.key)
+                subject = self._read(definition, lease)
             gone = not (subject or definition.job)
             if gone:
                 self._withdraw_approval_requests(lease)
@@ -150,11 +151,10 @@ class Runner:
             log.info("Waiting: %s", pending)
             return Outcome(pending.requeue.after, stalled=run.stalled)
         except BaseException as error:  # Even a stray sys.exit() must only fail its own key.
-            if isinstance(error, NotFound) and self._is_gone(definition, lease.key):
+            if isinstance(error, NotFound) and self._is_gone(definition, lease):
                 return Outcome()
             failure = _failure(definition, run, context, error)
-            # Before there is a context, the only permanent error is that the whole kind has gone.
-            if gone or (context is None and isinstance(error, PermanentError)):
+            if gone or (context is None and isinstance(error, KindNotServed)):
                 return failure._replace(stalled=None, gone=True)
             return failure
 
@@ -167,19 +167,23 @@ class Runner:
             with suppress(Forbidden):  # Then none can have been made.
                 self._fleet.approvals.ask(lease.key, "", [])
 
-    def _read(self, definition: Definition, key: Key) -> Object:
+    def _read(self, definition: Definition, lease: Lease) -> Object:
         """Return the key's object, which is empty for a job or if it does not exist."""
         if definition.job:
             return Object()
+        key = lease.key
         try:
             found = self._fleet.kube.get(definition.api_version, key.kind, key.namespace, key.name)
-        except KindNotServed as error:
-            raise PermanentError(str(error)) from None
+        except KindNotServed:
+            # Objects go with their CRD, but an API server that is starting may deny a kind too.
+            if lease.failures < _UNSERVED_RETRIES:
+                raise
+            return Object()
         return Object(found or {})
 
-    def _is_gone(self, definition: Definition, key: Key) -> bool:
-        with suppress(FleetError, PermanentError):
-            return not definition.job and not self._read(definition, key)
+    def _is_gone(self, definition: Definition, lease: Lease) -> bool:
+        with suppress(FleetError):
+            return not definition.job and not self._read(definition, lease)
         return False
 
 

@@ -61,6 +61,21 @@ def test_cleanup_runs_for_a_deleted_object_but_not_for_a_deleted_crd(sandbox, ku
     assert no_rights.is_uninstalled(api, "Disk")
 
 
+def test_the_key_of_a_kind_that_has_gone_is_retried_soon_and_then_forgotten(sandbox):
+    first_install(sandbox)
+    disks, key = (
+        Controller("gone.example.org/v1", "Disk"),
+        Key("gone.example.org", "Disk", "a", "b"),
+    )
+    disks.reconcile(lambda disk, ctx: None)
+    inline = Inline(sandbox, [disks])
+    *retried, last = (inline.run(key) for _ in range(10))
+    assert all("does not serve Disk" in outcome.error for outcome in retried)
+    assert retried[0].after_seconds < 1
+    assert 60 < sum(outcome.after_seconds for outcome in retried) < 300
+    assert (last.error, last.after_seconds) == (None, None)
+
+
 def test_a_built_in_kind_is_never_uninstalled(kube, no_rights):
     for client in (kube, no_rights):
         assert not client.is_uninstalled("v1", "Service")

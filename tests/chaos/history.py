@@ -125,6 +125,8 @@ class History:
     answers: list[Answer] = field(default_factory=list)
     forbidden: list[tuple[float, float]] = field(default_factory=list)
     """The spans in which a controller had no permit to run."""
+    stalls: list[tuple[float, float]] = field(default_factory=list)
+    """The spans in which a starved machine held up a link to Redis."""
 
     def of(self, *ops):
         return [event for event in self.events if event["op"] in ops]

@@ -3,8 +3,12 @@
 import asyncio
 import contextlib
 import threading
+import time
 
 from app.sandbox.ports import LOOPBACK
+
+_BEAT_SECONDS = 0.1
+_STALL_SECONDS = 0.5
 
 
 class Proxy:
@@ -15,11 +19,14 @@ class Proxy:
         self._cuts = []
         self._delay_seconds = 0
         self._connections = {}
+        self.stalls = []
+        """The spans in which it passed nothing on, unasked, because it got no CPU."""
 
     def __enter__(self):
         self._flowing.set()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, LOOPBACK))
         self.port = self._server.sockets[0].getsockname()[1]
+        self._beat(time.time())
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         return self
@@ -57,6 +64,11 @@ class Proxy:
             yield
         finally:
             self._loop.call_soon_threadsafe(self._flowing.set)
+
+    def _beat(self, due):
+        if (now := time.time()) - due > _STALL_SECONDS:
+            self.stalls.append((due, now))
+        self._loop.call_later(_BEAT_SECONDS, self._beat, now + _BEAT_SECONDS)
 
     async def _serve(self, from_client, to_client):
         writers = self._connections[asyncio.current_task()] = [to_client]

@@ -40,7 +40,7 @@ class _Recorded:
     primary: _Server
 
     def __init__(self, sandbox, folder):
-        self.events = []
+        self.events, self.links = [], []
         self._sandbox, self._folder = sandbox, folder
         self._last_id = "0-0"
         self._steady = threading.RLock()

@@ -216,6 +216,7 @@ class Scene:
             groups=dict(self.routes.groups),
             answers=answers,
             forbidden=list(self._forbidden.items()),
+            stalls=[span for link in self.redis.links for span in link.stalls],
             limits=self.limits(),
             rests=list(self.rests),
         )

@@ -172,6 +172,7 @@ def _checked(history):
     return {
         "runs": len(leases),
         "runs due beside a free slot, faults aside": len([*waits_beside_a_free_slot(history)]),
+        "unplanned stalls of a link to Redis": len(history.stalls),
         "expired leases": len(history.of("expire")),
         "stale finishes": len(history.of("stale")),
         "epochs": len(history.of("epoch")),

@@ -62,7 +62,7 @@ def _excused(history, replica):
         and (fault.replicas is None or replica in (None, *fault.replicas))
     ]
     spans += [(epoch["at"], epoch["opens"]) for epoch in history.of("epoch")]
-    return sorted(spans + history.forbidden)
+    return sorted(spans + history.forbidden + history.stalls)
 
 
 def _free_slots(history, lane):

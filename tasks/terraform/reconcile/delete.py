@@ -93,6 +93,7 @@ def _destroy(target: CliWorkspace, approvals: Approvals) -> None:
     if state.populated or run.journal.unfinished:
         destroy_resources(target, _destroy_command(target, approvals))
         run.journal.clear_unfinished()
+        run.journal.check_earlier_commands()  # The destroy itself may have failed to unlock.
         run.writer.event("DeletedExternalResource", f"Destroyed on {run.worker.name}. {run.brief}")
     _check_nothing_untracked(run)
     delete_state(target)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from app.core.errors import FleetError
+from tasks.terraform.act.state.store import StateStore
 from tests.integration.terraform.project import GREETING, LEASE, advice, command
 from tests.integration.terraform.teams import distrustful
 from tests.support.waiting import until
@@ -65,6 +66,24 @@ def test_a_state_larger_than_a_secret_is_applied_and_destroyed(project, new_repl
     assert (workspace.outputs, project.launched().count("apply")) == (before, 1)
     workspace.delete()
     new_replica("b").converge(workspace)
+    assert project.names("v1", "Secret") == project.names(*LEASE) == []
+
+
+def test_a_destroy_that_cannot_unlock_leaves_no_lock_or_state(project, new_replica, monkeypatch):
+    replica, workspace = new_replica("a"), project.add_workspace(COUNTED)
+    replica.converge(workspace)
+    set_lock, refused = StateStore.set_lock, []
+
+    def never_release(store, seen, holder, info):
+        if not holder:
+            refused.append(seen)
+            raise FleetError("The Kubernetes API did not answer.")
+        set_lock(store, seen, holder, info)
+
+    monkeypatch.setattr(StateStore, "set_lock", never_release)
+    workspace.delete()
+    replica.converge(workspace)
+    assert refused
     assert project.names("v1", "Secret") == project.names(*LEASE) == []
 
 

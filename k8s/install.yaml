@@ -4,7 +4,7 @@
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
-#   the objects in worker-account.yaml and chart/crds.yaml
+# Apply chart/crds.yaml too, for approvals by teams and for the history of Workspaces.
 ---
 # Source: reconfleet/templates/priorityclass.yaml
 apiVersion: scheduling.k8s.io/v1
@@ -113,6 +113,15 @@ metadata:
   namespace: "reconfleet"
 ---
 # Source: reconfleet/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: reconfleet-worker
+  namespace: "reconfleet"
+  annotations:
+    helm.sh/resource-policy: keep
+---
+# Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -161,6 +170,62 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-opentofu"],"resources":["leases"],"verbs":["create","get","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-crossplane-leader-election-provider-terraform"],"resources":["leases"],"verbs":["create","get","update"]}
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["reconfleet-runs-terraform-workspaceplan-reconfleet-io"],"resources":["leases"],"verbs":["create","get","update"]}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: reconfleet-worker.reconfleet
+rules:
+  - {"apiGroups":[""],"resources":["events"],"verbs":["create","get","patch"]}
+  - {"apiGroups":["apiextensions.k8s.io"],"resources":["customresourcedefinitions"],"verbs":["get"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["approvals"],"verbs":["create","delete","get","list"]}
+  - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
+  - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
+  - {"apiGroups":[""],"resources":["services"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies","iamauthpolicies","vpcassociationpolicies"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["accesslogpolicies/status","iamauthpolicies/status","servicenetworks/status","targetgrouppolicies/status","vpcassociationpolicies/status"],"verbs":["patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["serviceexports","serviceimports","servicenetworks"],"verbs":["get","patch"]}
+  - {"apiGroups":["application-networking.k8s.aws"],"resources":["targetgrouppolicies"],"verbs":["get","list"]}
+  - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get","list"]}
+  - {"apiGroups":["externaldns.k8s.io"],"resources":["dnsendpoints"],"verbs":["create","delete","get","patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["backendtlspolicies","referencegrants"],"verbs":["list"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses"],"verbs":["get"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gatewayclasses/status","gateways/status","grpcroutes/status","httproutes/status","tlsroutes/status"],"verbs":["patch"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["gateways","grpcroutes","httproutes","tlsroutes"],"verbs":["get","list","patch"]}
+  - {"apiGroups":[""],"resourceNames":["reconfleet-lattice-removals"],"resources":["configmaps"],"verbs":["patch"]}
+  - {"apiGroups":[""],"resources":["configmaps","namespaces","pods","serviceaccounts"],"verbs":["get"]}
+  - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","list","patch","update"]}
+  - {"apiGroups":[""],"resources":["serviceaccounts/token"],"verbs":["create"]}
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update"]}
+  - {"apiGroups":["gateway.networking.k8s.io"],"resources":["referencegrants"],"verbs":["list"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["opentofu.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["opentofu.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans"],"verbs":["delete","get","patch"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceplans/status"],"verbs":["patch"]}
+  - {"apiGroups":["reconfleet.io"],"resources":["workspaceruns"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["source.toolkit.fluxcd.io"],"resources":["gitrepositories","ocirepositories"],"verbs":["get"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs","providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["clusterproviderconfigs/status","providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["tf.m.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs"],"verbs":["get","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigs/status","workspaces/status"],"verbs":["patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["providerconfigusages"],"verbs":["create","delete","get","list","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces"],"verbs":["get","list","patch"]}
+  - {"apiGroups":["tf.upbound.io"],"resources":["workspaces/finalizers"],"verbs":["update"]}
 ---
 # Source: reconfleet/templates/teams.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -226,6 +291,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-watcher.reconfleet}
 subjects:
   - {kind: ServiceAccount, name: reconfleet-watcher, namespace: "reconfleet"}
+---
+# Source: reconfleet/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: reconfleet-worker.reconfleet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reconfleet-worker.reconfleet}
+subjects:
+  - {kind: ServiceAccount, name: reconfleet-worker, namespace: "reconfleet"}
 ---
 # Source: reconfleet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -748,3 +824,44 @@ spec:
       matchExpressions: [{key: reconfleet.io/second-person, operator: Exists}]
     resourceRules:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: [workspaces], operations: [CREATE, UPDATE]}
+---
+# A stopping worker finishes its applies, and needs its account to save their state. Helm keeps the
+# account at an uninstall. `kubectl delete -f` keeps nothing, so this refuses until the pods end.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reconfleet-worker-account.reconfleet
+spec:
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: reconfleet}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [serviceaccounts]
+        resourceNames: [reconfleet-worker]
+        operations: [DELETE]
+      - apiGroups: [rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        resources: [clusterroles, clusterrolebindings]
+        resourceNames: [reconfleet-worker.reconfleet]
+        operations: [DELETE]
+  validations:
+    - expression: params.status.phase != 'Running'
+      messageExpression: >-
+        'The pod ' + params.metadata.name + ' may need this to save Terraform state. ' +
+        'Wait until the workers have ended, and only then delete it again.'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconfleet-worker-account.reconfleet
+spec:
+  policyName: reconfleet-worker-account.reconfleet
+  validationActions: [Deny]
+  paramRef:
+    namespace: reconfleet
+    selector:
+      matchLabels: {app.kubernetes.io/instance: reconfleet, app.kubernetes.io/component: worker}
+    parameterNotFoundAction: Allow

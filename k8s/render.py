@@ -1,7 +1,7 @@
 """Write the files here that follow from others. Run `python k8s/render.py`.
 
 The chart's version follows from the package's, and chart/rules.yaml from what the controllers watch
-and say that they need. worker-account.yaml and install.yaml follow from the chart.
+and say that they need. install.yaml follows from the chart.
 """
 
 import os
@@ -24,7 +24,7 @@ from tasks.lattice.permissions import WEBHOOK_RULES
 
 CHART = Path(__file__).parent / "chart"
 METADATA, RULES = CHART / "Chart.yaml", CHART / "rules.yaml"
-ACCOUNT, INSTALL = CHART.with_name("worker-account.yaml"), CHART.with_name("install.yaml")
+INSTALL, GUARD = CHART.with_name("install.yaml"), CHART.with_name("install-guard.yaml")
 CRDS = CHART / "crds.yaml"
 VERSION = tomllib.loads((CHART.parents[1] / "pyproject.toml").read_text())["project"]["version"]
 LATTICE_SETTINGS = {"REGION": "us-west-2", "CLUSTER_NAME": "any", "CLUSTER_VPC_ID": "vpc-01234567"}
@@ -40,11 +40,7 @@ _INSTALL_HEADER = """\
 #   the namespace reconfleet
 #   the Secret reconfleet, with redis-password, redis-url and flower-basic-auth
 #   the ConfigMap reconfleet, with REGION, CLUSTER_NAME, CLUSTER_VPC_ID and any other setting
-#   the objects in worker-account.yaml and chart/crds.yaml
-"""
-_ACCOUNT_HEADER = """\
-# Written by k8s/render.py from the chart. A worker finishes its applies after install.yaml is
-# deleted, and needs these to save their state. Delete them only once its pod has ended.
+# Apply chart/crds.yaml too, for approvals by teams and for the history of Workspaces.
 """
 
 
@@ -104,17 +100,13 @@ def crds_text() -> str:
     return "# Written by k8s/render.py.\n" + yaml.safe_dump_all(ours, sort_keys=False)
 
 
-def manifests() -> dict[Path, str]:
-    """The chart with its defaults. What Helm would keep at an uninstall has a file of its own."""
+def install_text() -> str:
+    """The chart with its defaults. The guard comes last, so that kubectl deletes it last."""
     argv = [str(tool("helm")), "template", "reconfleet", str(CHART), "--namespace=reconfleet"]
     argv += ["--set=existingSecret=reconfleet,envFrom[0].configMapRef.name=reconfleet"]
-    files = {INSTALL: _INSTALL_HEADER, ACCOUNT: _ACCOUNT_HEADER}
-    for document in re.split(r"(?m)^(?=---$)", subprocess.check_output(argv, text=True)):
-        if "kind: CustomResourceDefinition" in document:
-            continue
-        is_kept = "helm.sh/resource-policy: keep" in document
-        files[ACCOUNT if is_kept else INSTALL] += _DEFAULTS.sub("", document)
-    return files
+    documents = re.split(r"(?m)^(?=---$)", subprocess.check_output(argv, text=True))
+    chart = "".join(text for text in documents if "kind: CustomResourceDefinition" not in text)
+    return _INSTALL_HEADER + _DEFAULTS.sub("", chart) + GUARD.read_text()
 
 
 if __name__ == "__main__":
@@ -122,5 +114,4 @@ if __name__ == "__main__":
     METADATA.write_text(metadata_text())
     RULES.write_text(rules_text())
     CRDS.write_text(crds_text())
-    for path, text in manifests().items():
-        path.write_text(text)
+    INSTALL.write_text(install_text())

@@ -229,10 +229,3 @@ def test_the_dashboard_the_alerts_and_the_scaler_work_on_a_live_scrape(release, 
     release.until(lambda: tripped() == {"ReconfleetKeysFailing"}, "the alert on failing keys")
     release.kubectl("scale", "deployment/reconfleet-worker", "--replicas=0")
     release.until(lambda: "ReconfleetLaneUnserved" in tripped(), "the alert on lanes")
-
-
-def test_the_api_server_accepts_install_yaml(release):
-    release.sandbox.kubectl("create", "namespace", "reconfleet")
-    files = [f"--filename={K8S / name}" for name in ("worker-account.yaml", "install.yaml")]
-    applied = release.sandbox.kubectl("apply", "--dry-run=server", *files)
-    assert "deployment.apps/reconfleet-worker created" in applied

@@ -19,6 +19,6 @@ def test_the_tutorial_goes_as_it_says(checkout):
 
 def test_the_fleet_installs_without_helm_and_is_removed(cluster):
     with cluster.terminal() as terminal, Reader("howto/install-without-helm.md", terminal) as page:
-        page.stop_before("kubectl delete -f k8s/install.yaml")
+        page.stop_before("--replicas=0")
         terminal.run("kubectl -n reconfleet exec deploy/reconfleet-worker -- reconfleet status")
     assert cluster.kube.list("apps/v1", "Deployment", "reconfleet") == []

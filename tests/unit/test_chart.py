@@ -87,17 +87,7 @@ def test_a_cluster_too_old_for_the_admission_policy_gets_none():
 
 
 def test_install_yaml_is_the_chart_rendered():
-    for path, text in generated.manifests().items():
-        assert path.read_text() == text, STALE
-
-
-def test_deleting_install_yaml_leaves_a_running_apply_its_rights():
-    def objects(path):
-        return {(o["kind"], o["metadata"]["name"]) for o in yaml.safe_load_all(path.read_text())}
-
-    rights = {("ServiceAccount", "reconfleet-worker")}
-    rights |= {(f"ClusterRole{end}", "reconfleet-worker.reconfleet") for end in ("", "Binding")}
-    assert rights <= objects(generated.ACCOUNT) - objects(generated.INSTALL)
+    assert generated.INSTALL.read_text() == generated.install_text(), STALE
 
 
 def test_deleting_install_yaml_deletes_no_state_and_it_holds_no_password():

@@ -15,7 +15,7 @@ TIMED = 18
 """The one invariant that judges time, and so can fail on a starved machine."""
 _LATE_SECONDS = 3
 _THAW_SECONDS = 0.5
-_BORROW_AFTER_SECONDS = 1
+_BORROW_AFTER_SECONDS = 0.5
 _APIS = {"lattice": "vpc-lattice", "tagging": "resourcegroupstaggingapi"}
 
 

@@ -293,7 +293,7 @@ BAD = {
         10,
         history(rests=resting(shards=EVERY_SHARD | {"v": {"lane": [Key.parse(KEY).shard]}})),
     ),
-    "a key borrowed at once": (10, borrowing(61.5)),
+    "a key borrowed at once": (10, borrowing(61.3)),
     "an unsharded key borrowed": (10, borrowing(62.1, sharded=False)),
     "more attempts than turns": (11, spending(2.05, 2.06, 2.07)),
     "a spare turn used late": (11, spending(9)),

@@ -11,7 +11,7 @@
 
 local EXPRESS, URGENT, BULK, ROUTINE, RETRY = 1, 8, 16, 64, 256
 local UNSHARDED = SHARDS -- An order that goes with shard 0, and is never borrowed from.
-local BORROW_AFTER_MS = 1000
+local BORROW_AFTER_MS = 500
 
 local function first_of(sorted_set)
   local first = redis.call('ZRANGE', sorted_set, 0, 0, 'WITHSCORES')

@@ -174,9 +174,9 @@ class Runner:
         key = lease.key
         try:
             found = self._fleet.kube.get(definition.api_version, key.kind, key.namespace, key.name)
-        except KindNotServed:
+        except KindNotServed as error:
             # Objects go with their CRD, but an API server that is starting may deny a kind too.
-            if lease.failures < _UNSERVED_RETRIES:
+            if lease.failures < _UNSERVED_RETRIES or lease.last_error != str(error):
                 raise
             return Object()
         return Object(found or {})

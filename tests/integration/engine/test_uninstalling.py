@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from app.api import Controller, Key, crd_from_models
+from app.api import Controller, Key, KindNotServed, crd_from_models
 from app.kube.client import CRD, Kube
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
@@ -74,6 +74,24 @@ def test_the_key_of_a_kind_that_has_gone_is_retried_soon_and_then_forgotten(sand
     assert retried[0].after_seconds < 1
     assert 60 < sum(outcome.after_seconds for outcome in retried) < 300
     assert (last.error, last.after_seconds) == (None, None)
+
+
+def test_a_key_that_has_long_failed_outlives_one_denial_of_its_kind(
+    sandbox, kube, api, monkeypatch
+):
+    def deny(*_):
+        raise KindNotServed("The cluster does not serve Disk.", 404)
+
+    first_install(sandbox)
+    disks, key = Controller(api, "Disk"), Key(api.partition("/")[0], "Disk", "default", "broken")
+    disks.reconcile(lambda disk, ctx: 1 / 0)
+    metadata = {"namespace": "default", "name": "broken"}
+    kube.create({"apiVersion": api, "kind": "Disk", "metadata": metadata})
+    inline = Inline(sandbox, [disks])
+    assert all("ZeroDivisionError" in inline.run(key).error for _ in range(10))
+    with monkeypatch.context() as patched:
+        patched.setattr(inline.fleet.kube, "get", deny)
+        assert inline.run(key).after_seconds is not None
 
 
 def test_a_built_in_kind_is_never_uninstalled(kube, no_rights):

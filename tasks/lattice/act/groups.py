@@ -1,6 +1,8 @@
 """Find and read an owner's target groups. Nothing here writes to AWS."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from app.api import Key
 from tasks.lattice.act.session import SyncSession
@@ -67,22 +69,22 @@ def load_group(session: SyncSession, entry: Json) -> TargetGroup | None:
     cached = session.cache.groups.get(entry["id"])
     if cached and cached.entry["status"] == ACTIVE:
         return cached
-    listed: list[Json] = []
-
-    def read_targets() -> None:
-        with tolerating(NOT_FOUND):
-            listed.extend(list_targets(session.aws, entry))
-
-    # A group that was active when it was listed has targets, so both reads can go at once.
-    at_once = [read_targets] if entry["status"] == ACTIVE and not cached else []
-    found, *_ = side_by_side([lambda: read_group(session, entry), *at_once])
+    reads: list[Callable[[], Any]] = [partial(read_group, session, entry)]
+    if not cached:  # One that is cached and was not yet active has been given no targets.
+        reads.append(partial(_read_targets, session, entry))
+    found, *targets = side_by_side(reads)
     if found is None or found["status"] == "DELETE_IN_PROGRESS":
         return None
-    if found["status"] == ACTIVE and not (cached or at_once):
-        read_targets()
-    targets = frozenset((t["id"], t["port"]) for t in listed if t["status"] != "DRAINING")
-    session.cache.groups[entry["id"]] = TargetGroup(found | {"tags": entry["tags"]}, targets)
-    return session.cache.groups[entry["id"]]
+    group = TargetGroup(found | {"tags": entry["tags"]}, frozenset(*targets))
+    session.cache.groups[entry["id"]] = group
+    return group
+
+
+def _read_targets(session: SyncSession, entry: Json) -> list[Target]:
+    with tolerating(NOT_FOUND):
+        listed = list_targets(session.aws, entry)
+        return [(t["id"], t["port"]) for t in listed if t["status"] != "DRAINING"]
+    return []
 
 
 def find_groups(

@@ -7,11 +7,12 @@ its own credentials, so that they can be replaced.
 import os
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from botocore.auth import SigV4Auth
-from botocore.awsrequest import HeadersDict, create_request_object, prepare_request_dict
+from botocore.awsrequest import HeadersDict, prepare_request_dict
 from botocore.httpsession import get_cert_path
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 from botocore.serialize import create_serializer
@@ -39,6 +40,7 @@ class Client:
             meta.region_name,
             meta.endpoint_url,
         )
+        self._host = urlsplit(self._url).netloc.rpartition("@")[2]
         self._user_agent = f"{session.user_agent()} reconfleet"
         protocol, parsers = self._model.resolved_protocol, ResponseParserFactory()
         parsers.set_parser_defaults(timestamp_parser=_seconds)
@@ -55,10 +57,14 @@ class Client:
         """Make one attempt, in the name of a run."""
         model = self._model.operation_model(operation)
         parts = self._serializer.serialize_to_request(params, model)
+        parts["headers"]["Host"] = self._host
         if run:
             parts["headers"][RUN_HEADER] = run
+        if isinstance(parts["body"], dict):  # STS takes a form.
+            parts["body"] = urlencode(parts["body"]).encode()
         prepare_request_dict(parts, self._url, user_agent=self._user_agent)
-        request = create_request_object(parts)
+        # The signer needs only these fields. An AWSRequest would be prepared anew for each read.
+        request = SimpleNamespace(**parts, params={})
         SigV4Auth(keys, self._model.signing_name, self._region).add_auth(request)
         body = request.body or (None if request.method in ("GET", "DELETE") else b"")
         target = "/" + request.url.split("/", 3)[3]

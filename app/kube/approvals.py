@@ -44,7 +44,8 @@ _APPROVERS = ("reconfleet.io/approved-by", "reconfleet.io/seconded-by")
 
 NO_POLICY = (
     "The admission policy that vouches for who approves is not in force. Install it with the "
-    "chart or install.yaml, on Kubernetes 1.30 or later."
+    "chart or install.yaml, on Kubernetes 1.30 or later. With watchNamespaces, an administrator "
+    "must apply the chart's templates/policy.yaml."
 )
 
 

@@ -44,7 +44,7 @@ _ATTEMPTS_AT_THE_END = 4
 class Recorder:
     def __init__(self, runtime: Runtime, workspace: Workspace, redact: Redactor) -> None:
         now = datetime.now(UTC)
-        title = f"=== Run on {runtime.replica} at {now:%Y-%m-%d %H:%M:%S} UTC"
+        title = f"=== Pass on {runtime.replica} at {now:%Y-%m-%d %H:%M:%S} UTC"
         self._runtime, self._workspace, self._redact = runtime, workspace, redact
         self._store = RunStore(runtime, workspace.key, runtime.kube.with_timeout(_ANSWER_SECONDS))
         self._transcript = Transcript(title, redact)

@@ -29,7 +29,7 @@ def test_a_condition_sums_up_the_last_plan_and_reports_drift(project, replica):
     assert workspace.condition("UpToDate")["reason"] == "NoChanges"
 
     text = logs(workspace)
-    assert (text.count("=== Run on"), "db: Creation complete" in text) == (2, True)
+    assert (text.count("=== Pass on"), "db: Creation complete" in text) == (2, True)
 
 
 def test_the_log_of_a_running_pass_can_be_read_and_is_bounded(project, replica, background):

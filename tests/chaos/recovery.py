@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from app.core.keys import SHARDS, Key
+from tests.chaos.history import Fault
 from tests.chaos.scene import LATENCY_MS, name_of
 from tests.support.waiting import until
 
@@ -38,6 +39,7 @@ def _kill_worker(scene):
     until(lambda: scene.routes.key(running) in scene.holders())
     since = time.time()
     scene.workers[slot].kill()
+    _record(scene, "kill worker", since, scene.workers[slot])
     scene.simulator.configure(latency_ms=LATENCY_MS)
     times = [_until_taken_over(scene, slot, waiting, since)]
     times.append(_until_claimed(scene, [running], since))
@@ -49,6 +51,7 @@ def _stop_worker(scene):
     routes = _routes_of(scene, slot := _busiest(scene))
     worker, since = scene.workers[slot], time.time()
     worker.signal(signal.SIGTERM)
+    _record(scene, "terminate worker", since, worker)
     seconds = _until_taken_over(scene, slot, routes, since)
     worker.wait(60)
     worker.kill()
@@ -65,9 +68,16 @@ def _kill_watcher(scene):
 
 
 def _empty_redis(outage_seconds, scene):
+    began = time.time()
     scene.redis.restart(outage_seconds, empty=True)
+    _record(scene, "restart redis empty", began)
     since = time.time()
     return [_until_edits_run(scene, sorted(scene.routes.wanted), since)]
+
+
+def _record(scene, name, since, worker=None):
+    """Or the invariants would count the slots of a worker that has gone as free."""
+    scene.faults.append(Fault(name, since, time.time(), worker and (name_of(worker),)))
 
 
 def _busiest(scene):

@@ -9,7 +9,7 @@ from tasks.lattice.act.session import SyncSession
 from tasks.lattice.act.threads import side_by_side
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, AwsError, tolerating
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
-from tasks.lattice.aws.listing import GROUPS, group_entry, list_targets, owned
+from tasks.lattice.aws.listing import GROUPS, group_entry, list_targets, owned, registered
 from tasks.lattice.decide.adoption import assign, fits
 from tasks.lattice.decide.readiness import SERVING
 from tasks.lattice.model import names
@@ -80,11 +80,10 @@ def load_group(session: SyncSession, entry: Json) -> TargetGroup | None:
     return group
 
 
-def _read_targets(session: SyncSession, entry: Json) -> list[Target]:
+def _read_targets(session: SyncSession, entry: Json) -> frozenset[Target]:
     with tolerating(NOT_FOUND):
-        listed = list_targets(session.aws, entry)
-        return [(t["id"], t["port"]) for t in listed if t["status"] != "DRAINING"]
-    return []
+        return registered(list_targets(session.aws, entry))
+    return frozenset()
 
 
 def find_groups(

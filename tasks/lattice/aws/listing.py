@@ -11,7 +11,7 @@ from tasks.lattice.aws.client import Aws
 from tasks.lattice.aws.errors import DENIED, NOT_FOUND, tolerating
 from tasks.lattice.aws.sdk import TAGGING
 from tasks.lattice.model import names
-from tasks.lattice.model.desired import Json
+from tasks.lattice.model.desired import Json, Target
 
 SERVICES = "services"
 GROUPS = "groups"
@@ -172,6 +172,11 @@ def list_targets(aws: Aws, group: Json) -> list[Json]:
         for item in aws.items("ListTargets", targetGroupIdentifier=group["id"])
         if "id" in item
     ]
+
+
+def registered(listed: Sequence[Json]) -> frozenset[Target]:
+    """The listed targets, less those that are draining."""
+    return frozenset((t["id"], t["port"]) for t in listed if t["status"] != "DRAINING")
 
 
 def association_entry(item: Json) -> Json:

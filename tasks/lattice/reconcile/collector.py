@@ -22,7 +22,7 @@ from tasks.lattice.act.groups import own_groups, read_group
 from tasks.lattice.act.locks import group_lock, owner_lock
 from tasks.lattice.act.teardown import has_gone, make, start_deletion
 from tasks.lattice.aws.errors import NOT_FOUND, tolerating
-from tasks.lattice.aws.listing import GROUPS, SERVICES, list_targets, read_tags
+from tasks.lattice.aws.listing import GROUPS, SERVICES, list_targets, read_tags, registered
 from tasks.lattice.aws.sdk import LATTICE
 from tasks.lattice.decide import garbage
 from tasks.lattice.decide.group_steps import target_steps
@@ -164,7 +164,7 @@ def _rechecked(run: LatticeContext, candidate: _Candidate) -> _Candidate | None:
         if candidate.kind == SERVICES:
             return candidate
         found = list_targets(run.aws, entry)
-        targets = frozenset((t["id"], t["port"]) for t in found if t["status"] != "DRAINING")
+        targets = registered(found)
         # While all that is left is draining, there is nothing to take the lock for.
         return replace(candidate, targets=targets) if targets or not found else None
     return None

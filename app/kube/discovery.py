@@ -94,8 +94,19 @@ class Discovery:
         groups = self._transport.send("GET", "/apis")["groups"]
         versions = [v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]]
         for version in versions:
-            if not (answered and version == api_version):
+            if answered and version == api_version:
+                continue
+            try:
                 yield version, self._resources(version)
+            except KubeError as error:
+                if error.status != 404:
+                    raise
+                # Not KindNotServed, on which callers take the kind's objects to be gone.
+                raise KubeError(
+                    f"The cluster lists {version}, but answers 404 for it. That passes within "
+                    "seconds of a CRD's install or deletion. If not, check any proxy in between.",
+                    404,
+                ) from error
 
     def _resources(self, api_version: str) -> list[Json]:
         return list(self._transport.send("GET", _root(api_version))["resources"])

@@ -1,4 +1,4 @@
-"""Gather the CustomResourceDefinitions that a sandbox installs."""
+"""Gather the CustomResourceDefinitions that a sandbox installs, and tell when they work."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +8,9 @@ import yaml
 
 from app.api.loading import known_plugins
 from app.kube import approvals
+from app.kube.client import Kube
+from app.kube.discovery import Discovery
+from app.kube.errors import KubeError
 from app.sandbox.errors import SandboxError
 
 OURS = (
@@ -32,9 +35,17 @@ def gather(supplied: Sequence[Path]) -> list[dict[str, Any]]:
     return list({crd["metadata"]["name"]: crd for crd in found}.values())
 
 
-def established(crd: dict[str, Any]) -> bool:
-    conditions = crd["status"].get("conditions") or []
-    return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
+def is_served(kube: Kube, crd: dict[str, Any]) -> bool:
+    """Whether a client can find the CRD's kind. That comes a moment after `Established`."""
+    group, kind = crd["spec"]["group"], crd["spec"]["names"]["kind"]
+    wanted = [f"{group}/{v['name']}" for v in crd["spec"]["versions"] if v["served"]]
+    discovery = Discovery(kube.transport)
+    try:
+        found = [discovery.find(api_version, kind) for api_version in wanted]
+    except KubeError:
+        return False
+    # What is left of an earlier CRD of that name offers no `create`.
+    return [resource.api_version for resource in found if "create" in resource.verbs] == wanted
 
 
 def _under(path: Path) -> Iterator[dict[str, Any]]:

@@ -15,11 +15,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import landlockpy
 
+from app.kube.client import Kube
 from app.sandbox import binaries, definitions, servers
 from app.sandbox.credentials import ClusterCredentials, write_private
 from app.sandbox.errors import SandboxError
@@ -120,6 +122,13 @@ class Sandbox:
             raise SandboxError(f"kubectl {' '.join(arguments)} failed: {done.stderr.strip()}")
         return done.stdout
 
+    def wait_served(self, *crds: dict[str, Any]) -> None:
+        """Wait until the kinds of these installed CRDs can be used."""
+        kube = Kube(str(self._kubeconfig))
+        for crd in crds:
+            what = f"the CRD {crd['metadata']['name']} to be served"
+            self._until(what, partial(definitions.is_served, kube, crd))
+
     def _start(self) -> None:
         crds = definitions.gather(self._crds)
         self._claim_directory()
@@ -132,7 +141,7 @@ class Sandbox:
         self.processes["apiserver"].start()
         # CRDs go first, or the garbage collector overlooks their kinds until its next discovery.
         self.kubectl("create", "--validate=false", "-f", "-", stdin=_as_list(crds))
-        self._until("the CRDs to be established", self._crds_established)
+        self.wait_served(*crds)
         self.processes["controller-manager"].start()
         self.node = self._cleanup.enter_context(Node(self._kubeconfig))
         self._until("the default ServiceAccount", self._accepts_pods)
@@ -218,10 +227,6 @@ class Sandbox:
             f"provider_installation {{\n  filesystem_mirror {{\n    path = {quoted}\n  }}\n}}\n"
         )
         return config
-
-    def _crds_established(self) -> bool:
-        crds = json.loads(self.kubectl("get", "crds", "--output=json"))["items"]
-        return all(map(definitions.established, crds))
 
     def _accepts_pods(self) -> bool:
         return bool(self.kubectl("get", "serviceaccounts", "--output=name"))

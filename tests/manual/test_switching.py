@@ -48,8 +48,7 @@ def add_crd(cluster, kind, version):
     spec = {"group": CROSSPLANE, "scope": "Cluster", "names": names, "versions": versions}
     name = f"{names['plural']}.{CROSSPLANE}"
     crd = m.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=spec)
-    cluster.kube.apply(crd)
-    cluster.kubectl("wait", "crd", name, "--for=condition=Established")
+    cluster.sandbox.wait_served(cluster.kube.apply(crd))
 
 
 def test_the_fleet_takes_over_from_the_aws_controller_and_hands_back(cluster):

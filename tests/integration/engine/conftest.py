@@ -68,9 +68,7 @@ class Probes:
 
 @pytest.fixture(scope="session")
 def probe_crds(sandbox, kube):
-    for kind in probe_kinds.KINDS:
-        kube.apply(probe_kinds.crd(kind))
-    sandbox.kubectl("wait", "crd", "--all", "--for=condition=Established")
+    sandbox.wait_served(*(kube.apply(probe_kinds.crd(kind)) for kind in probe_kinds.KINDS))
 
 
 @pytest.fixture

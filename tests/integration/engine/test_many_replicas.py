@@ -173,8 +173,7 @@ def test_a_crd_that_is_installed_later_is_picked_up(probes, probe_fleet, kube):
     with probe_fleet() as fleet:
         assert any("Install its CRD" in line["msg"] for line in log_lines(fleet.watchers[0]))
         assert 'reconfleet_watch_failing{kind="other"} 0.0' in scrape(fleet.watchers[0])
-        kube.apply(crd)
-        probes.sandbox.kubectl("wait", "crd", where[3], "--for=condition=Established")
+        probes.sandbox.wait_served(kube.apply(crd))
         probes.put("late", "Other", value=1)
         probes.settle("Other")
 

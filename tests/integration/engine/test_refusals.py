@@ -15,6 +15,7 @@ from app.core.keys import Key
 from app.kube.client import Kube
 from app.kube.errors import KindNotServed, KubeError
 from app.kube.informer import Informer
+from app.sandbox.definitions import is_served
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
 from tests.support.probes import API, crd
@@ -96,6 +97,17 @@ def test_a_404_from_a_proxy_gets_the_normal_backoff(proxy, run, lost):
     outcome = run()
     assert "404" in outcome.error
     assert outcome.after_seconds < 1
+
+
+def test_a_version_that_is_listed_before_it_answers_is_neither_served_nor_absent(proxy):
+    proxy.refuse = lambda path: path == f"/apis/{API}" and (404, "")
+    kube = Kube(proxy.kubeconfig)
+    with pytest.raises(KubeError, match=f"lists {API}, but answers 404") as refusal:
+        kube.resource(API, "Probe")
+    assert not isinstance(refusal.value, KindNotServed)
+    assert not is_served(kube, crd("Probe"))
+    proxy.refuse = lambda path: None
+    assert is_served(kube, crd("Probe"))
 
 
 def test_a_kind_whose_crd_was_deleted_is_known_not_to_be_served(kube):

@@ -217,6 +217,10 @@ class Project:
         self._made.append(Handle(self.kube, self.kube.create(body)))
         return self._made[-1]
 
+    def add_crd(self, crd):
+        self.add(crd["apiVersion"], crd["kind"], crd["metadata"]["name"], spec=crd["spec"])
+        self.sandbox.wait_served(crd)
+
     def add_config(self, kind, name, api_version=NAMESPACED_API, metadata=None, **spec):
         return self.add(api_version, kind, name, metadata=metadata, spec=spec)
 

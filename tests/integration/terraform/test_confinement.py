@@ -13,7 +13,6 @@ import landlockpy
 import pytest
 
 from app.api import crd_from_models
-from app.sandbox.definitions import established
 from tasks.terraform.doctor import checks
 from tasks.terraform.model.kinds import FLUX_API
 from tests.integration.terraform.project import GREETING, command, real_cli
@@ -26,7 +25,6 @@ from tests.integration.terraform.teams import (
     service_account,
     use_mirror,
 )
-from tests.support.waiting import until
 
 BOTH_REMEDIES = ("reconfleet.io/service-account", "WORKSPACE_TRUSTED_NAMESPACES")
 
@@ -214,10 +212,7 @@ def test_a_run_acts_in_the_cluster_as_a_service_account_that_opted_in(project, n
 
 def test_a_flux_source_in_another_namespace_needs_a_grant(project, replica):
     crd = crd_from_models(FLUX_API, "OCIRepository", "ocirepositories", spec=None, status=None)
-    installed = project.add(
-        crd["apiVersion"], crd["kind"], crd["metadata"]["name"], spec=crd["spec"]
-    )
-    until(lambda: established(installed.read()))
+    project.add_crd(crd)
     elsewhere = {"namespace": project.add_namespace()}
     project.add(FLUX_API, "OCIRepository", "infra", metadata=elsewhere)
     module = f"OCIRepository::{elsewhere['namespace']}/infra"

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from app.api import crd_from_models
-from app.sandbox.definitions import established
 from tasks.terraform.model import limits
 from tasks.terraform.model.kinds import FLUX_API
 from tests.integration.terraform.servers import Files, Repository, serving
@@ -143,9 +142,7 @@ def test_a_new_flux_artifact_reaches_its_workspace(project, start_fleet, host):
     crd = crd_from_models(FLUX_API, "GitRepository", "gitrepositories", spec=None, status=None)
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     schema["x-kubernetes-preserve-unknown-fields"] = True
-    name = crd["metadata"]["name"]
-    installed = project.add(crd["apiVersion"], crd["kind"], name, spec=crd["spec"])
-    until(lambda: established(installed.read()))
+    project.add_crd(crd)
     start_fleet()
     source = project.add(FLUX_API, "GitRepository", "infra")
     module = f"gitrepository::{project.namespace}/infra"

@@ -110,7 +110,7 @@ def test_deleting_the_crd_destroys_nothing(project, replica):
         until(lambda: replica.converge(config) and config.read() is None)
     finally:
         kube.apply(crd)
-        project.sandbox.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+        project.sandbox.wait_served(crd)
 
 
 @pytest.mark.parametrize("outcome", ["kept", "approved"])

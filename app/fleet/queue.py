@@ -50,8 +50,8 @@ class Lease:
     """Clear while the last renewal found that the key's kind has lost its permit."""
     snapshot: str | None = None
     """Its text. It is as new as every change that caused this run."""
-    last_error: str | None = None
-    """Of the run before this one."""
+    absences: int = 0
+    """How many runs in a row have failed with the object gone."""
 
 
 class Outcome(NamedTuple):
@@ -170,7 +170,7 @@ def _lease(store: RedisStore, answer: Any, token: str, asked_at: float) -> Lease
         waited_seconds=granted["waited_ms"] / 1000,
         permitted=permitted,
         snapshot=granted.get("snapshot"),
-        last_error=granted.get("error"),
+        absences=granted.get("absences", 0),
     )
 
 

@@ -174,9 +174,9 @@ class Runner:
         key = lease.key
         try:
             found = self._fleet.kube.get(definition.api_version, key.kind, key.namespace, key.name)
-        except KindNotServed as error:
+        except KindNotServed:
             # Objects go with their CRD, but an API server that is starting may deny a kind too.
-            if lease.failures < _UNSERVED_RETRIES or lease.last_error != str(error):
+            if lease.absences < _UNSERVED_RETRIES:
                 raise
             return Object()
         return Object(found or {})

@@ -7,7 +7,7 @@ local LINGER_SLACK_MS = 500
 
 local function lease(key, record, timeout_ms)
   local granted = {key = key, epoch = epoch_id, priority = record.priority,
-    waited_ms = now - record.due, failures = record.failures or 0, error = record.error,
+    waited_ms = now - record.due, failures = record.failures or 0, absences = record.absences,
     verify = record.verify ~= nil or record.failures ~= nil}
   local version = record.snapshot
   if version then

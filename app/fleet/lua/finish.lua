@@ -39,7 +39,7 @@ local function finish(run)
   remember('finish', {key = key, token = run.token, again = run.after_ms ~= nil,
     dirty = record.dirty ~= nil, failed = run.error ~= nil})
   end_lease(key, record)
-  record.lapses = nil
+  record.lapses, record.absences = nil, run.gone and (record.absences or 0) + 1 or nil
   if run.seen then
     redis.call('SET', 'rf3:seen:' .. key, run.seen, 'PX', SEEN_MS)
   end

@@ -10,6 +10,7 @@
 --   dirty               the priority of an add that came during the run
 --   redo                a run that had lost its lease ended during this one
 --   failures, error     of its runs in a row
+--   absences            of its runs in a row that failed with the object gone
 --   lapses              of its leases in a row
 --
 -- rf3:timers says when the timer must look at each record that is in no order.

@@ -17,9 +17,8 @@ from tests.support.waiting import until
 def api(sandbox, kube):
     """The API version of a new kind, Disk."""
     group = f"g{uuid.uuid4().hex[:8]}.example.org"
-    kube.create(crd_from_models(f"{group}/v1", "Disk", "disks", spec=None, status=None))
-    sandbox.kubectl("wait", f"crd/disks.{group}", "--for=condition=Established")
-    until(lambda: not kube.is_uninstalled(f"{group}/v1", "Disk"))
+    crd = crd_from_models(f"{group}/v1", "Disk", "disks", spec=None, status=None)
+    sandbox.wait_served(kube.create(crd))
     return f"{group}/v1"
 
 
@@ -76,7 +75,7 @@ def test_the_key_of_a_kind_that_has_gone_is_retried_soon_and_then_forgotten(sand
     assert (last.error, last.after_seconds) == (None, None)
 
 
-def test_a_key_that_has_long_failed_outlives_one_denial_of_its_kind(
+def test_a_key_that_has_long_failed_gets_every_retry_when_its_kind_is_denied(
     sandbox, kube, api, monkeypatch
 ):
     def deny(*_):
@@ -91,7 +90,8 @@ def test_a_key_that_has_long_failed_outlives_one_denial_of_its_kind(
     assert all("ZeroDivisionError" in inline.run(key).error for _ in range(10))
     with monkeypatch.context() as patched:
         patched.setattr(inline.fleet.kube, "get", deny)
-        assert inline.run(key).after_seconds is not None
+        forgotten = [inline.run(key).after_seconds is None for _ in range(10)]
+    assert forgotten == [False] * 9 + [True]
 
 
 def test_a_built_in_kind_is_never_uninstalled(kube, no_rights):

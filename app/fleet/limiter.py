@@ -89,15 +89,17 @@ class Limiter:
         # turns, not behind every thread of a resync, and a cut in the rate acts at once.
         with self._gates[api, priority].entered(run_began, check):
             check()
+            if most is None and self._use_booked_turn(api):  # The thread before booked it.
+                return
             while True:
                 turn = self._store.run("limit", api=api, token=token, express=express, most=most)
                 _sleep(turn["wait_ms"] / 1000, check)
                 if "deferred" not in turn:
                     break
+            spare = (time.monotonic() + _BOOKED_SECONDS, turn["rate"])
+            self._booked[api].extend([spare] * (turn["turns"] - 1))
         _rate.labels(api).set(turn["rate"])
         _granted_rate.set(turn["rate"])
-        spare = (time.monotonic() + _BOOKED_SECONDS, turn["rate"])
-        self._booked[api].extend([spare] * (turn["turns"] - 1))
 
     def rate(self, api: str) -> float:
         return float(self._store.redis.hget(f"rf3:limit:{api}", "rate") or _FIRST_RATE)

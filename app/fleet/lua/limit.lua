@@ -9,7 +9,7 @@
 -- An express call may go a little before its turn, so it does not wait for the turns
 -- that other replicas have booked. While express calls keep coming, others are
 -- deferred, but for one in eight.
--- While the budget has room to spare, a caller books a few turns at once.
+-- While nothing is throttled, a caller books a few turns at once for its replica.
 
 local FIRST_RATE, LEAST_RATE = 100, 2 -- calls a second
 local THROTTLED_SHARE = 0.01
@@ -38,16 +38,16 @@ elseif not args.express and now < kept_until and in_a_row < EXPRESS_IN_A_ROW the
   return cjson.encode({deferred = true, wait_ms = math.min(kept_until - now, 1000 / rate)})
 else
   wait_ms = math.max(0, free_at - now)
+  if not args.most and now - throttled_at > CALM_MS then
+    turns = math.max(1, math.min(MOST_TURNS, math.floor(rate * BURST_MS / 2000)))
+  end
   if wait_ms > 0 and throttled_at == 0 then
-    rate = rate + FIRST_GAIN
+    rate = rate + turns * FIRST_GAIN
   elseif wait_ms > 0 then
     local calm = (now - throttled_at) / 8000
-    rate = rate + math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
+    rate = rate + turns * math.min(MOST_GAIN, step * THROTTLED_SHARE * (1 + calm ^ 4))
   end
   rate = math.min(rate, args.most or rate)
-  if not args.most and now - throttled_at > CALM_MS then
-    turns = math.max(1, math.min(MOST_TURNS, math.floor((now - free_at) * rate / 2000)))
-  end
   free_at = free_at + turns * 1000 / rate
   in_a_row = args.express and in_a_row + 1 or 0
   if args.express and wait_ms > 0 then

@@ -6,7 +6,7 @@ import json
 from app.api import Controller, Key
 from tests.support.fleet import first_install
 from tests.support.inline import Inline
-from tests.support.probes import crd, install
+from tests.support.probes import crd
 
 API = "example.org/v1"
 
@@ -15,7 +15,7 @@ def run_examples(sandbox, kube, monkeypatch, page):
     """Return doctest's counts. Failures are printed."""
     if kube.is_uninstalled(API, "Widget"):
         text = json.dumps(crd("Widget")).replace("test.reconfleet.io", "example.org")
-        install(kube, json.loads(text))
+        sandbox.wait_served(kube.create(json.loads(text)))
     kube.delete(API, "Widget", "default", "a")
     metadata = {"namespace": "default", "name": "a"}
     kube.create({"apiVersion": API, "kind": "Widget", "metadata": metadata, "spec": {"size": 1}})

@@ -8,12 +8,10 @@ import gc
 import json
 import os
 import time
-from contextlib import suppress
 
 import redis
 
-from app.api import Controller, KubeError, PermanentError, Requeue
-from tests.support.waiting import until
+from app.api import Controller, PermanentError, Requeue
 
 API = "test.reconfleet.io/v1"
 KINDS = ("Probe", "Other")
@@ -33,17 +31,6 @@ def crd(kind):
             "versions": [version | {"schema": {"openAPIV3Schema": anything}}],
         },
     }
-
-
-def install(kube, definition):
-    """Create a CRD, and wait until its kind is served."""
-
-    def is_served():
-        with suppress(KubeError):
-            return kube.list(f"{spec['group']}/v1", spec["names"]["kind"]) == []
-
-    spec = kube.create(definition)["spec"]
-    until(is_served)
 
 
 def notebook(redis_url):

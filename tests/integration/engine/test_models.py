@@ -9,7 +9,7 @@ from app.api import Condition, Controller, Kind, KubeError, Object, Resource
 from app.api.loading import crds_of
 from app.watcher.index import Index
 from app.webhook.validation import review
-from tests.support.probes import API, install
+from tests.support.probes import API
 
 
 class Port(BaseModel):
@@ -116,7 +116,7 @@ def test_the_watchers_functions_get_the_model_and_pass_over_a_misfit(probes, typ
 
 def test_the_model_gives_a_crd_with_its_columns(kube, sandbox):
     definition = Controller("models.example.org/v1", "Mouse", model=Probe)._definition
-    install(kube, *crds_of({definition.type: definition}))
+    sandbox.wait_served(*map(kube.create, crds_of({definition.type: definition})))
     head = {"apiVersion": definition.api_version, "kind": "Mouse"}
     head["metadata"] = {"namespace": "default", "name": "a"}
     with pytest.raises(KubeError, match=r"spec\.ports\[0\]\.number"):

@@ -8,7 +8,6 @@ import pytest
 from pydantic import BaseModel, Field, HttpUrl, create_model
 
 from app.api import Condition, KubeError, crd_from_models, with_conditions
-from tests.support.probes import install
 
 API = "schemas.example.org/v1"
 
@@ -53,8 +52,9 @@ def crd_of(**annotations):
 
 
 @pytest.fixture(scope="module")
-def create(kube):
-    install(kube, crd_of(**{name: annotation for name, (annotation, _, _) in FIELDS.items()}))
+def create(sandbox, kube):
+    annotations = {name: annotation for name, (annotation, _, _) in FIELDS.items()}
+    sandbox.wait_served(kube.create(crd_of(**annotations)))
     metadata = {"namespace": "default", "generateName": "t-"}
     head = {"apiVersion": API, "kind": "Sample", "metadata": metadata}
     return lambda name, value: kube.create(head | {"spec": {name: value}})["spec"][name]

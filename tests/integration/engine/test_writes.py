@@ -11,7 +11,7 @@ from app.cli import cli
 from app.kube import apply
 from app.watcher.index import Index
 from tests.support.inline import Inline
-from tests.support.probes import API, crd, install
+from tests.support.probes import API, crd
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def new_kind(probes):
     def new_kind(**version):
         definition = crd(kind := f"K{uuid.uuid4().hex[:8]}")
         definition["spec"]["versions"][0] |= version
-        install(probes.kube, definition)
+        probes.sandbox.wait_served(probes.kube.create(definition))
         probes.put("a", kind)
         return kind
 

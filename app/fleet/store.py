@@ -6,7 +6,8 @@ from importlib import resources
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pydantic_core import from_json, to_json
+import orjson
+from pydantic_core import to_jsonable_python
 from redis import (
     BlockingConnectionPool,
     OutOfMemoryError,
@@ -78,12 +79,12 @@ class RedisStore:
         """
         call = self._call(script, arguments)
         if after:
-            return from_json(self._lingering.send([call], after))
-        return from_json(self._calls.send([*self._take_deferred(), call]))
+            return orjson.loads(self._lingering.send([call], after))
+        return orjson.loads(self._calls.send([*self._take_deferred(), call]))
 
     def run_renewal(self, script: str, **arguments: object) -> Any:
         """Run a script on the connection reserved for renewals, which busy runs cannot take."""
-        return from_json(self._renewals.send([self._call(script, arguments)]))
+        return orjson.loads(self._renewals.send([self._call(script, arguments)]))
 
     def defer(self, script: str, **arguments: object) -> None:
         """Run a script with this process's next trip. It is lost if that trip fails."""
@@ -99,7 +100,7 @@ class RedisStore:
 
     def _call(self, script: str, arguments: dict[str, object]) -> Call:
         given = {name: value for name, value in arguments.items() if value is not None}
-        return Call(self._scripts[script], to_json(self._common | given))
+        return Call(self._scripts[script], orjson.dumps(self._common | given, to_jsonable_python))
 
     def _take_deferred(self) -> list[Call]:
         calls = []

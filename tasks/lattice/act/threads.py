@@ -12,9 +12,11 @@ _threads = ThreadPoolExecutor(1000, "aws")
 
 def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:
     """Return the results in order, or raise the first error. Either way, every call has ended."""
+    if len(calls) < 2:
+        return [call() for call in calls]
     futures = [_threads.submit(copy_context().run, call) for call in calls[1:]]
     try:
-        first = [call() for call in calls[:1]]
+        first = calls[0]()
     finally:
         wait(futures)
-    return first + [future.result() for future in futures]
+    return [first, *(future.result() for future in futures)]

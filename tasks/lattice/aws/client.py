@@ -1,8 +1,8 @@
 """Call AWS. Every attempt waits for the fleet's budget and is made only under a valid lease."""
 
 import logging
+import secrets
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -76,7 +76,7 @@ class Aws:
         """Make a call that changes something. `what` names its subject in the log."""
         if operation.startswith("Create"):
             # One token for all attempts, so that a retry after a lost answer replays the result.
-            params["clientToken"] = uuid.uuid4().hex
+            params["clientToken"] = secrets.token_hex(16)
         log.debug("%s %s", operation, what)
         return self.call(operation, **params)
 

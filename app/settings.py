@@ -141,7 +141,7 @@ def _names(setting: str) -> tuple[str, ...]:
 
 
 def load_dotenv() -> None:
-    """Copy `.env` into the environment, where the AWS SDK and Terraform also see it."""
+    """Copy `.env` into the environment, where libraries and child processes also see it."""
     for name, value in _read_dotenv(Path(".env")).items():
         if value and not os.environ.get(name):
             os.environ[name] = value

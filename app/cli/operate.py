@@ -94,7 +94,7 @@ def doctor(
         Literal["watcher", "worker", "both"], typer.Option(help="Whose permissions to check.")
     ] = "both",
 ) -> None:
-    """Check Redis, Kubernetes, RBAC, CRDs, AWS and Terraform. Exits 1 if a check fails."""
+    """Check Redis, Kubernetes, RBAC, CRDs and each plug-in's needs. Exits 1 if a check fails."""
     from app.cli.doctor import examine
 
     failed = False

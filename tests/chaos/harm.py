@@ -42,23 +42,20 @@ def a_served_request_keeps_a_healthy_target(history):
     calls, last = {call["seq"]: call for call in history.writes}, {}
     for answer in history.answers:
         before = last.get(answer.service)
-        if not before or before.state != answer.state:
-            last[answer.service] = answer
+        last[answer.service] = answer
         if not before or before.state != HEALTHY or answer.state == HEALTHY:
             continue
         call = calls.get(answer.cause)
         is_ordered = answer.at >= history.services[answer.service].ordered_at
-        if not is_ordered and not (call and _was_unavoidable(history, call, before, answer)):
+        if not is_ordered and not (call and _was_unavoidable(history, call, answer)):
             cause = describe(call) if call else f"{answer.at:.3f}"
             yield f"A request to {answer.service} was {answer.state} after {cause}."
 
 
-def _was_unavoidable(history, call, healthy, answer):
+def _was_unavoidable(history, call, answer):
     lease = history.leases.get(call["run"])
     if lease and history.was_frozen(lease) and not inside(call, lease):
         return True  # Nothing is fenced. Invariant 5 allows one such write, and needs a rerun.
-    if lease and lease.start < healthy.at and healthy.cause is None and answer.state == PROBING:
-        return True  # The run found no healthy target to keep: the probes passed after it began.
     if call["operation"] == "DeregisterTargets":
         owners = (history.groups.get(group) or ("", "") for group in ids(call, "tg-"))
         return answer.state == PROBING and all(b == REPLACED_AT_ONCE for _, b in owners)

@@ -172,7 +172,6 @@ GOOD = {
     "a service collected under its route's lock": collecting_a_service(KEY),
     "a group wanted too late": collecting(groups=OURS, wants=[Want(KEY, "a", 6.5, 99)]),
     "a service gone with its route": answering(DOWN, "DeleteService", at=6),
-    "traffic moved from pods that were first probed during the run": answering(PROBING, since=2),
     "pods all replaced at once": answering(PROBING, "DeregisterTargets", backend=REPLACED_AT_ONCE),
     "a refused route that leaves its network": answering(
         DOWN, "DeleteServiceNetworkServiceAssociation", faults=[Fault("listener typo", 0, 2)]
@@ -191,6 +190,7 @@ GOOD = {
 }
 BAD = {
     "traffic moved before the probes passed": (15, answering(PROBING)),
+    "traffic moved from pods first probed during the run": (15, answering(PROBING, since=2)),
     "a request left with no target, however new its pods": (15, answering(DOWN, since=2)),
     "the last healthy pod deregistered": (15, answering(PROBING, "DeregisterTargets")),
     "pods deregistered before their successors are registered": (

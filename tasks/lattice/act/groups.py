@@ -138,13 +138,19 @@ def in_serving_family(session: SyncSession, group: Group) -> Group:
     return other if other and serves(other) and not serves(group) else group
 
 
-def healthy_targets(session: SyncSession, id_: str) -> frozenset[Target]:
-    """The targets that Lattice would send to."""
+def target_statuses(session: SyncSession, id_: str) -> dict[Target, str]:
+    """The status of each target that is not draining."""
     try:
         listed = list_targets(session.aws, {"id": id_, "port": None})
     except AwsError as error:
         if error.code not in (NOT_FOUND, DENIED):
             raise
         # Another account may hide a group's health, and waiting for it would never end.
-        return frozenset({("unknown", 0)} if error.code == DENIED else ())
-    return frozenset((t["id"], t["port"]) for t in listed if t["status"] in SERVING)
+        return {("unknown", 0): "UNAVAILABLE"} if error.code == DENIED else {}
+    return {(t["id"], t["port"]): t["status"] for t in listed if t["status"] != "DRAINING"}
+
+
+def healthy_targets(session: SyncSession, id_: str) -> frozenset[Target]:
+    """The targets that Lattice would send to."""
+    statuses = target_statuses(session, id_)
+    return frozenset(target for target, status in statuses.items() if status in SERVING)

@@ -182,7 +182,8 @@ class _Draft:
             groups, quota = self._goal.groups, self._settings.lattice_target_groups_per_service
             failing = {key for key, g in groups.items() if g.spec and g.spec.is_stand_in}
             serving = {k for k in found.group_keys | wanted.group_keys if self._can_serve(k)}
-            interim, awaited = traffic.interim_listener(found, wanted, serving, failing, quota)
+            up = set(filter(self._may_serve, found.group_keys))
+            interim, awaited = traffic.interim_listener(found, wanted, serving, up, failing, quota)
             self._change(found, interim)
             return awaited
         # A stale listener goes early if it holds the new one's port, or the quota is used up.
@@ -235,6 +236,11 @@ class _Draft:
         if not group.is_probed and key in self._actual.groups:
             healthy = self._actual.groups[key].targets
         return bool(group.targets & healthy)
+
+    def _may_serve(self, key: str) -> bool:
+        """Whether a group may be serving by the time a step is made. Probes can pass meanwhile."""
+        group = self.state.groups.get(key)
+        return key not in self.state.down and (group is None or bool(group.targets))
 
     def _wait_for(self, keys: set[str]) -> Wait:
         key, groups = min(keys), self.state.groups

@@ -13,11 +13,12 @@ GATE = names.PREFIX + "pod-readiness-gate"
 NOT_SERVED = Condition(GATE, True, "NotServed", "No route sends to the pod, so nothing probes it.")
 
 SERVING = ("HEALTHY", "UNAVAILABLE")
+INITIAL = "INITIAL"
 _ABSENT = "ABSENT"
 _REASONS = {  # The best first.
     "HEALTHY": ("Healthy", "is healthy in"),
     "UNAVAILABLE": ("HealthCheckUnavailable", "is not probed by"),
-    "INITIAL": ("Initial", "awaits its first probes from"),
+    INITIAL: ("Initial", "awaits its first probes from"),
     "UNHEALTHY": ("Unhealthy", "fails the health check of"),
     "UNUSED": ("Unused", "gets no probes, because no route uses"),
     _ABSENT: ("TargetNotFound", "is not yet a target of"),

@@ -101,18 +101,23 @@ def _larger(action: Action, other: Action) -> set[str]:
 
 
 def interim_listener(
-    old: Listener, new: Listener, serving: Collection[str], failing: Collection[str], quota: int
+    old: Listener,
+    new: Listener,
+    serving: Collection[str],
+    up: Collection[str],
+    failing: Collection[str],
+    quota: int,
 ) -> tuple[Listener, set[str]]:
     """Return what the listener can be for now, and the groups that keep it from being `new`.
 
-    Requests stay with a group that is `serving` until all the groups that gain them are. Groups
-    in `failing` are meant never to serve. `quota` is how many groups a service may have.
+    Requests stay with a group that is `up` until all the groups that gain them are `serving`.
+    Groups in `failing` are meant never to serve. `quota` is how many groups a service may have.
     """
     every = moves(old, new)
     awaited = {
         move: keys
         for move in every
-        if (keys := move.gaining.difference(serving, failing)) and move.losing.intersection(serving)
+        if (keys := move.gaining.difference(serving, failing)) and move.losing.intersection(up)
     }
     if not awaited:
         return new, set()

@@ -137,6 +137,8 @@ class Actual:
     groups: Mapping[str, TargetGroup] = field(default_factory=dict)
     tags: Mapping[str, Tags] = field(default_factory=dict)
     healthy: Mapping[str, frozenset[Target]] = field(default_factory=dict)
+    down: frozenset[str] = frozenset()
+    """The groups found to have no target that is healthy, or that has yet to be probed."""
 
     @property
     def existing(self) -> Service:

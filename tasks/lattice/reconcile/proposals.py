@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from app.api import Change, Condition
 from tasks.lattice.act import service as services
-from tasks.lattice.act.groups import healthy_targets, inherited_groups, load_group, own_groups
+from tasks.lattice.act.groups import inherited_groups, load_group, own_groups, target_statuses
 from tasks.lattice.act.session import SyncSession
 from tasks.lattice.aws.inventory import USUAL_AGE_SECONDS
 from tasks.lattice.aws.listing import GROUPS, exported
@@ -19,6 +19,7 @@ from tasks.lattice.decide.diff import diff
 from tasks.lattice.decide.goals import has_room, service_goal
 from tasks.lattice.decide.groups import export_groups, unnamed_ports
 from tasks.lattice.decide.ownership import Claim, Conflicted, Unproven, mistaken_identity
+from tasks.lattice.decide.readiness import INITIAL, SERVING
 from tasks.lattice.decide.removals import Attachment, ServiceAction
 from tasks.lattice.decide.upgrade import REVISION, Reading, is_same
 from tasks.lattice.model import names
@@ -183,20 +184,24 @@ def _with_details(session: SyncSession, actual: Actual, goal: Goal, claim: Claim
         session.tags_of(arn)
     if goal.service and goal.service.attributes.keys() - service.entry.keys():
         actual = actual.with_service(entry=services.read_service(session, service.entry))
-    return replace(actual, tags=session.cache.tags, healthy=_health(session, actual, goal))
+    return _with_health(session, replace(actual, tags=session.cache.tags), goal)
 
 
-def _health(session: SyncSession, actual: Actual, goal: Goal) -> dict[str, frozenset[Target]]:
+def _with_health(session: SyncSession, actual: Actual, goal: Goal) -> Actual:
     """Ask about the groups that would gain requests, and the others only if one cannot serve."""
     service = actual.existing
     healthy: dict[str, frozenset[Target]] = {}
+    down: set[str] = set()
 
     def all_serve(keys: set[str]) -> bool:
         probed = {key for key in keys if key not in actual.groups or actual.groups[key].is_probed}
         for key in sorted(probed & service.group_keys - healthy.keys()):
-            healthy[key] = healthy_targets(session, key)
+            statuses = target_statuses(session, key)
             if key in goal.groups:
-                healthy[key] &= goal.groups[key].targets
+                statuses = {t: statuses.get(t, INITIAL) for t in goal.groups[key].targets}
+            healthy[key] = frozenset(t for t, status in statuses.items() if status in SERVING)
+            if not healthy[key] and INITIAL not in statuses.values():
+                down.add(key)
         return all(map(healthy.get, keys))
 
     ports = {found.port: found for found in service.listeners}
@@ -204,7 +209,7 @@ def _health(session: SyncSession, actual: Actual, goal: Goal) -> dict[str, froze
         for move in traffic.moves(ports[listener.port], listener) if listener.port in ports else ():
             if move.losing and not all_serve(move.gaining):
                 all_serve(move.losing)
-    return healthy
+    return replace(actual, healthy=healthy, down=frozenset(down))
 
 
 def _naming_warnings(route: Route, service: Service | None) -> Iterator[Condition]:

@@ -69,6 +69,35 @@ def test_a_switch_does_not_wait_if_the_old_backend_is_no_healthier(shop):
     assert shares(shop) == {"10.0.0.2": 1}
 
 
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_a_switch_waits_while_the_old_backends_new_pods_may_yet_pass(shop, is_registered):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(healthy_seconds=600)
+    shop.apply(m.endpoints("a", ["10.0.0.9"]))
+    if is_registered:
+        shop.reconcile("r")
+    shop.deploy(m.route("r", m.rule("b")))
+    weights = shares(shop)
+    assert (weights["10.0.0.9"], weights["10.0.0.2"]) == (1, 0)
+
+
+def test_a_switch_waits_while_an_old_backend_without_probes_gets_new_pods(shop):
+    shop.apply(m.group_policy("p", "a", healthCheck={"enabled": False}))
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(healthy_seconds=600)
+    shop.apply(m.endpoints("a", ["10.0.0.9"]))
+    shop.deploy(m.route("r", m.rule("b")))
+    assert shop.reaches("r") == {"10.0.0.9:8080"}
+
+
+def test_a_switch_does_not_wait_if_the_old_backend_has_no_pods_left(shop):
+    shop.deploy(m.route("r", m.rule("a")))
+    shop.sim.configure(healthy_seconds=600)
+    shop.apply(m.endpoints("a", []))
+    shop.deploy(m.route("r", m.rule("b")))
+    assert shares(shop) == {"10.0.0.2": 1}
+
+
 @pytest.mark.parametrize("kind", ["Service", "ServiceImport"])
 def test_a_backend_whose_grant_goes_during_a_switch_gets_no_more_requests(shop, kind):
     far, ref = granted(shop, kind), m.backend("c") if kind == "Service" else m.imported("c")

@@ -97,6 +97,7 @@ def _lose_wake_ups(scene, random):
     """One edit's wake-up is taken. A later edit's is not, so the first is claimed, and judged."""
     first, second = random.sample(sorted(scene.routes.wanted), 2)
     with scene.redis.stealing("httproute"):
+        time.sleep(0.25)  # Redis serves the oldest BRPOP, and the worker renews its own this often.
         scene.routes.edit(first)
         time.sleep(1)
     time.sleep(LONGEST_SECONDS)

@@ -76,6 +76,14 @@ def _move_a_route(scene, random):
     scene.routes.edit(random.choice(sorted(scene.routes.wanted)), [random.choice(BACKENDS)])
 
 
+def _keep_moving_a_route(scene, random):
+    """Some of these edits come while the route runs."""
+    name = random.choice(sorted(scene.routes.wanted))
+    for _ in range(20):
+        scene.routes.edit(name, [random.choice(BACKENDS)])
+        time.sleep(0.1)
+
+
 def _add_a_guarded_route(scene, random):
     """One route in three is guarded. No policy is made while the edits are held."""
     with scene.routes.editing:
@@ -121,9 +129,10 @@ SABOTAGES = {
     "the auth guard": Sabotage(16, _add_a_guarded_route, _cut_the_auth_guard),
     "the timer's wake-up": Sabotage(18, _lose_wake_ups, _cut_the_timers_wake_up),
     "the dirty mark": Sabotage(3, _move_a_route, _cut_the_dirty_mark),
-    "the lock": Sabotage(7, _move_a_route, _cut_the_lock),
     "a route's locks of its groups": Sabotage(8, _move_a_route, _cut_the_group_locks),
-    "the lease": Sabotage(1, _move_a_route, _cut_the_lease),
+    # This one can break invariant 8 too, so it comes after that has been tried.
+    "the lock": Sabotage(7, _move_a_route, _cut_the_lock),
+    "the lease": Sabotage(1, _keep_moving_a_route, _cut_the_lease),
 }
 
 
